@@ -1,0 +1,73 @@
+"""`annotations.json`, format 1: the names and notes that people give to concepts."""
+
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock
+from pydantic import Field, ValidationError
+
+from ..errors import InvalidBundle, InvalidRequest
+from ..files import write_atomically
+from ..schema import Strict, describe
+
+FILE = "annotations.json"
+
+
+class Annotation(Strict):
+    name: str | None = Field(None, max_length=80, pattern=r"^[^\x00-\x1f\x7f]*$")
+    note: str | None = Field(None, max_length=2000)
+    model_labelled: bool = False
+    """The name was given by a model, not by a person."""
+
+
+class Annotations(Strict):
+    format: Literal[1] = 1
+    concept_space: str
+    concepts: dict[str, Annotation] = {}
+
+
+class AnnotationStore:
+    """Reads again whenever the file changes, so that every process sees a new name.
+
+    With `elsewhere`, the file is kept in that folder; until it exists, the bundle's own is read.
+    """
+
+    def __init__(self, bundle: Path, concept_space: str, elsewhere: Path | None = None) -> None:
+        self._own = bundle / FILE
+        self._path = elsewhere / concept_space / FILE if elsewhere else self._own
+        self._empty = Annotations(concept_space=concept_space)
+        self._cached: tuple[object, Annotations] = (None, self._empty)
+
+    def read(self) -> Annotations:
+        """Names that were given to another model's concepts are left out."""
+        stored = self._stored()
+        return stored if stored.concept_space == self._empty.concept_space else self._empty
+
+    def _stored(self) -> Annotations:
+        for path in (self._path, self._own):
+            try:
+                status = path.stat()
+                stamp = (path, status.st_ino, status.st_mtime_ns, status.st_size)
+                if stamp != self._cached[0]:
+                    content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+                    self._cached = (stamp, Annotations.model_validate_json(content))
+            except FileNotFoundError:
+                continue
+            except ValidationError as error:
+                raise InvalidBundle(f"{path} is invalid: {describe(error)}") from error
+            return self._cached[1]
+        return self._empty
+
+    def update(self, key: str, changes: dict[str, object]) -> None:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self._path.with_name(f".{FILE}.lock")):
+            current = self.read()
+            if self._path.exists() and current is not self._stored():
+                raise InvalidBundle(f"{self._path} holds another model's names. Move it away.")
+            old = current.concepts.get(key, Annotation())
+            try:
+                new = Annotation.model_validate({**dict(old), **changes})
+            except ValidationError as error:
+                raise InvalidRequest(describe(error)) from error
+            updated = current.model_copy(update={"concepts": {**current.concepts, key: new}})
+            write_atomically(self._path, updated.model_dump_json(indent=1) + "\n")

@@ -1,0 +1,81 @@
+"""The two small graphs that are written without torch, so that `calibrate` can refit them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating]
+
+_HEAD = """
+<ir_version: 10, opset_import: ["" : 18]>
+head (float[N, {inputs}] code) => (float[N, {labels}] logits, float[N, {labels}, {concepts}] contributions)
+<int64[1] one = {{1}}, int64[1] two = {{2}}>
+{{
+    centred = Sub(code, centre)
+    row = Unsqueeze(centred, one)
+    terms = Mul(row, weights)
+    contributions = MatMul(terms, membership)
+    total = ReduceSum<keepdims = 0>(contributions, two)
+    logits = Add(total, baseline)
+}}
+"""
+
+_FAMILIARITY = """
+<ir_version: 10, opset_import: ["" : 18]>
+familiarity (float[N, {inputs}] features) => (float[N] distance)
+<int64[1] one = {{1}}>
+{{
+    centred = Sub(features, mean)
+    white = MatMul(centred, whitening)
+    squares = Mul(white, white)
+    distances = MatMul(squares, blocks)
+    distance = ReduceMax<keepdims = 0>(distances, one)
+}}
+"""
+
+
+def _build(text: str, arrays: dict[str, Floats]) -> bytes:
+    import onnx  # slow to import, and serving doesn't need it
+
+    model = onnx.parser.parse_model(text)
+    for name, array in arrays.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array.astype(np.float32), name))
+    onnx.checker.check_model(model, full_check=True)
+    content: bytes = model.SerializeToString()
+    return content
+
+
+@dataclass(frozen=True)
+class Head:
+    """logits = baseline + weights @ (code - centre), with the terms summed per concept."""
+
+    weights: Floats
+    """(labels, inputs)"""
+    baseline: Floats
+    centre: Floats
+    """The mean code of the training images."""
+    membership: Floats
+    """(inputs, concepts): 1 where an input belongs to a concept."""
+
+    def logits(self, codes: Floats) -> Floats:
+        return (codes - self.centre) @ self.weights.T + self.baseline
+
+    def to_onnx(self) -> bytes:
+        inputs, concepts = self.membership.shape
+        text = _HEAD.format(inputs=inputs, labels=len(self.baseline), concepts=concepts)
+        return _build(text, vars(self))
+
+    @classmethod
+    def from_onnx(cls, content: bytes) -> "Head":
+        import onnx
+
+        tensors = onnx.load_from_string(content).graph.initializer
+        arrays = {each.name: onnx.numpy_helper.to_array(each) for each in tensors}
+        return cls(**{name: arrays[name].astype(np.float64) for name in cls.__annotations__})
+
+
+def familiarity_graph(mean: Floats, whitening: Floats, blocks: Floats) -> bytes:
+    """The largest of several blocks' Mahalanobis distances, scaled so that 1 is the limit."""
+    arrays = {"mean": mean, "whitening": whitening, "blocks": blocks}
+    return _build(_FAMILIARITY.format(inputs=len(mean)), arrays)

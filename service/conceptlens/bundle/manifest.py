@@ -1,0 +1,109 @@
+"""`manifest.json`, format 1."""
+
+import hashlib
+import json
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from ..images import Preprocessing
+from ..schema import Strict
+from .measures import Measures
+
+FORMAT = 1
+
+Kind = Literal["clap"]
+Task = Literal["exclusive", "multilabel"]
+FileName = Annotated[str, Field(pattern=r"^[a-z]+\.(onnx|safetensors)$")]
+
+_GRAPHS = {"encoder.onnx", "head.onnx", "decoder.onnx", "familiarity.onnx"}
+
+
+class Label(Strict):
+    name: str
+    prevalence: float = Field(ge=0, le=1)
+    """Among the images used for calibration: what the probabilities assume."""
+    threshold: float | None = Field(None, ge=0, le=1)
+    """Multi-label models predict the label at this probability or above."""
+    unreliable: str | None = None
+    """Why the label's scores shouldn't be trusted, if so."""
+
+
+class Concept(Strict):
+    id: str = Field(pattern=r"^c\d+$")
+    low: float
+    """The 1st percentile of the activation over the training images."""
+    high: float
+    """The 99th percentile."""
+
+
+class IntendedUse(Strict):
+    """What the model is for. An empty list allows anything."""
+
+    modality: tuple[str, ...] = ()
+    """DICOM Modality values, such as CR and DX."""
+    body_part: tuple[str, ...] = ()
+    """DICOM Body Part Examined values."""
+    view: tuple[str, ...] = ()
+    """DICOM View Position values."""
+    ages: tuple[float, float] | None = None
+    """The youngest and the oldest, in years."""
+
+
+class About(Strict):
+    """The model card's prose."""
+
+    title: str = "ConceptLens model"
+    description: str = ""
+    credit: str = ""
+    """Whose data the model was trained on, and on what terms."""
+    limits: tuple[str, ...] = ()
+
+
+class Manifest(Strict):
+    format: Literal[1]
+    kind: Kind
+    task: Task
+    concept_space: str
+    """Names are tied to this. Calibration keeps it; a new training changes it."""
+    labels: tuple[Label, ...]
+    concepts: tuple[Concept, ...] = Field(min_length=1)
+    preprocessing: Preprocessing
+    typical: tuple[tuple[float, ...], ...] = Field(min_length=1)
+    """The mean decoder input of all training images, then of each label's. Samples come from it."""
+    feature_blocks: tuple[int, ...]
+    """The sizes of the parts of the encoder's `features`, which familiarity judges one by one."""
+    intended_use: IntendedUse = IntendedUse()
+    about: About = About()
+    metrics: Measures = Measures()
+    training: dict[str, Any]
+    """The training config."""
+    sha256: dict[FileName, str]
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if missing := _GRAPHS - self.sha256.keys():
+            raise ValueError(f"sha256 lacks {', '.join(sorted(missing))}")
+        if self.task == "multilabel" and any(label.threshold is None for label in self.labels):
+            raise ValueError("every label of a multi-label model needs a threshold")
+        for names in ([each.name for each in self.labels], [each.id for each in self.concepts]):
+            if len(set(names)) < len(names):
+                raise ValueError("a label or a concept is listed twice")
+        return self
+
+    def version(self) -> str:
+        """A hash of what determines the outputs.
+
+        The fields are spelled out, so that fields added to the format leave versions as they are.
+        """
+        recipe, use = self.preprocessing, self.intended_use
+        determining = [
+            self.kind,
+            self.task,
+            [(each.name, each.threshold, bool(each.unreliable)) for each in self.labels],
+            [(each.id, each.low, each.high) for each in self.concepts],
+            recipe.model_dump(exclude_defaults=True),
+            use.model_dump(exclude_defaults=True),
+            {name: digest for name, digest in self.sha256.items() if name.endswith(".onnx")},
+        ]
+        return hashlib.sha256(json.dumps(determining, sort_keys=True).encode()).hexdigest()[:8]

@@ -1,0 +1,80 @@
+"""The measured figures that a bundle carries, and that `evaluate` returns."""
+
+from ..schema import Strict
+
+Interval = tuple[float, float]
+"""95%, from a bootstrap over groups (patients). A figure is None where the data can't give it."""
+
+
+class LabelScores(Strict):
+    name: str
+    positives: int
+    negatives: int
+    auroc: float | None
+    auroc_interval: Interval | None
+    sensitivity: float | None
+    sensitivity_interval: Interval | None
+    specificity: float | None
+    specificity_interval: Interval | None
+    accuracy: float | None
+    constant_accuracy: float | None
+    """Of always giving the commoner answer."""
+    threshold: float | None
+    reliable: bool
+
+
+class Scores(Strict):
+    images: int
+    groups: int
+    accuracy: float | None
+    """Top-1 for exclusive classes; the mean over the labels for multi-label."""
+    accuracy_interval: Interval | None
+    constant_accuracy: float | None
+    """Of always giving the commonest answer."""
+    mean_auroc: float | None
+    mean_auroc_interval: Interval | None
+    calibration_error: float | None
+    """In 15 bins of equal mass: of the top label, or for multi-label the mean over the labels."""
+    unfamiliar: float
+    """The share of the images that were flagged."""
+    labels: tuple[LabelScores, ...]
+
+
+class Shortcut(Strict):
+    """What happens when a region is taken from an image with other labels."""
+
+    region: str
+    changed: float
+    """The share of the decisions that change."""
+    score_before: float | None
+    score_after: float | None
+    """Top-1 for exclusive classes; mean AUROC for multi-label."""
+
+
+class ConceptQuality(Strict):
+    id: str
+    visible_change: float
+    """Grey levels between the two ends of its traversal, over the most changed tenth of pixels."""
+    followed: float
+    """The share of the requested change that the encoder finds in those pictures."""
+    correlation: float
+    """The largest absolute correlation with another concept, within labels."""
+
+
+class SwapTest(Strict):
+    pairs: int
+    own_encoder: float
+    judge: float | None = None
+    judge_accuracy: float | None = None
+
+
+class Measures(Strict):
+    split: str = ""
+    """The images on which these were measured."""
+    scores: Scores | None = None
+    calibration_images: int = 0
+    calibrated_from: str | None = None
+    """The version that `calibrate` started from. The figures below were measured on that one."""
+    concepts: tuple[ConceptQuality, ...] = ()
+    swap_test: SwapTest | None = None
+    shortcuts: tuple[Shortcut, ...] = ()

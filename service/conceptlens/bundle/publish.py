@@ -1,0 +1,33 @@
+"""Writes a whole bundle folder, with its card, or nothing."""
+
+import shutil
+from pathlib import Path
+
+from ..errors import InvalidRequest
+from ..files import replacing_folder, write_atomically
+from . import annotations
+from .annotations import Annotations, AnnotationStore
+from .card import render_card
+from .store import CARD, MANIFEST, Bundle
+
+
+def check_destination(folder: Path, overwrite: bool) -> None:
+    """A new or empty folder, or if allowed a bundle. Never someone's other files."""
+    if not folder.exists() or folder.is_dir() and not any(folder.iterdir()):
+        return
+    if not (overwrite and (folder / MANIFEST).is_file()):
+        raise InvalidRequest(f"{folder} already exists. Choose a new folder.")
+
+
+def publish(bundle: Bundle, folder: Path, names: Annotations | None = None) -> None:
+    """Over an older bundle, what people wrote or put there is kept."""
+    space = bundle.manifest.concept_space
+    names = names or AnnotationStore(folder, space).read()
+    with replacing_folder(folder) as new:
+        if folder.exists():
+            graphs = shutil.ignore_patterns("*.onnx", "*.safetensors")
+            shutil.copytree(folder, new, ignore=graphs, dirs_exist_ok=True)
+        bundle.write(new)
+        write_atomically(new / CARD, render_card(bundle, names))
+        if names.concepts:
+            write_atomically(new / annotations.FILE, names.model_dump_json(indent=1) + "\n")

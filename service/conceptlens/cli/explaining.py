@@ -1,0 +1,221 @@
+"""Commands that explain images."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from ..errors import ConceptLensError, InvalidRequest, NotAnImage, NotFound, UnreadableImage
+from .options import (
+    AnnotationFolder,
+    Caption,
+    DeviceName,
+    ImageFile,
+    Json,
+    ModelName,
+    Picture,
+    Size,
+    open_model,
+)
+from .terminal import fail, note, say, show_table
+
+if TYPE_CHECKING:
+    from ..explain.evidence import EvidenceMap
+    from ..explain.results import Prediction
+    from ..explain.traversal import Traversal
+    from ..explain.whatif import Intervention
+
+app = typer.Typer()
+
+_LABELS_SHOWN = 3
+
+
+def _show(title: str, prediction: "Prediction") -> None:
+    from ..bundle.tables import label_text
+
+    reliable = {label.name: label.reliable for label in prediction.labels}
+    names = [label_text(name, reliable[name]) for name in prediction.predicted]
+    say(f"{title}: {', '.join(names) or 'no finding'}")
+    labels = prediction.labels[:_LABELS_SHOWN]
+    show_table(
+        [
+            ["Concept", "Value", *(label_text(each.name, each.reliable) for each in labels)],
+            ["baseline", "", *(f"{each.baseline:+.2f}" for each in labels)],
+            *(
+                [
+                    concept.id if concept.name == concept.id else f"{concept.id} {concept.name}",
+                    f"{concept.activation:+.2f}",
+                    *(f"{each.contributions[concept.id]:+.2f}" for each in labels),
+                ]
+                for concept in prediction.concepts
+            ),
+            ["logit", "", *(f"{each.logit:+.2f}" for each in labels)],
+            ["probability", "", *(f"{each.probability:.3f}" for each in labels)],
+        ]
+    )
+
+
+@app.command()
+def predict(
+    images: Annotated[list[Path], Argument(help="PNG, JPEG, TIFF, BMP, WebP or DICOM files.")],
+    model: ModelName,
+    as_json: Json = False,
+    device: DeviceName = "auto",
+    annotations: AnnotationFolder = None,
+) -> None:
+    """Predict, with each concept's contribution. --json prints one line for each image."""
+    results = open_model(model, device, annotations).predict_batch(images)
+    for image, result in zip(images, results, strict=True):
+        if isinstance(result, ConceptLensError):
+            fail(f"{image}: {result}")
+        if as_json:
+            record = result.body() if isinstance(result, ConceptLensError) else result.model_dump()
+            print(json.dumps({"file": str(image), **record}))
+        elif not isinstance(result, ConceptLensError):
+            _show(str(image), result)
+            for warning in result.warnings:
+                note(f"warning: {image}: {warning.message}")
+    if any(isinstance(result, ConceptLensError) for result in results):
+        raise typer.Exit(1)
+
+
+@contextmanager
+def _reading(image: Path) -> Iterator[None]:
+    """Says which file an error is about."""
+    if not image.exists():
+        raise NotFound(f"There is no file {image}.")
+    try:
+        yield
+    except (NotAnImage, UnreadableImage) as error:
+        raise type(error)(f"{image}: {error}") from error
+
+
+def _deliver(
+    result: "Traversal | EvidenceMap | Intervention", image: Path, out: Path | None, as_json: bool
+) -> None:
+    if out:
+        if out.exists() and out.samefile(image):
+            raise InvalidRequest(f"{out} is the input image. Choose another --out.")
+        result.save(out)
+        note(f"Wrote {out}")
+    if as_json:
+        print(result.model_dump_json())
+    for warning in () if as_json else result.warnings:
+        note(f"warning: {warning.message}")
+
+
+def _need_output(out: Path | None, as_json: bool) -> None:
+    if not out and not as_json:
+        raise InvalidRequest("Give --out PICTURE, --json or both.")
+
+
+@app.command()
+def traverse(
+    image: ImageFile,
+    model: ModelName,
+    out: Picture = None,
+    concept: Annotated[
+        str | None, Option(help="One concept (c0), style latent (s0) or 'style'. Default: all.")
+    ] = None,
+    steps: Annotated[int, Option(help="Frames in each sweep.")] = 7,
+    span: Annotated[
+        Literal["population", "posterior"],
+        Option(help="The training images' range, or this image's own uncertainty."),
+    ] = "population",
+    view: Annotated[
+        Literal["image", "reconstruction", "change"],
+        Option(help="Draw on the image, show the decoder's own picture, or map what changed."),
+    ] = "image",
+    size: Annotated[int | None, Option(help="The longer side of each frame, in pixels.")] = None,
+    caption: Caption = True,
+    as_json: Json = False,
+    device: DeviceName = "auto",
+    annotations: AnnotationFolder = None,
+) -> None:
+    """Draw the image with each concept swept: a .png sheet or a .gif animation."""
+    _need_output(out, as_json)
+    with _reading(image):
+        result = open_model(model, device, annotations).traverse(
+            image, concept, steps=steps, span=span, view=view, size=size, caption=caption
+        )
+    _deliver(result, image, out, as_json)
+
+
+@app.command()
+def locate(
+    image: ImageFile,
+    model: ModelName,
+    out: Picture = None,
+    concept: Annotated[str | None, Option(help="Map this concept's activation.")] = None,
+    label: Annotated[str | None, Option(help="Map this label's logit. Default: the top.")] = None,
+    size: Size = 256,
+    caption: Caption = True,
+    as_json: Json = False,
+    device: DeviceName = "auto",
+    annotations: AnnotationFolder = None,
+) -> None:
+    """Draw where in the image the evidence lies."""
+    _need_output(out, as_json)
+    with _reading(image):
+        result = open_model(model, device, annotations).locate(
+            image, concept=concept, label=label, size=size, caption=caption
+        )
+    _deliver(result, image, out, as_json)
+
+
+def _show_what_if(result: "Intervention") -> None:
+    for change in result.changes:
+        say(f"{change.id}: {change.before:+.2f} -> {change.after:+.2f}")
+    _show("Predicted", result)
+    say(f"The drawn picture, scored anew: {', '.join(result.picture_score.predicted) or 'nothing'}")
+
+
+@app.command()
+def intervene(
+    image: ImageFile,
+    model: ModelName,
+    values: Annotated[list[str], Option("--set", help="Concepts and values: c0:1.5,c3:-2")],
+    out: Picture = None,
+    size: Size = 256,
+    caption: Caption = True,
+    as_json: Json = False,
+    device: DeviceName = "auto",
+    annotations: AnnotationFolder = None,
+) -> None:
+    """Predict and draw with some concepts set."""
+    from ..explain.whatif import parse_settings
+
+    with _reading(image):
+        result = open_model(model, device, annotations).intervene(
+            image, parse_settings(",".join(values)), size=size, caption=caption
+        )
+    if not as_json:
+        _show_what_if(result)
+    _deliver(result, image, out, as_json)
+
+
+@app.command()
+def counterfactual(
+    image: ImageFile,
+    model: ModelName,
+    label: Annotated[str, Option(help="The label to reach.")],
+    present: Annotated[bool, Option("--present/--absent", help="Give it, or remove it.")] = True,
+    out: Picture = None,
+    size: Size = 256,
+    caption: Caption = True,
+    as_json: Json = False,
+    device: DeviceName = "auto",
+    annotations: AnnotationFolder = None,
+) -> None:
+    """Find and draw the least change of concepts that gives a label."""
+    with _reading(image):
+        result = open_model(model, device, annotations).counterfactual(
+            image, label, present=present, size=size, caption=caption
+        )
+    if not as_json:
+        _show_what_if(result)
+    _deliver(result, image, out, as_json)

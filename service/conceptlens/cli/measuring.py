@@ -1,0 +1,120 @@
+"""Commands that take a model and labelled images."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from .options import (
+    AnnotationFolder,
+    Data,
+    DeviceName,
+    FileColumn,
+    GroupColumn,
+    Json,
+    LabelColumns,
+    ModelName,
+    SplitColumn,
+    chosen_columns,
+    open_model,
+)
+from .terminal import Progress, note, say, show_table
+
+if TYPE_CHECKING:
+    from ..bundle.manifest import Task
+    from ..bundle.measures import Scores
+
+app = typer.Typer()
+
+
+def show_scores(title: str, scores: "Scores", task: "Task") -> None:
+    from ..bundle import tables
+
+    say(title)
+    show_table(tables.summary(scores, task))
+    show_table(tables.by_label(scores, task))
+
+
+@app.command()
+def evaluate(
+    data: Data,
+    model: ModelName,
+    split: Annotated[
+        str | None, Option(help="train, val, test or all. Default: test, if the data is split.")
+    ] = None,
+    by: Annotated[list[str] | None, Option(help="Also for each value of this column.")] = None,
+    report: Annotated[Path | None, Option(help="Write an HTML report, with plots.")] = None,
+    as_json: Json = False,
+    file_column: FileColumn = None,
+    label_columns: LabelColumns = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
+    device: DeviceName = "auto",
+    annotations: AnnotationFolder = None,
+) -> None:
+    """Measure a model on labelled images, with 95% intervals by patient."""
+    from ..datasets import Columns
+    from ..evaluation.evaluate import check_report_name, run_evaluation
+
+    if report:
+        check_report_name(report)
+    chosen = chosen_columns(file_column, label_columns, group_column, split_column)
+    loaded = open_model(model, device, annotations)
+    with Progress() as progress:
+        result = run_evaluation(
+            loaded, data, split, by or (), Columns.model_validate(chosen), progress.task("Scoring")
+        )
+    for text in result.notes:
+        note(text)
+    if as_json:
+        print(result.model_dump_json())
+    else:
+        show_scores(f"{loaded.name}, split: {result.split}", result.scores, result.task)
+        for group in result.subgroups:
+            show_scores(f"{group.column}: {group.value}", group.scores, result.task)
+    if report:
+        result.save_report(report)
+        note(f"Wrote {report}")
+
+
+@app.command()
+def calibrate(
+    data: Data,
+    model: ModelName,
+    out: Annotated[Path, Option(help="The new bundle's folder.")],
+    split: Annotated[
+        str | None, Option(help="train, val, test or all. Default: val, if the data is split.")
+    ] = None,
+    sensitivity: Annotated[
+        float | None, Option(help="Set multi-label thresholds for this, not by Youden's J.")
+    ] = None,
+    as_json: Json = False,
+    file_column: FileColumn = None,
+    label_columns: LabelColumns = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
+    device: DeviceName = "auto",
+    annotations: AnnotationFolder = None,
+) -> None:
+    """Refit probabilities, thresholds and familiarity to a site's own images."""
+    from ..datasets import Columns
+    from ..evaluation.calibrate import run_calibration
+
+    chosen = chosen_columns(file_column, label_columns, group_column, split_column)
+    loaded, columns = open_model(model, device, annotations), Columns.model_validate(chosen)
+    with Progress() as progress:
+        advance = progress.task("Scoring")
+        for text in run_calibration(loaded, data, out, split, sensitivity, columns, advance):
+            note(text)
+    show_bundle(out, as_json)
+
+
+def show_bundle(folder: Path, as_json: bool) -> None:
+    """After writing one."""
+    info = open_model(str(folder)).info()
+    if as_json:
+        print(info.model_dump_json())
+    elif info.metrics.scores:
+        show_scores(f"On the {info.metrics.split} images", info.metrics.scores, info.task)
+    note(f"Wrote {folder}, version {info.version}. Its card is {folder / 'README.md'}.")

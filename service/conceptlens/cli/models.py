@@ -1,0 +1,87 @@
+"""Commands about models themselves."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from ..errors import InvalidRequest
+from .options import AnnotationFolder, Caption, Json, ModelName, Size, open_model
+from .terminal import note, say, show_table
+
+app = typer.Typer()
+
+
+@app.command()
+def models(
+    names: Annotated[
+        list[str] | None, Argument(metavar="[MODEL]...", help="Show these in detail.")
+    ] = None,
+    as_json: Json = False,
+    annotations: AnnotationFolder = None,
+) -> None:
+    """List the shipped models, or show a model's labels and concepts."""
+    from ..bundle.store import shipped
+    from ..bundle.tables import label_text
+
+    chosen = names or map(str, shipped().values())
+    infos = [open_model(name, annotations=annotations).info() for name in chosen]
+    if as_json:
+        print(json.dumps({"models": [info.model_dump(mode="json") for info in infos]}))
+        return
+    show_table(
+        [["Name", "Version", "Kind", "Labels", "Concepts", "About"]]
+        + [
+            [i.name, i.version, i.kind, str(len(i.labels)), str(len(i.concepts)), i.about.title]
+            for i in infos
+        ]
+    )
+    for info in infos if names else ():
+        labels = ", ".join(label_text(each.name, each.reliable) for each in info.labels)
+        say(f"Labels of {info.name}: {labels}")
+        show_table(
+            [["Concept", "Name", "Note"]]
+            + [
+                [each.id, each.name + " (model-labelled)" * each.model_labelled, each.note or ""]
+                for each in info.concepts
+            ]
+        )
+
+
+@app.command()
+def sample(
+    model: ModelName,
+    out: Annotated[Path, Option(help="The PNG to write.")],
+    label: Annotated[str | None, Option(help="Draw a typical image with this label.")] = None,
+    size: Size = 256,
+    caption: Caption = True,
+) -> None:
+    """Draw a synthetic image from a model. For one to send back, use --no-caption."""
+    from ..explain.sheets import save_png
+
+    save_png(open_model(model).sample(label, size=size, caption=caption), out)
+    note(f"Wrote {out}")
+
+
+@app.command()
+def name(
+    concept: Annotated[str, Argument(help="The concept's id, such as c0.")],
+    model: ModelName,
+    text: Annotated[str | None, Argument(metavar="[NAME]", help="'' removes the name.")] = None,
+    remark: Annotated[str | None, Option("--note", help="A longer remark.")] = None,
+    model_labelled: Annotated[
+        bool, Option("--model-labelled", help="The name comes from a model, not a person.")
+    ] = False,
+    annotations: AnnotationFolder = None,
+) -> None:
+    """Name a concept. Running servers use the name at once."""
+    changes: dict[str, object] = {} if remark is None else {"note": remark or None}
+    if text is not None:
+        changes |= {"name": text.strip() or None, "model_labelled": model_labelled}
+    if not changes:
+        raise InvalidRequest("Give a name, a --note or both.")
+    predictor = open_model(model, annotations=annotations)._predictor
+    predictor.annotate(concept, changes)
+    say(predictor.concept_title(concept))

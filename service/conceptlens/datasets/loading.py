@@ -1,0 +1,78 @@
+"""Reads a data set's images on all cores, a bounded number at a time."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..errors import ConceptLensError, InvalidData
+from ..images import Pixels, Preprocessing, open_image
+from ..images.header import tag_text
+from .dataset import Dataset
+
+Progress = Callable[[int, int], None]
+"""Called with the number done and the total."""
+
+_CHUNK = 256
+
+
+@dataclass(frozen=True)
+class Skipped:
+    file: Path
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.reason}"
+
+
+class ImageStream:
+    """Yields the pixels of the readable images; `readable()` then gives their data set."""
+
+    def __init__(
+        self, dataset: Dataset, recipe: Preprocessing, progress: Progress | None = None
+    ) -> None:
+        self._dataset, self._recipe, self._progress = dataset, recipe, progress
+        self._patients: dict[int, str] = {}
+        self.skipped: list[Skipped] = []
+        self.modalities: set[str] = set()
+
+    def _read(self, file: Path) -> tuple[Pixels, str, str] | Skipped:
+        try:
+            image = open_image(file)
+            pixels = image.pixels(self._recipe)
+        except ConceptLensError as error:
+            return Skipped(file, str(error))
+        if image.dataset is None:
+            return pixels, "", ""
+        return pixels, tag_text(image.dataset, "PatientID"), tag_text(image.dataset, "Modality")
+
+    def __iter__(self) -> Iterator[Sequence[Pixels]]:
+        files = self._dataset.files
+        with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+            for start in range(0, len(files), _CHUNK):
+                chunk = []
+                results = pool.map(self._read, files[start : start + _CHUNK])
+                for row, result in enumerate(results, start):
+                    if isinstance(result, Skipped):
+                        self.skipped.append(result)
+                    else:
+                        chunk.append(result[0])
+                        self._patients[row] = result[1]
+                        self.modalities.add(result[2].upper())
+                if self._progress:
+                    self._progress(min(start + _CHUNK, len(files)), len(files))
+                if chunk:
+                    yield chunk
+        if not self._patients:
+            raise InvalidData(f"None of the files can be read. The first, {self.skipped[0]}")
+
+    def readable(self) -> Dataset:
+        """The images that were yielded. DICOM files without a group are grouped by patient."""
+        dataset = self._dataset.select(list(self._patients))
+        pairs = zip(dataset.groups, self._patients.values(), strict=True)
+        dataset = replace(dataset, groups=[given or patient for given, patient in pairs])
+        if self.skipped:
+            count, first = len(self.skipped), self.skipped[0]
+            return dataset.noting(f"Unreadable files are left out ({count}). The first, {first}")
+        return dataset

@@ -1,0 +1,109 @@
+"""Label tables."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import InvalidData
+from . import labels as cells
+from .dataset import SPLITS, Columns, Dataset, fold
+from .paths import FileFinder
+from .sheet import Sheet, read_sheet
+
+FILE_NAMES = (
+    *("file", "path", "image", "filename", "filepath"),
+    *("imagepath", "imagefile", "imagename", "imageindex", "imageid"),
+)
+_LABEL_NAMES = ("label", "labels", "class", "findinglabels", "findings", "diagnosis")
+_GROUP_NAMES = ("patient", "patientid", "subject", "subjectid")
+
+
+def read_table(path: Path, chosen: Columns) -> Dataset:
+    sheet = read_sheet(path, [fold(chosen.file)] if chosen.file else FILE_NAMES)
+    file = sheet.find(chosen.file, FILE_NAMES, "--file-column")
+    assert file  # the header was found by it
+    group = sheet.find(chosen.group, ["group"], "--group-column")
+    group = group or sheet.find(None, _GROUP_NAMES, "--group-column")
+    split = sheet.find(chosen.split, ["split", "subset", "partition"], "--split-column")
+    files = FileFinder(sheet).column(file)
+
+    names, as_flags = _label_columns(sheet, chosen, taken={file, group, split})
+    if as_flags:
+        labels, targets = names, cells.from_flags(sheet, names)
+    else:
+        labels, targets = cells.from_names(list(map(cells.split_list, sheet.columns[names[0]])))
+        cells.refuse_other_separators(sheet, names[0], labels)
+    labelled = ~np.isnan(targets).all(1)
+    not_one = np.flatnonzero(labelled & (targets.sum(1) != 1))
+    task = chosen.task or ("multilabel" if len(not_one) or as_flags and len(labels) == 1 else None)
+    if task == "multilabel":
+        labels, targets = cells.without_no_finding(labels, targets)
+    elif len(not_one):
+        raise sheet.error(not_one[0], "the classes are exclusive, so it needs exactly one label.")
+
+    blank = [""] * len(files)
+    dataset = Dataset(
+        files=files,
+        labels=labels,
+        targets=targets,
+        task=task or "exclusive",
+        groups=[cell.casefold() for cell in sheet.columns[group]] if group else blank,
+        splits=_splits(sheet, split) if split else blank,
+        columns=sheet.columns,
+        exhaustive=not as_flags,
+    )
+    if as_flags and not chosen.labels:
+        dataset = dataset.noting(f"These 0/1 columns are taken as labels: {', '.join(labels)}.")
+    if not labelled.all():
+        dataset = dataset.noting(
+            f"{(~labelled).sum()} rows have no label and are left out; the first is line"
+            f" {sheet.lines[labelled.argmin()]}. For an image with no findings, write No Finding."
+        )
+    return dataset.select([row for row in _first_mentions(sheet, dataset) if labelled[row]])
+
+
+def _label_columns(sheet: Sheet, chosen: Columns, taken: set[str | None]) -> tuple[list[str], bool]:
+    """The columns, and whether they hold 0 and 1 rather than names."""
+    names = [sheet.find(name, (), "--label-column") or name for name in chosen.labels]
+    if not names and (name := sheet.find(None, _LABEL_NAMES, "--label-column")):
+        return [name], False
+    if len(names) == 1:
+        flags = cells.looks_like_flags(sheet.columns[names[0]])
+        return names, flags and fold(names[0]) not in _LABEL_NAMES
+    names = names or [
+        name
+        for name, column in sheet.columns.items()
+        if name not in taken and cells.looks_like_flags(column)
+    ]
+    if not names:
+        raise InvalidData(
+            f"{sheet.path} has no column named label, and no 0/1 columns. Choose from"
+            f" {', '.join(sheet.columns)} with --label-column."
+        )
+    return sorted(names, key=fold), True
+
+
+def _splits(sheet: Sheet, name: str) -> list[str]:
+    column = sheet.columns[name]
+    for row, cell in enumerate(column if any(column) else ()):
+        if fold(cell) not in SPLITS:
+            raise sheet.error(row, f"the split is {cell!r}; it must be train, val or test.")
+    return [SPLITS.get(fold(cell), "") for cell in column]
+
+
+def _first_mentions(sheet: Sheet, dataset: Dataset) -> list[int]:
+    """A file may be listed twice only with the same labels and split."""
+    first: dict[str, int] = {}
+    for row, file in enumerate(dataset.files):
+        other = first.setdefault(os.path.normpath(file), row)
+        if other != row and not (
+            np.array_equal(dataset.targets[row], dataset.targets[other], equal_nan=True)
+            and dataset.splits[row] == dataset.splits[other]
+        ):
+            raise sheet.error(
+                row,
+                f"{file.name} is also on line {sheet.lines[other]}, with another label or split."
+                " Give each image one row, with its labels separated by |.",
+            )
+    return list(first.values())

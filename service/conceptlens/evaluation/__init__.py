@@ -1,0 +1,1 @@
+"""Measuring a model on labelled images, and fitting it to them, without torch."""

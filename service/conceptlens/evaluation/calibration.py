@@ -1,0 +1,100 @@
+"""Affine calibration folded into the head, thresholds, and which labels can't be relied on."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..bundle.graphs import Floats, Head
+from ..bundle.manifest import Label, Task
+from ..bundle.measures import LabelScores
+from ..bundle.store import Bundle
+from ..explain.predictor import to_probabilities
+from .scores import Outcomes, roc_curve, score
+
+LEAST_POSITIVES = 20
+_SLOPE_PRIOR = 0.3  # the standard deviation of a label's log slope about the shared one
+_SHIFT_PRIOR = {"exclusive": 1.0, "multilabel": 2.0}  # and that of its shift, in logits
+
+
+def _fit_affine(head: Head, codes: Floats, targets: Floats, task: Task) -> Head:
+    """Exclusive: a temperature and a shift per class. Multi-label: a slope and a shift per label.
+
+    Weak priors keep the result sane for a label with few examples, or with no errors.
+    """
+    from scipy.optimize import minimize
+
+    count, known = targets.shape[1], np.isfinite(targets)
+    evidence, truth = head.logits(codes) - head.baseline, np.nan_to_num(targets)
+    own_slopes = task == "multilabel"
+    prior = np.repeat([1.0, _SLOPE_PRIOR, _SHIFT_PRIOR[task]], [1, count, count]) ** 2
+
+    def unpack(x: Floats) -> tuple[Floats, Floats]:
+        slopes = np.exp(x[0] + x[1 : 1 + count] * own_slopes)
+        return slopes, head.baseline + x[1 + count :]
+
+    def cost(x: Floats) -> tuple[float, Floats]:
+        slopes, baseline = unpack(x)
+        logits = evidence * slopes + baseline
+        normaliser = (
+            np.logaddexp(0, logits) * known if own_slopes else np.logaddexp.reduce(logits, axis=1)
+        )
+        error = (to_probabilities(logits, task) - truth) * known
+        by_slope = (error * evidence).sum(0) * slopes
+        gradient = np.concatenate([[by_slope.sum()], by_slope * own_slopes, error.sum(0)])
+        loss = normaliser.sum() - (logits * truth).sum() + (x**2 / prior).sum() / 2
+        return float(loss), gradient + x / prior
+
+    bounds = [(-5, 5)] * (1 + count) + [(None, None)] * count
+    fitted = minimize(cost, np.zeros(len(prior)), jac=True, method="L-BFGS-B", bounds=bounds)
+    slopes, baseline = unpack(fitted.x)
+    weights = head.weights * slopes[:, None]
+    if task == "exclusive":  # so that a positive contribution speaks for its class
+        weights, baseline = weights - weights.mean(0), baseline - baseline.mean()
+    return replace(head, weights=weights, baseline=baseline)
+
+
+def _threshold(truth: Floats, probabilities: Floats, sensitivity: float | None) -> float:
+    """Youden's J, or the highest threshold with that sensitivity. Midway between two scores."""
+    if not (truth == 1).any() or not (truth == 0).any():
+        return 0.5
+    cuts, false, true = roc_curve(truth, probabilities)
+    at = np.argmax(true - false if sensitivity is None else true >= sensitivity - 1e-9)
+    return float(cuts[at] + np.append(cuts, 0)[at + 1]) / 2
+
+
+def _why_unreliable(scores: LabelScores) -> str | None:
+    if scores.positives < LEAST_POSITIVES:
+        return f"it had {scores.positives} validation positives, fewer than {LEAST_POSITIVES}"
+    if scores.auroc_interval is None:
+        return "its AUROC couldn't be measured on the validation images"
+    if scores.auroc_interval[0] <= 0.5:
+        return "its AUROC on the validation images wasn't clearly above chance"
+    return None
+
+
+def calibrated(
+    bundle: Bundle,
+    codes: Floats,
+    targets: Floats,
+    groups: NDArray[np.intp],
+    sensitivity: float | None = None,
+) -> Bundle:
+    """The bundle with its head and its labels' settings fitted to these images."""
+    task, names = bundle.manifest.task, [label.name for label in bundle.manifest.labels]
+    head = _fit_affine(Head.from_onnx(bundle.files["head.onnx"]), codes, targets, task)
+    probabilities = to_probabilities(head.logits(codes), task)
+    unused = np.zeros(targets.shape, bool)  # only the ranking matters for reliability
+    outcomes = Outcomes(targets, probabilities, unused, unused[:, 0], groups)
+    scores = score(outcomes, bundle.manifest.labels, "multilabel").labels
+    labels = [
+        Label(
+            name=name,
+            prevalence=each.positives / max(1, each.positives + each.negatives),
+            threshold=None if task == "exclusive" else _threshold(truth, column, sensitivity),
+            unreliable=_why_unreliable(each),
+        )
+        for name, each, truth, column in zip(names, scores, targets.T, probabilities.T, strict=True)
+    ]
+    metrics = bundle.manifest.metrics.model_copy(update={"calibration_images": len(codes)})
+    return bundle.changed({"head.onnx": head.to_onnx()}, labels=labels, metrics=metrics)

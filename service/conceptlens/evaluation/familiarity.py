@@ -1,0 +1,54 @@
+"""Fits the test for input that is unlike a model's own images. No unfamiliar image is needed.
+
+Each block of the encoder's features gets a Gaussian. An image is unfamiliar if its Mahalanobis
+distance in any block is beyond a limit that is set on images left out of the fit.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..bundle.graphs import Floats, familiarity_graph
+
+FALSE_ALARMS = 0.02
+_FOLDS = 5
+
+
+def _gaussians(features: Floats, blocks: Floats) -> tuple[Floats, Floats]:
+    """The mean, and a block-diagonal whitening matrix."""
+    mean, spread = features.mean(0), features.std(0)
+    spread = spread + 0.01 * spread.mean() + 1e-6  # a dead channel mustn't decide everything
+    standard = (features - mean) / spread
+    correlation = standard.T @ standard / len(features) * (blocks @ blocks.T)
+    ridge = 0.01 + blocks @ blocks.sum(0) / len(features)  # more, with few images for the block
+    root = np.linalg.cholesky(correlation + np.diag(ridge))
+    return mean, np.linalg.inv(root).T / spread[:, None]
+
+
+def _distances(features: Floats, gaussians: tuple[Floats, Floats], blocks: Floats) -> Floats:
+    mean, whitening = gaussians
+    return np.square((features - mean) @ whitening) @ blocks
+
+
+def fit_familiarity(
+    features: Floats, groups: NDArray[np.intp], sizes: Sequence[int], held_out: Floats | None = None
+) -> bytes:
+    """The graph. Without held-out images, the limit comes from cross-validation over the groups."""
+    features = features.astype(np.float64)
+    blocks = np.repeat(np.eye(len(sizes)), sizes, axis=0)  # (features, blocks)
+    gaussians = _gaussians(features, blocks)
+    if held_out is not None:
+        distances = _distances(held_out, gaussians, blocks)
+    else:
+        few_groups = len(np.unique(groups % _FOLDS)) < _FOLDS
+        folds = (np.arange(len(groups)) if few_groups else groups) % _FOLDS
+        distances = np.vstack(
+            [
+                _distances(features[folds == k], _gaussians(features[folds != k], blocks), blocks)
+                for k in range(_FOLDS)
+            ]
+        )
+    usual = np.quantile(distances, 0.95, axis=0) + 1e-9
+    limit = np.quantile((distances / usual).max(1), 1 - FALSE_ALARMS, method="higher") + 1e-9
+    return familiarity_graph(*gaussians, blocks / (usual * limit))

@@ -1,0 +1,1 @@
+"""Runs a bundle: predictions, traversals, evidence maps and what-ifs."""

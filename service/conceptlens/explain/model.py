@@ -1,0 +1,173 @@
+"""The public face of a loaded bundle."""
+
+import os
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ..bundle.annotations import AnnotationStore
+from ..bundle.store import CARD, Bundle, find
+from ..errors import ConceptLensError, NotFound
+from ..images import ImageInput
+from ..limits import MAX_BATCH_IMAGES
+from . import evidence, traversal, whatif
+from .canvas import DEFAULT_SIDE, Canvas, check_side, to_image
+from .concepts import Span
+from .predictor import Case, Predictor
+from .results import ConceptInfo, LabelInfo, ModelInfo, Prediction
+from .sessions import Device
+from .sheets import captioned
+
+
+class Model:
+    """Get one from `conceptlens.load`. An image is a path, a file's bytes or a Pillow image."""
+
+    def __init__(self, folder: Path, predictor: Predictor) -> None:
+        self._folder, self._predictor = folder, predictor
+
+    @property
+    def name(self) -> str:
+        return self._predictor.id.name
+
+    @property
+    def version(self) -> str:
+        return self._predictor.id.version
+
+    def __repr__(self) -> str:
+        return f"<conceptlens.Model {self.name} {self.version}>"
+
+    def predict(self, image: ImageInput) -> Prediction:
+        return self._predictor.predict([self._predictor.read(image)])[0]
+
+    def predict_batch(self, images: Iterable[ImageInput]) -> list[Prediction | ConceptLensError]:
+        """In order. An image that can't be read gives its error in its place."""
+        results: list[Prediction | ConceptLensError] = []
+        read = map(self._read_or_error, images)
+        while chunk := list(islice(read, MAX_BATCH_IMAGES)):
+            cases = [each for each in chunk if isinstance(each, Case)]
+            predictions = iter(self._predictor.predict(cases) if cases else ())
+            results += [next(predictions) if isinstance(each, Case) else each for each in chunk]
+        return results
+
+    def _read_or_error(self, image: ImageInput) -> Case | ConceptLensError:
+        try:
+            return self._predictor.read(image)
+        except ConceptLensError as error:
+            return type(error)(str(error))  # without the traceback, which holds the file
+
+    def traverse(
+        self,
+        image: ImageInput,
+        concept: str | None = None,
+        *,
+        steps: int = 7,
+        span: Span = "population",
+        view: traversal.View = "image",
+        size: int | None = None,
+        caption: bool = True,
+    ) -> traversal.Traversal:
+        """Sweeps one concept, or all. `s0`, `s1`... sweep a style latent, and `style` all those."""
+        return traversal.traverse(self._predictor, image, concept, steps, span, view, size, caption)
+
+    def locate(
+        self,
+        image: ImageInput,
+        *,
+        concept: str | None = None,
+        label: str | None = None,
+        size: int = DEFAULT_SIDE,
+        caption: bool = True,
+    ) -> evidence.EvidenceMap:
+        """Where the evidence lies for a concept or a label; by default, the most probable label."""
+        return evidence.locate(self._predictor, image, concept, label, size, caption)
+
+    def intervene(
+        self,
+        image: ImageInput,
+        values: Mapping[str, float],
+        *,
+        size: int = DEFAULT_SIDE,
+        caption: bool = True,
+    ) -> whatif.Intervention:
+        """The prediction and the picture with those concepts set."""
+        return whatif.intervene(self._predictor, image, values, size, caption)
+
+    def counterfactual(
+        self,
+        image: ImageInput,
+        label: str,
+        *,
+        present: bool = True,
+        size: int = DEFAULT_SIDE,
+        caption: bool = True,
+    ) -> whatif.Counterfactual:
+        """The least change of concepts that gives the label, or with `present=False` removes it."""
+        return whatif.counterfactual(self._predictor, image, label, present, size, caption)
+
+    def sample(
+        self, label: str | None = None, *, size: int = DEFAULT_SIDE, caption: bool = True
+    ) -> Image.Image:
+        """The decoder's picture of a typical training image, or of a typical one with that label."""
+        check_side(size)
+        predictor = self._predictor
+        typical = predictor.manifest.typical[predictor.label_index(label) + 1 if label else 0]
+        code, style = np.split(np.array([typical]), [len(predictor.blank["code"])], axis=1)
+        drawn = to_image(predictor.space.decode(code, style)[0])
+        return captioned(Canvas(predictor, drawn, size).original, caption)
+
+    def card(self) -> str:
+        """The model card, in Markdown."""
+        try:
+            return (self._folder / CARD).read_text(encoding="utf-8-sig", errors="replace")
+        except FileNotFoundError:
+            raise NotFound("The bundle has no model card.") from None
+
+    def info(self) -> ModelInfo:
+        predictor, manifest = self._predictor, self._predictor.manifest
+        concepts = []
+        for concept, weights in zip(manifest.concepts, predictor.weights.T.tolist(), strict=True):
+            annotation = predictor.annotation(concept.id)
+            concepts.append(
+                ConceptInfo(
+                    **{**dict(annotation), "name": annotation.name or concept.id},
+                    id=concept.id,
+                    range=(concept.low, concept.high),
+                    weights=dict(zip(predictor.labels, weights, strict=True)),
+                )
+            )
+        copied = ("task", "concept_space", "preprocessing", "intended_use", "about", "metrics")
+        return ModelInfo(
+            **dict(predictor.id),
+            **{name: getattr(manifest, name) for name in copied},
+            labels=[
+                LabelInfo(**dict(label), baseline=baseline, reliable=not label.unreliable)
+                for label, baseline in zip(manifest.labels, predictor.baseline, strict=True)
+            ],
+            concepts=concepts,
+            capabilities=["predict", "traverse", "intervene", "counterfactual", "sample"]
+            + ["locate"] * evidence.can_locate(predictor),
+            provider=predictor.provider,
+        )
+
+
+def load(
+    model: str | os.PathLike[str],
+    *,
+    device: Device = "auto",
+    annotations: str | os.PathLike[str] | None = None,
+    threads: int = 0,
+) -> Model:
+    """Opens a bundle folder or a shipped model, and checks its format and hashes.
+
+    `annotations` is a folder for concept names, if they are kept outside the bundle.
+    `threads` is the number for each run of a graph; 0 is one for each core.
+    """
+    folder = find(model)
+    bundle = Bundle.read(folder)
+    elsewhere = Path(annotations) if annotations else None
+    store = AnnotationStore(folder, bundle.manifest.concept_space, elsewhere)
+    store.read()  # a damaged file should stop the start, not a request
+    return Model(folder, Predictor(bundle, folder.name, store, device, threads))

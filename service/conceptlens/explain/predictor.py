@@ -1,0 +1,180 @@
+"""From pixels to explained predictions. Every route and command gets its numbers here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..bundle.annotations import Annotation, AnnotationStore
+from ..bundle.graphs import Floats
+from ..bundle.manifest import Task
+from ..bundle.store import Bundle
+from ..errors import NotFound
+from ..images import DicomHeader, ImageInput, OpenedImage, Pixels, open_image
+from .clap import ClapConcepts
+from .concepts import ConceptSpace
+from .intended_use import contradictions
+from .results import ConceptResult, LabelResult, ModelId, Notice, Prediction
+from .sessions import Arrays, Device, Graph
+
+_SPACES: dict[str, type[ConceptSpace]] = {"clap": ClapConcepts}
+_TINY_GRAPHS = ("head", "familiarity")  # faster on one CPU thread than anywhere else
+_UNFAMILIAR = Notice(
+    code="unfamiliar_image",
+    message="The image is unlike those that the model was trained on. Don't rely on this result.",
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    """An image, ready for the model."""
+
+    pixels: Pixels
+    header: DicomHeader | None = None
+
+
+def to_probabilities(logits: Floats, task: Task) -> Floats:
+    logits = logits.astype(np.float64)
+    if task == "exclusive":
+        return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
+    return np.exp(-np.logaddexp(0, -logits))
+
+
+def row_of(batch: Arrays, row: int) -> Arrays:
+    return {name: array[row] for name, array in batch.items()}
+
+
+class Predictor:
+    """Safe to call from several threads."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        name: str,
+        annotations: AnnotationStore | None = None,
+        device: Device = "cpu",
+        threads: int = 0,
+    ) -> None:
+        self.bundle, self.annotations = bundle, annotations
+        self.manifest = manifest = bundle.manifest
+        self.id = ModelId(name=name, version=manifest.version(), kind=manifest.kind)
+        self._graphs = {
+            stem: Graph(file, content, *(("cpu", 1) if stem in _TINY_GRAPHS else (device, threads)))
+            for file, content in bundle.files.items()
+            if (stem := file.removesuffix(".onnx")) != file
+        }
+        self.provider = self._graphs["encoder"].provider
+        self.space = _SPACES[manifest.kind](manifest, self._graphs)
+        self.labels = [label.name for label in manifest.labels]
+
+        size, channels = manifest.preprocessing.size, manifest.preprocessing.channels
+        self.blank = row_of(self.encode(np.zeros((1, size, size, channels), np.uint8)), 0)
+        # The head graph is the one source of the weights; it is linear, so they can be read off.
+        inputs = len(self.blank["code"])
+        probed = self.score(np.vstack([np.zeros(inputs), np.eye(inputs)]))
+        self.weights: Floats = (probed["logits"][1:] - probed["logits"][0]).T
+        self.baseline: list[float] = (
+            probed["logits"][0] - probed["contributions"][0].sum(1)
+        ).tolist()
+
+    def read(self, image: ImageInput | OpenedImage) -> Case:
+        opened = image if isinstance(image, OpenedImage) else open_image(image)
+        return Case(opened.pixels(self.manifest.preprocessing), opened.header)
+
+    def encode(self, pixels: Pixels) -> Arrays:
+        """A batch's encodings, with `familiar`."""
+        batch = self.space.encode(pixels)
+        distance = self._graphs["familiarity"](features=batch["features"])["distance"]
+        return {**batch, "familiar": distance <= 1}
+
+    def score(self, codes: Floats) -> Arrays:
+        """`logits`, `contributions`, `probabilities` and `decisions` for a batch of codes."""
+        scores = self._graphs["head"](code=np.asarray(codes, np.float32))
+        probabilities = to_probabilities(scores["logits"], self.manifest.task)
+        return {**scores, "probabilities": probabilities, "decisions": self.decide(probabilities)}
+
+    def decide(self, probabilities: Floats) -> NDArray[np.bool_]:
+        if self.manifest.task == "exclusive":
+            return np.eye(len(self.labels), dtype=bool)[probabilities.argmax(1)]
+        return probabilities >= np.array([label.threshold for label in self.manifest.labels])
+
+    def predict(self, cases: Sequence[Case]) -> list[Prediction]:
+        batch = self.encode(np.stack([case.pixels for case in cases]))
+        return self.explain(batch, [case.header for case in cases])
+
+    def explain(self, batch: Arrays, headers: Sequence[DicomHeader | None]) -> list[Prediction]:
+        batch, names = {**batch, **self.score(batch["code"])}, self.concept_names()
+        return [
+            self._prediction(row_of(batch, row), header, names)
+            for row, header in enumerate(headers)
+        ]
+
+    def _prediction(
+        self, row: Arrays, header: DicomHeader | None, names: dict[str, str]
+    ) -> Prediction:
+        labels, ids = self.manifest.labels, self.space.ids
+        probabilities, logits, contributions = (
+            row[name].tolist() for name in ("probabilities", "logits", "contributions")
+        )
+        order = sorted(range(len(labels)), key=lambda index: -probabilities[index])
+        predicted = [labels[index] for index in order if row["decisions"][index]]
+        warnings = [] if row["familiar"] else [_UNFAMILIAR]
+        warnings += [
+            Notice(code="outside_intended_use", message=message)
+            for message in contradictions(header, self.manifest.intended_use)
+        ]
+        warnings += [
+            Notice(
+                code="unreliable_label", message=f"{each.name} is unreliable: {each.unreliable}."
+            )
+            for each in predicted
+            if each.unreliable
+        ]
+        return Prediction(
+            model=self.id,
+            predicted=[label.name for label in predicted],
+            familiar=bool(row["familiar"]),
+            labels=[
+                LabelResult(
+                    name=labels[index].name,
+                    probability=probabilities[index],
+                    logit=logits[index],
+                    baseline=self.baseline[index],
+                    contributions=dict(zip(ids, contributions[index], strict=True)),
+                    reliable=not labels[index].unreliable,
+                    threshold=labels[index].threshold,
+                )
+                for index in order
+            ],
+            concepts=[
+                ConceptResult(id=id, name=names[id], **fields)
+                for id, fields in zip(ids, self.space.describe(row), strict=True)
+            ],
+            warnings=warnings,
+        )
+
+    def annotation(self, key: str) -> Annotation:
+        known = self.annotations.read().concepts if self.annotations else {}
+        return known.get(key, Annotation())
+
+    def annotate(self, concept: str, changes: dict[str, object]) -> None:
+        assert self.annotations is not None  # only a bundle that isn't written yet has none
+        self.space.index(concept)
+        self.annotations.update(concept, changes)
+
+    def concept_names(self) -> dict[str, str]:
+        known = self.annotations.read().concepts if self.annotations else {}
+        return {id: id in known and known[id].name or id for id in self.space.ids}
+
+    def concept_title(self, concept: str) -> str:
+        """For readers: the id, the name, and who gave it."""
+        annotation = self.annotation(concept)
+        if not annotation.name:
+            return concept
+        return f"{concept}: {annotation.name}" + " (model-labelled)" * annotation.model_labelled
+
+    def label_index(self, label: str) -> int:
+        if label not in self.labels:
+            raise NotFound(f"There is no label {label!r}. The model has {', '.join(self.labels)}.")
+        return self.labels.index(label)

@@ -1,0 +1,94 @@
+"""Predictions and model descriptions: the same fields in Python and in JSON."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ..bundle.manifest import About, IntendedUse, Kind, Task
+from ..bundle.measures import Measures
+from ..images import Preprocessing
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, use_attribute_docstrings=True, arbitrary_types_allowed=True
+    )
+
+
+def where_it_applies() -> Any:
+    """A field that is left out of the JSON when it is None."""
+    return Field(None, exclude_if=lambda value: value is None)
+
+
+class Notice(Result):
+    code: str
+    message: str
+
+
+class ModelId(Result):
+    name: str
+    version: str
+    kind: Kind
+
+
+class LabelResult(Result):
+    name: str
+    probability: float
+    logit: float
+    """Equals `baseline` plus the sum of `contributions`."""
+    baseline: float
+    contributions: dict[str, float]
+    """By concept id."""
+    reliable: bool
+    threshold: float | None = where_it_applies()
+
+
+class ConceptResult(Result):
+    id: str
+    name: str
+    """The id, until the concept is named."""
+    activation: float
+
+
+class Prediction(Result):
+    model: ModelId
+    predicted: list[str]
+    familiar: bool | None
+    labels: list[LabelResult]
+    """Most probable first."""
+    concepts: list[ConceptResult]
+    warnings: list[Notice]
+
+
+class LabelInfo(Result):
+    name: str
+    baseline: float
+    prevalence: float
+    reliable: bool
+    threshold: float | None = where_it_applies()
+
+
+class ConceptInfo(Result):
+    id: str
+    name: str
+    note: str | None
+    model_labelled: bool
+    """The name was given by a model, not by a person."""
+    range: tuple[float, float]
+    """The 1st and 99th percentiles of the activation in training."""
+    weights: dict[str, float]
+    """By label: the change of the logit for one unit of activation."""
+
+
+class ModelInfo(ModelId):
+    task: Task
+    labels: list[LabelInfo]
+    concepts: list[ConceptInfo]
+    capabilities: list[str]
+    provider: str
+    """ONNX Runtime's execution provider."""
+    concept_space: str
+    preprocessing: Preprocessing
+    intended_use: IntendedUse
+    about: About
+    metrics: Measures

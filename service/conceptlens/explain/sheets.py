@@ -1,0 +1,165 @@
+"""Lays pictures out with their text, and writes them marked as synthetic."""
+
+import io
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+
+from ..errors import InvalidRequest
+from ..files import write_atomically
+
+SYNTHETIC = "SYNTHETIC: drawn or altered by a model. For research only; not a medical device."
+
+_INK, _MUTED, _BAR, _TRACK, _ALERT = "#1a1a1a", "#555555", "#a9cdea", "#eeeeee", "#a33a00"
+_GAP, _LINE, _TITLE, _NARROWEST = 8, 19, 28, 150
+
+Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    probability: float | None = None
+    """Shown as a number and a bar."""
+    reliable: bool = True
+
+
+@dataclass(frozen=True)
+class Tile:
+    image: Image.Image
+    lines: Sequence[Line] = ()
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    tiles: Sequence[Tile]
+
+
+@cache
+def _font(size: int) -> Font:
+    """A system font if there is one, for Pillow's own has few letters beyond English."""
+    for name in ("DejaVuSans.ttf", "Arial Unicode.ttf", "arial.ttf"):
+        try:
+            return ImageFont.truetype(name, size)
+        except OSError:
+            continue
+    return ImageFont.load_default(size + 1)
+
+
+def _shortened(text: str, font: Font, width: float) -> str:
+    text = " ".join(text.split())[:200]
+    if font.getlength(text) <= width:
+        return text
+    while text and font.getlength(text + "...") > width:
+        text = text[:-1]
+    return text + "..."
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    lines: list[str] = []
+    for word in text.split():
+        if lines and _font(12).getlength(f"{lines[-1]} {word}") <= width:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(word)
+    return lines
+
+
+def _draw_line(draw: ImageDraw.ImageDraw, line: Line, x: int, y: int, width: int) -> None:
+    font, number = _font(12), ""
+    if line.probability is not None:
+        number = f"{line.probability:.2f}" + ("" if line.reliable else "*")
+        draw.rectangle((x, y + 1, x + width - 1, y + _LINE - 2), _TRACK)
+        if filled := round(width * line.probability):
+            draw.rectangle((x, y + 1, x + filled - 1, y + _LINE - 2), _BAR)
+        draw.text((x + width - 3, y + 2), number, _INK, font, anchor="ra")
+    room = width - font.getlength(number) - 8
+    draw.text((x + 2, y + 2), _shortened(line.text, font, room), _INK, font)
+
+
+def _with_notes(image: Image.Image, notes: Sequence[str], colour: str) -> Image.Image:
+    lines = [line for note in notes for line in _wrapped(note, image.width - 2 * _GAP)]
+    if not lines:
+        return image
+    taller = Image.new("RGB", (image.width, image.height + 16 * len(lines) + _GAP), "white")
+    taller.paste(image)
+    draw = ImageDraw.Draw(taller)
+    for number, line in enumerate(lines):
+        draw.text((_GAP, image.height + 3 + 16 * number), line, colour, _font(12))
+    return taller
+
+
+def captioned(image: Image.Image, caption: bool = True) -> Image.Image:
+    """With the SYNTHETIC caption below it, if wanted. The metadata says so either way."""
+    image = _with_notes(image, [SYNTHETIC], _ALERT) if caption else image.copy()
+    image.info = {"Comment": SYNTHETIC}
+    return image
+
+
+def lay_out(rows: Sequence[Row], notes: Sequence[str], caption: bool) -> Image.Image:
+    tiles = [tile for row in rows for tile in row.tiles]
+    width = max(_NARROWEST, *(tile.image.width for tile in tiles))
+    heights = [
+        _TITLE + max(tile.image.height + _LINE * len(tile.lines) for tile in row.tiles) + _GAP
+        for row in rows
+    ]
+    columns = max(len(row.tiles) for row in rows)
+    sheet = Image.new("RGB", (_GAP + columns * (width + _GAP), sum(heights)), "white")
+    draw, top = ImageDraw.Draw(sheet), 0
+    for row, height in zip(rows, heights, strict=True):
+        title = _shortened(row.title, _font(14), sheet.width - 2 * _GAP)
+        draw.text((_GAP, top + 6), title, _INK, _font(14))
+        for column, tile in enumerate(row.tiles):
+            x, y = _GAP + column * (width + _GAP), top + _TITLE
+            sheet.paste(tile.image, (x, y))
+            for number, line in enumerate(tile.lines):
+                _draw_line(draw, line, x, y + tile.image.height + 1 + number * _LINE, width)
+        top += height
+    if not all(line.reliable for tile in tiles for line in tile.lines):
+        notes = [*notes, "* This label is unreliable: see the model card."]
+    return captioned(_with_notes(sheet, notes, _MUTED), caption)
+
+
+def to_png(image: Image.Image) -> bytes:
+    metadata, content = PngImagePlugin.PngInfo(), io.BytesIO()
+    metadata.add_text("Comment", SYNTHETIC)
+    image.save(content, "PNG", pnginfo=metadata, compress_level=1)
+    return content.getvalue()
+
+
+def to_gif(frames: Sequence[Image.Image]) -> bytes:
+    """There and back, for ever. One palette for all frames, or what stays would flicker."""
+    strip = Image.new("RGB", (frames[0].width, frames[0].height * 3))
+    for place, frame in enumerate((frames[0], frames[len(frames) // 2], frames[-1])):
+        strip.paste(frame, (0, place * frame.height))
+    palette = strip.quantize(255)
+    first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
+    content = io.BytesIO()
+    rest += rest[-2::-1]
+    first.save(content, "GIF", append_images=rest, duration=350, loop=0, comment=SYNTHETIC)
+    return content.getvalue()
+
+
+class Pictured:
+    """A result that can be drawn."""
+
+    def picture(self) -> Image.Image:
+        raise NotImplementedError
+
+    def png(self) -> bytes:
+        return to_png(self.picture())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the picture, whose name must end in .png."""
+        save_png(self.picture(), Path(path))
+
+
+def save_png(image: Image.Image, path: Path) -> None:
+    if path.suffix.lower() != ".png":
+        raise InvalidRequest(f"The picture is a PNG, so {path.name} must end in .png.")
+    write_atomically(path, to_png(image))

@@ -1,0 +1,23 @@
+"""The stated limits on input."""
+
+from .errors import TooLarge
+
+MAX_BYTES = 128 * 2**20  # a file or a request body; a large mammogram has 60 MB
+MAX_PIXELS = 64_000_000
+MAX_BATCH_IMAGES = 64
+MAX_STEPS = 25
+MAX_PICTURE_SIDE = 1024
+MAX_TRAVERSAL_PIXELS = 24_000_000  # all frames together
+DECODE_SECONDS = 60  # for the DICOM decoders that run in a process of their own
+
+
+def check_bytes(count: int) -> None:
+    if count > MAX_BYTES:
+        raise TooLarge(f"The input is larger than the limit of {MAX_BYTES // 2**20} MiB.")
+
+
+def check_pixels(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise TooLarge(
+            f"The image declares {width} x {height} pixels; the limit is {MAX_PIXELS:,} in all."
+        )

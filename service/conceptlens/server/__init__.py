@@ -1,0 +1,1 @@
+"""The HTTP service. See docs/serving.md."""

@@ -1,0 +1,28 @@
+"""The models that a server offers."""
+
+from ..bundle.store import shipped
+from ..errors import InvalidRequest, NotFound
+from ..explain.model import Model, load
+from ..settings import Settings
+
+
+def load_models(settings: Settings) -> dict[str, Model]:
+    models: dict[str, Model] = {}
+    for source in settings.models or list(shipped().values()):
+        # One thread for each run: requests and workers share out the cores between them.
+        model = load(source, device=settings.device, annotations=settings.annotations, threads=1)
+        if models.setdefault(model.name, model) is not model:
+            raise InvalidRequest(f"Two models are named {model.name!r}. Rename one's folder.")
+    if not models:
+        raise NotFound("There is no model to serve. Give a bundle folder.")
+    return models
+
+
+def choose(models: dict[str, Model], name: str | None) -> Model:
+    if not name and len(models) == 1:
+        return next(iter(models.values()))
+    if not name:
+        raise InvalidRequest(f"Choose a model with ?model=. Served: {', '.join(models)}.")
+    if name not in models:
+        raise NotFound(f"There is no model {name[:80]!r}. Served: {', '.join(models)}.")
+    return models[name]

@@ -1,0 +1,155 @@
+"""Routes that take an image."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel
+
+from ..errors import ConceptLensError
+from ..explain.canvas import DEFAULT_SIDE
+from ..explain.concepts import Span
+from ..explain.evidence import EvidenceMap
+from ..explain.model import Model
+from ..explain.results import Prediction
+from ..explain.traversal import Traversal, View
+from ..explain.whatif import Counterfactual, Intervention, parse_settings
+from ..limits import MAX_PICTURE_SIDE, MAX_STEPS
+from .responses import Failure, as_format, as_json, image_body, pictures
+from .uploads import read_image, read_images
+from .worker import worker_and_model
+
+router = APIRouter()
+
+ModelName = Annotated[str | None, Query(description="May be left out if one model is served.")]
+Steps = Annotated[int, Query(ge=2, le=MAX_STEPS)]
+Size = Annotated[int, Query(ge=64, le=MAX_PICTURE_SIDE, description="A picture's longer side.")]
+OptionalSize = Annotated[int | None, Query(ge=64, le=MAX_PICTURE_SIDE)]
+Caption = Annotated[bool, Query(description="Whether to write SYNTHETIC below the picture.")]
+
+
+class BatchResult(BaseModel):
+    results: list[Prediction | Failure]
+
+
+@router.post("/predict", response_model=Prediction, openapi_extra=image_body())
+async def predict(request: Request, model: ModelName = None) -> Response:
+    """The prediction, with each concept's activation and its exact contribution to each label."""
+    worker, chosen = worker_and_model(request, model)
+    return as_json(await worker.predict(chosen, await read_image(request)))
+
+
+@router.post("/predict/batch", response_model=BatchResult, openapi_extra=image_body(several=True))
+async def predict_batch(request: Request, model: ModelName = None) -> Response:
+    """For each `image` part in order, a prediction or an error."""
+    worker, chosen = worker_and_model(request, model)
+
+    async def answer(image: bytes) -> Prediction | Failure:
+        try:
+            return await worker.predict(chosen, image)
+        except ConceptLensError as error:
+            return Failure.model_validate(error.body())
+
+    results = await asyncio.gather(*map(answer, await read_images(request)))
+    return as_json(BatchResult(results=results))
+
+
+async def _draw(
+    request: Request, name: str | None, format: str, work: Callable[[Model, bytes], BaseModel]
+) -> Response:
+    worker, model = worker_and_model(request, name)
+    image = await read_image(request)
+    return await worker.draw(lambda: as_format(work(model, image), format))
+
+
+@router.post(
+    "/traverse",
+    response_model=Traversal,
+    responses=pictures("png", "gif"),
+    openapi_extra=image_body(),
+)
+async def traverse(
+    request: Request,
+    model: ModelName = None,
+    concept: Annotated[
+        str | None, Query(description="A concept (c0), a style latent (s0), or `style` for those.")
+    ] = None,
+    steps: Steps = 7,
+    format: Literal["png", "gif", "json"] = "png",
+    span: Span = "population",
+    view: View = "image",
+    size: OptionalSize = None,
+    caption: Caption = True,
+) -> Response:
+    """The image with one concept swept, or each in turn."""
+
+    def work(chosen: Model, image: bytes) -> Traversal:
+        return chosen.traverse(
+            image, concept, steps=steps, span=span, view=view, size=size, caption=caption
+        )
+
+    return await _draw(request, model, format, work)
+
+
+@router.post(
+    "/locate", response_model=EvidenceMap, responses=pictures("png"), openapi_extra=image_body()
+)
+async def locate(
+    request: Request,
+    model: ModelName = None,
+    concept: str | None = None,
+    label: str | None = None,
+    format: Literal["png", "json"] = "png",
+    size: Size = DEFAULT_SIDE,
+    caption: Caption = True,
+) -> Response:
+    """The exact split over the image of an activation, or of a logit (by default the top one)."""
+
+    def work(chosen: Model, image: bytes) -> EvidenceMap:
+        return chosen.locate(image, concept=concept, label=label, size=size, caption=caption)
+
+    return await _draw(request, model, format, work)
+
+
+@router.post(
+    "/intervene", response_model=Intervention, responses=pictures("png"), openapi_extra=image_body()
+)
+async def intervene(
+    request: Request,
+    values: Annotated[str, Query(alias="set", examples=["c0:1.5,c3:-2"])],
+    model: ModelName = None,
+    format: Literal["json", "png"] = "json",
+    size: Size = DEFAULT_SIDE,
+    caption: Caption = True,
+) -> Response:
+    """The prediction, or the picture, with those concepts set."""
+    settings = parse_settings(",".join(request.query_params.getlist("set")))
+
+    def work(chosen: Model, image: bytes) -> Intervention:
+        return chosen.intervene(image, settings, size=size, caption=caption)
+
+    return await _draw(request, model, format, work)
+
+
+@router.post(
+    "/counterfactual",
+    response_model=Counterfactual,
+    responses=pictures("png"),
+    openapi_extra=image_body(),
+)
+async def counterfactual(
+    request: Request,
+    label: str,
+    model: ModelName = None,
+    present: bool = True,
+    format: Literal["json", "png"] = "json",
+    size: Size = DEFAULT_SIDE,
+    caption: Caption = True,
+) -> Response:
+    """The least change of concepts that gives the label, or with `present=false` removes it."""
+
+    def work(chosen: Model, image: bytes) -> Counterfactual:
+        return chosen.counterfactual(image, label, present=present, size=size, caption=caption)
+
+    return await _draw(request, model, format, work)

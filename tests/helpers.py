@@ -1,0 +1,109 @@
+"""Generated images, and the real command and server, for tests."""
+
+import contextlib
+import io
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+import numpy as np
+from PIL import Image, ImageDraw
+
+ROOT = Path(__file__).parents[1]
+COLOURS = {"red": (200, 50, 40), "green": (50, 170, 60), "blue": (50, 80, 210)}
+
+
+def disc(colour, seed, side=64):
+    """A disc of that colour, of random size and place, on grey."""
+    random = np.random.default_rng(seed)
+    image = Image.new("RGB", (side, side), (int(random.integers(110, 150)),) * 3)
+    x, y, radius = *random.uniform(0.4, 0.6, 2) * side, random.uniform(0.2, 0.3) * side
+    fill = tuple(int(c) for c in COLOURS[colour] + random.integers(-25, 25, 3))
+    ImageDraw.Draw(image).ellipse((x - radius, y - radius, x + radius, y + radius), fill)
+    noisy = np.asarray(image) + random.normal(0, 3, (side, side, 1))
+    return Image.fromarray(noisy.clip(0, 255).astype(np.uint8))
+
+
+def marks(bright, dark, seed):
+    """A grey image with a bright square on the left, a dark one on the right, both or neither."""
+    random = np.random.default_rng(seed)
+    pixels = random.normal(128, 6, (64, 64))
+    top = random.integers(14, 30)
+    pixels[top : top + 18, 8:26] += 90 * bright
+    pixels[top : top + 18, 38:56] -= 90 * dark
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def encoded(image, format="PNG", **options):
+    content = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(
+        content, format, **options
+    )
+    return content.getvalue()
+
+
+def command(*arguments, succeeds=True, program=(sys.executable, "-m", "conceptlens"), **options):
+    done = subprocess.run(
+        [*program, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert (done.returncode == 0) == succeeds, done.stderr
+    return done
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextlib.contextmanager
+def serving(*arguments, program=(sys.executable, "-m", "conceptlens"), **options):
+    """A client of a real server on loopback. `client.log()` is what the server has printed."""
+    port = free_port()
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen(
+            [*map(str, program), "serve", *map(str, arguments), "--port", str(port)],
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            **options,
+        )
+        try:
+            url = f"http://127.0.0.1:{port}"
+            with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
+                client.log = Path(log.name).read_text
+                deadline = time.monotonic() + 180
+                while not _is_ready(client):
+                    assert process.poll() is None and time.monotonic() < deadline, client.log()
+                    time.sleep(0.2)
+                yield client
+        finally:
+            process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(30)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def _is_ready(client):
+    try:
+        return client.get("/readyz", timeout=5).status_code == 200
+    except httpx.TransportError:
+        return False
+
+
+class Quiet:
+    """A reporter for training that keeps its notes."""
+
+    def __init__(self):
+        self.notes = []
+        self.note = self.notes.append
+
+    def task(self, title):
+        return lambda done, total: None

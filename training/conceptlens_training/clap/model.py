@@ -1,0 +1,84 @@
+"""The CLAP model of the paper's Figure 3."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from .config import ClapConfig
+from .networks import CompactBackbone, Decoder, Features, PaperBackbone
+
+
+class Gaussian(NamedTuple):
+    """A diagonal Gaussian over the last axis."""
+
+    mean: Tensor
+    log_variance: Tensor
+
+    def sample(self) -> Tensor:
+        return self.mean + torch.randn_like(self.mean) * (self.log_variance / 2).exp()
+
+    def log_density(self, z: Tensor) -> Tensor:
+        """Per latent, not yet summed."""
+        distance = (z - self.mean).square() * (-self.log_variance).exp()
+        return -(distance + self.log_variance + math.log(2 * math.pi)) / 2
+
+
+class GaussianHead(nn.Module):
+    def __init__(self, inputs: int, latents: int, initial_log_variance: float = -3) -> None:
+        super().__init__()
+        self.mean = nn.Linear(inputs, latents)
+        self.log_variance = nn.Linear(inputs, latents)
+        nn.init.zeros_(self.log_variance.weight)
+        nn.init.constant_(self.log_variance.bias, initial_log_variance)
+
+    def forward(self, x: Tensor) -> Gaussian:
+        return Gaussian(self.mean(x), self.log_variance(x).clamp(-12, 8))
+
+
+class Clap(nn.Module):
+    active: Tensor
+    """1 for each concept that is still switched on."""
+
+    def __init__(self, config: ClapConfig, channels: int, size: int, labels: int) -> None:
+        super().__init__()
+        paper = config.network == "paper"
+        self.backbone = (
+            PaperBackbone(channels) if paper else CompactBackbone(config, channels, size)
+        )
+        self.concept_backbone = PaperBackbone(channels) if paper else None
+        features = self.backbone.core_channels
+        self.core = GaussianHead(features, config.concepts)  # q(z_c | x)
+        self.labelled_core = GaussianHead(features + labels, config.concepts)  # q(z_c | x, y)
+        self.style = GaussianHead(self.backbone.style_channels, config.styles)  # q(z_s | x)
+        self.prior = GaussianHead(labels, config.concepts, 0)  # p(z_c | y)
+        self.decoder = Decoder(config, channels, size)  # p(x | z)
+        self.head = nn.Linear(config.concepts, labels)  # p(y | z_c)
+        self.register_buffer("active", torch.ones(config.concepts))
+
+    def encode(self, images: Tensor) -> tuple[Gaussian, Features]:
+        """The prediction branch's core posterior."""
+        features = self.backbone(images)
+        return self.core(features.core.mean((2, 3))), features
+
+    def encode_labelled(self, images: Tensor, features: Features, labels: Tensor) -> Gaussian:
+        """The concept-learning branch's core posterior."""
+        if self.concept_backbone is not None:
+            features = self.concept_backbone(images)
+        posterior: Gaussian = self.labelled_core(torch.cat([features.core.mean((2, 3)), labels], 1))
+        return posterior
+
+    def classify(self, core: Tensor) -> Tensor:
+        logits: Tensor = self.head(core * self.active)
+        return logits
+
+    def decode(self, core: Tensor, style: Tensor) -> Tensor:
+        """Pixel logits."""
+        logits: Tensor = self.decoder(core * self.active, style)
+        return logits
+
+    def group_norms(self) -> Tensor:
+        """For each concept, the norm of its columns in the head and the decoder together."""
+        columns = torch.cat([self.head.weight, self.decoder.mix.weight[:, : len(self.active)]])
+        return columns.norm(dim=0)

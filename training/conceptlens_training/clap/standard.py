@@ -1,0 +1,49 @@
+"""A trained CLAP seen as its users see it: only the live concepts, in standard deviations."""
+
+import torch
+from torch import Tensor, nn
+
+from ..cache import Cache, to_tensor
+from .model import Clap
+from .networks import Features
+
+
+class StandardClap(nn.Module):
+    select: Tensor
+    """(live concepts, core latents)"""
+    mean: Tensor
+    spread: Tensor
+    mean_features: Tensor
+    """The mean of the core feature map over the training images."""
+
+    def __init__(self, model: Clap, cache: Cache) -> None:
+        super().__init__()
+        self.model = model.eval().requires_grad_(False)
+        rows, device = cache.rows("train"), model.active.device
+        latents, styles, total = [], [], torch.zeros((), dtype=torch.float64, device=device)
+        for chunk in cache.chunks(rows):
+            posterior, features = model.encode(to_tensor(chunk, device))
+            latents.append(posterior.mean)
+            styles.append(model.style(features.style).mean)
+            total = total + features.core.sum(0)
+        core = torch.cat(latents)
+        self.live: list[int] = model.active.nonzero()[:, 0].tolist()
+        self.register_buffer("select", torch.eye(core.shape[1], device=device)[self.live])
+        self.register_buffer("mean", core.mean(0))
+        self.register_buffer("spread", core.std(0, correction=0).clamp(min=1e-6))
+        self.register_buffer("mean_features", (total / len(rows)).float())
+        self.training_codes, self.training_styles = self.standardise(core), torch.cat(styles)
+        self.low, self.high = (self.training_codes.quantile(q, dim=0) for q in (0.01, 0.99))
+
+    def standardise(self, latents: Tensor) -> Tensor:
+        return (latents - self.mean) / self.spread @ self.select.T
+
+    def latents(self, code: Tensor) -> Tensor:
+        return code @ self.select * self.spread + self.mean
+
+    def encode(self, images: Tensor) -> tuple[Tensor, Features]:
+        posterior, features = self.model.encode(images)
+        return self.standardise(posterior.mean), features
+
+    def classify(self, code: Tensor) -> Tensor:
+        return self.model.classify(self.latents(code))

@@ -1,0 +1,131 @@
+"""`conceptlens export`: a run becomes a checked, calibrated and measured bundle."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from conceptlens.bundle.graphs import Floats
+from conceptlens.bundle.manifest import FORMAT, Label, Manifest
+from conceptlens.bundle.publish import check_destination, publish
+from conceptlens.bundle.store import Bundle, digests
+from conceptlens.errors import ConceptLensError, InvalidData
+from conceptlens.evaluation.calibration import calibrated
+from conceptlens.evaluation.familiarity import fit_familiarity
+from conceptlens.explain.sessions import Arrays, Graph
+
+from .cache import Cache, Rows
+from .clap.export import exportable_clap
+from .exportable import Exportable
+from .loop import Reporter
+from .measure import measure
+from .onnx_export import WEIGHTS, to_onnx, weights_beyond
+from .run import Run
+
+BATCH_SIZES = (1, 2, 7, 32)
+TOLERANCE = 1e-4
+_FEATURE_TOLERANCE = 1e-3  # they are logarithms and ratios of small means
+_LEAST_FOR_A_MEAN = 10  # images; the mean of fewer would be close to one patient's
+
+
+class ExportMismatch(ConceptLensError):
+    code = "export_mismatch"
+
+
+def _check_agreement(what: str, actual: Floats, expected: Tensor, tolerance: float) -> None:
+    error = float(np.abs(actual - expected.numpy()).max())
+    if not error <= tolerance * max(1, float(expected.abs().max()) / 10):
+        raise ExportMismatch(
+            f"ONNX disagrees with torch by {error:.2g} in {what}, at batch size {len(actual)}."
+            " No bundle was written."
+        )
+
+
+def check_parity(files: dict[str, bytes], source: Exportable) -> None:
+    head = Graph("head.onnx", files["head.onnx"], "cpu")
+    for name, each in source.graphs.items():
+        graph = Graph(f"{name}.onnx", files[f"{name}.onnx"], "cpu")
+        expected = each.module.eval()(*each.inputs.values())
+        expected = expected if isinstance(expected, tuple) else (expected,)
+        for size in BATCH_SIZES:
+            actual = graph(**{key: value[:size].numpy() for key, value in each.inputs.items()})
+            for output, tensor in zip(each.outputs, expected, strict=True):
+                tolerance = _FEATURE_TOLERANCE if output == "features" else TOLERANCE
+                _check_agreement(f"the {name}'s {output}", actual[output], tensor[:size], tolerance)
+            if name == "encoder":
+                logits = head(code=actual["code"])["logits"]
+                _check_agreement("the logits", logits, source.logits[:size], TOLERANCE)
+
+
+def _typical(source: Exportable, targets: Floats) -> list[list[float]]:
+    everything = np.ones(len(targets), bool)
+    masks = [mask if mask.sum() >= _LEAST_FOR_A_MEAN else everything for mask in (targets == 1).T]
+    inputs = source.decoder_inputs.double().numpy()
+    return [inputs[mask].mean(0).round(4).tolist() for mask in (everything, *masks)]
+
+
+def _assemble(run: Run, cache: Cache, source: Exportable, files: dict[str, bytes]) -> Bundle:
+    """Adds familiarity, fitted to the training images, and calibrates on the validation images."""
+    record, encoder = run.record, Graph("encoder.onnx", files["encoder.onnx"], "cpu")
+
+    def encode(rows: Rows) -> Arrays:
+        batches = [encoder(pixels=chunk) for chunk in cache.chunks(rows)]
+        return {key: np.vstack([each[key] for each in batches]) for key in ("code", "features")}
+
+    train, val = cache.rows("train", most=10_000), cache.rows("val")
+    validation = encode(val)
+    files["familiarity.onnx"] = fit_familiarity(
+        encode(train)["features"],
+        cache.groups[train],
+        source.feature_blocks,
+        validation["features"],
+    )
+    manifest = Manifest(
+        format=FORMAT,
+        kind=record.kind,
+        task=record.task,
+        concept_space=record.concept_space,
+        labels=tuple(Label(name=name, prevalence=0, threshold=0.5) for name in record.labels),
+        concepts=tuple(source.concepts),
+        preprocessing=record.preprocessing,
+        typical=tuple(map(tuple, _typical(source, cache.targets[cache.rows("train")]))),
+        feature_blocks=tuple(source.feature_blocks),
+        intended_use=record.config.intended_use,
+        about=record.config.about,
+        training=record.config.model_dump(mode="json", exclude={"about", "intended_use"}),
+        sha256=digests(files),
+    )
+    bundle = Bundle(manifest, files)
+    return calibrated(bundle, validation["code"], cache.targets[val], cache.groups[val])
+
+
+@torch.no_grad()
+def export(
+    folder: Path, out: Path, split: str | None, overwrite: bool, reporter: Reporter
+) -> Bundle:
+    run = Run.open(folder)
+    check_destination(out, overwrite)
+    cache = Cache.open(folder, run.record.preprocessing)
+    split = split or ("test" if len(cache.rows("test")) else "val")
+    if not len(cache.rows(split)):
+        raise InvalidData(f"The run has no {split} images to measure on.")
+
+    advance = reporter.task("Exporting, checking and measuring")
+    advance(0, 4)
+    rows = np.resize(cache.rows("val", most=max(BATCH_SIZES)), max(BATCH_SIZES))
+    source = exportable_clap(run, cache, torch.tensor(cache.pixels[rows]))
+    advance(1, 4)
+    files = {f"{n}.onnx": to_onnx(g.module, g.inputs, g.outputs) for n, g in source.graphs.items()}
+    files[WEIGHTS] = weights_beyond(files, source.state)
+    files["head.onnx"] = source.head.to_onnx()
+    check_parity(files, source)
+    advance(2, 4)
+    bundle = _assemble(run, cache, source, files)
+    advance(3, 4)
+    bundle = bundle.changed(
+        metrics=measure(bundle, cache, split, run.record.config.augment.shortcuts)
+    )
+    publish(bundle, out)
+    advance(4, 4)
+    return bundle

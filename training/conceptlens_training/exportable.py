@@ -1,0 +1,36 @@
+"""What a kind of model hands to `export`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from conceptlens.bundle.graphs import Head
+from conceptlens.bundle.manifest import Concept
+
+
+def from_pixels(pixels: Tensor) -> Tensor:
+    """Graphs take the reader's own output: (images, height, width, channels) in bytes."""
+    return pixels.float().permute(0, 3, 1, 2) / 255
+
+
+@dataclass(frozen=True)
+class GraphSource:
+    module: nn.Module
+    inputs: dict[str, Tensor]
+    """A batch made from real images."""
+    outputs: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Exportable:
+    graphs: dict[str, GraphSource]
+    state: dict[str, Tensor]
+    """Every weight, under the name that it has in the graphs."""
+    head: Head
+    logits: Tensor
+    """The torch model's own, for the images in the encoder's inputs."""
+    concepts: list[Concept]
+    decoder_inputs: Tensor
+    """Code and style, for each training image."""
+    feature_blocks: list[int]

@@ -1,0 +1,66 @@
+"""From a torch module to an ONNX graph that takes any batch size, and back to its weights."""
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Mapping, Sequence
+
+import onnx
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+WEIGHTS = "training.safetensors"
+
+
+def to_onnx(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> bytes:
+    """Unoptimised, so that weights keep their names and values. ONNX Runtime optimises at load."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    batch = torch.export.Dim("N")
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        program = torch.onnx.export(
+            module.eval(),
+            tuple(inputs.values()),
+            input_names=list(inputs),
+            output_names=list(outputs),
+            dynamic_shapes=[{0: batch} for _ in inputs],
+            opset_version=18,
+            optimize=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    graph = model.graph
+    del graph.value_info[:]
+    for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        del part.metadata_props[:]  # stack traces, with the paths of this computer
+        part.doc_string = ""
+    content: bytes = model.SerializeToString()
+    return content
+
+
+def _graph_weights(files: Mapping[str, bytes]) -> dict[str, Tensor]:
+    return {
+        tensor.name: torch.tensor(onnx.numpy_helper.to_array(tensor))
+        for name, content in files.items()
+        if name.endswith(".onnx")
+        for tensor in onnx.load_from_string(content).graph.initializer
+    }
+
+
+def weights_beyond(graphs: Mapping[str, bytes], state: Mapping[str, Tensor]) -> bytes:
+    """What further training needs and the graphs don't hold, as a safetensors file."""
+    held = _graph_weights(graphs)
+    return safetensors.torch.save(
+        {
+            name: tensor.contiguous().clone()
+            for name, tensor in state.items()
+            if name not in held or not torch.equal(held[name], tensor)
+        }
+    )
+
+
+def recover_weights(files: Mapping[str, bytes], prefix: str) -> dict[str, Tensor]:
+    """The state dict of the module that was exported under that prefix."""
+    weights = _graph_weights(files) | safetensors.torch.load(files[WEIGHTS])
+    return {n.removeprefix(prefix): each for n, each in weights.items() if n.startswith(prefix)}
