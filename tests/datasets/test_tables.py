@@ -68,7 +68,8 @@ def test_a_workbook_reads_the_same(table, tmp_path):
 
 def test_nih_lists_are_multilabel_and_no_finding_is_the_empty_list(table):
     dataset = table(
-        "Image Index,Finding Labels,Patient ID\na.png,Mass|Edema,7\nb.png,No Finding,7\nc.png,Mass,8"
+        "Image Index,Finding Labels,Patient ID\n"
+        "a.png,Mass|Edema,7\nb.png,No Finding,7\nc.png,Mass,8"
     )
     assert (dataset.task, dataset.labels) == ("multilabel", ["Edema", "Mass"])
     assert dataset.targets.tolist() == [[1, 1], [0, 0], [0, 1]]

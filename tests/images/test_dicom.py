@@ -38,24 +38,32 @@ def twins(g):
         "no window, 12 bits": dicom(twelve, bits=12),
         "no window, 12 bits used of 16": dicom(twelve),
         "signed 12 bits in 16": dicom(twelve.astype(np.int16) - 2048, bits=12),
-        "signed, windowed": dicom(u.astype(np.int16) - 900, bits=12, WindowCenter=-772, WindowWidth=256),
+        "signed, windowed": dicom(
+            u.astype(np.int16) - 900, bits=12, WindowCenter=-772, WindowWidth=256
+        ),
         "MONOCHROME1": dicom(255 - g, "MONOCHROME1"),
         "INVERSE": dicom(255 - g, PresentationLUTShape="INVERSE"),
         "MONOCHROME1 and INVERSE": dicom(255 - g, "MONOCHROME1", PresentationLUTShape="INVERSE"),
         "MONOCHROME1, windowed": dicom(755 - u, "MONOCHROME1", WindowCenter=628, WindowWidth=256),
         "rescaled": dicom(u * 4 + 400, RescaleSlope=0.25, RescaleIntercept=-100, **window),
         "negative slope": dicom(1000 - u, RescaleSlope=-1, RescaleIntercept=1000, **window),
-        "negative slope, no window": dicom(4095 - twelve, bits=12, RescaleSlope=-1, RescaleIntercept=0),
+        "negative slope, no window": dicom(
+            4095 - twelve, bits=12, RescaleSlope=-1, RescaleIntercept=0
+        ),
         "several windows": dicom(u + 300, WindowCenter=[428, 50], WindowWidth=[256, 10]),
         "an unusable window": dicom(g, WindowCenter=0, WindowWidth=0),
         "an empty window": dicom(g, WindowCenter=None, WindowWidth=None),
-        "LINEAR_EXACT": dicom(u, WindowCenter=127.5, WindowWidth=255, VOILUTFunction="LINEAR_EXACT"),
+        "LINEAR_EXACT": dicom(
+            u, WindowCenter=127.5, WindowWidth=255, VOILUTFunction="LINEAR_EXACT"
+        ),
         "SIGMOID": dicom(sigmoid, WindowCenter=2000, WindowWidth=1000, VOILUTFunction="SIGMOID"),
         "VOI LUT": dicom(355 - u, VOILUTSequence=lut(np.arange(256)[::-1] * 257, 100, 16)),
-        "modality LUT": dicom(255 - u, ModalityLUTSequence=lut(np.arange(256)[::-1], 0, 16), **window),
+        "modality LUT": dicom(
+            255 - u, ModalityLUTSequence=lut(np.arange(256)[::-1], 0, 16), **window
+        ),
         "functional groups": dicom(u + 1000, SharedFunctionalGroupsSequence=[enhanced]),
         "grey as RGB": dicom(np.dstack([g] * 3)),
-    }  # fmt: skip
+    }
 
 
 @pytest.mark.parametrize("name", twins(np.full((2, 2), 9, np.uint8)))
@@ -65,8 +73,13 @@ def test_twins_give_the_same_pixels(read, grey, name):
 
 @pytest.mark.parametrize(
     "syntax",
-    [uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian, uid.RLELossless, uid.JPEG2000Lossless],
-)  # fmt: skip
+    [
+        uid.ImplicitVRLittleEndian,
+        uid.DeflatedExplicitVRLittleEndian,
+        uid.RLELossless,
+        uid.JPEG2000Lossless,
+    ],
+)
 def test_lossless_syntaxes_give_the_same_pixels(read, grey, syntax):
     made = dataset(grey.astype(np.uint16) * 257)
     if syntax.is_compressed:
@@ -77,8 +90,12 @@ def test_lossless_syntaxes_give_the_same_pixels(read, grey, syntax):
 
 @pytest.mark.parametrize(
     ("photometric", "tags"),
-    [("MONOCHROME2", {}), ("MONOCHROME1", {}), ("MONOCHROME2", {"WindowCenter": 99, "WindowWidth": 40})],
-)  # fmt: skip
+    [
+        ("MONOCHROME2", {}),
+        ("MONOCHROME1", {}),
+        ("MONOCHROME2", {"WindowCenter": 99, "WindowWidth": 40}),
+    ],
+)
 def test_jpeg_baseline_matches_its_uncompressed_twin(read, grey, photometric, tags):
     frame = encoded(grey, "JPEG", quality=100)
     file = with_frame(dataset(grey, photometric, **tags), frame, uid.JPEGBaseline8Bit)

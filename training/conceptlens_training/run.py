@@ -76,7 +76,7 @@ class Run:
         path = self._path(stage, checkpoint)
         if not path.is_file():
             raise InvalidData(
-                f"The {stage} of {self.folder} isn't trained yet. Repeat the train command to go on."
+                f"The {stage} of {self.folder} isn't trained yet. Repeat the train command."
             )
         try:
             return load(path.read_bytes())

@@ -9,7 +9,8 @@ Floats = NDArray[np.floating]
 
 _HEAD = """
 <ir_version: 10, opset_import: ["" : 18]>
-head (float[N, {inputs}] code) => (float[N, {labels}] logits, float[N, {labels}, {concepts}] contributions)
+head (float[N, {inputs}] code)
+  => (float[N, {labels}] logits, float[N, {labels}, {concepts}] contributions)
 <int64[1] one = {{1}}, int64[1] two = {{2}}>
 {{
     centred = Sub(code, centre)

@@ -64,7 +64,7 @@ class Manifest(Strict):
     format: Literal[1]
     kind: Kind
     task: Task
-    concept_space: str
+    concept_space: str = Field(pattern=r"^[0-9a-z]+$")
     """Names are tied to this. Calibration keeps it; a new training changes it."""
     labels: tuple[Label, ...]
     concepts: tuple[Concept, ...] = Field(min_length=1)

@@ -110,7 +110,7 @@ class Model:
     def sample(
         self, label: str | None = None, *, size: int = DEFAULT_SIDE, caption: bool = True
     ) -> Image.Image:
-        """The decoder's picture of a typical training image, or of a typical one with that label."""
+        """The decoder's picture of a typical training image, or of one with that label."""
         check_side(size)
         predictor = self._predictor
         typical = predictor.manifest.typical[predictor.label_index(label) + 1 if label else 0]

@@ -10,7 +10,7 @@ from ..bundle.annotations import Annotation, AnnotationStore
 from ..bundle.graphs import Floats
 from ..bundle.manifest import Task
 from ..bundle.store import Bundle
-from ..errors import NotFound
+from ..errors import InvalidBundle, NotFound
 from ..images import DicomHeader, ImageInput, OpenedImage, Pixels, open_image
 from .clap import ClapConcepts
 from .concepts import ConceptSpace
@@ -68,8 +68,7 @@ class Predictor:
         self.space = _SPACES[manifest.kind](manifest, self._graphs)
         self.labels = [label.name for label in manifest.labels]
 
-        size, channels = manifest.preprocessing.size, manifest.preprocessing.channels
-        self.blank = row_of(self.encode(np.zeros((1, size, size, channels), np.uint8)), 0)
+        self.blank = self._try_out()
         # The head graph is the one source of the weights; it is linear, so they can be read off.
         inputs = len(self.blank["code"])
         probed = self.score(np.vstack([np.zeros(inputs), np.eye(inputs)]))
@@ -77,6 +76,19 @@ class Predictor:
         self.baseline: list[float] = (
             probed["logits"][0] - probed["contributions"][0].sum(1)
         ).tolist()
+
+    def _try_out(self) -> Arrays:
+        """A black image's encoding, if the graphs take and give what the manifest says."""
+        recipe = self.manifest.preprocessing
+        problem = f"The manifest and the graphs of {self.id.name} don't fit each other."
+        try:
+            batch = self.encode(np.zeros((1, recipe.size, recipe.size, recipe.channels), np.uint8))
+            shape = self._graphs["head"](code=batch["code"])["contributions"].shape
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            raise InvalidBundle(problem) from error
+        if shape != (1, len(self.labels), len(self.space.ids)):
+            raise InvalidBundle(problem)
+        return row_of(batch, 0)
 
     def read(self, image: ImageInput | OpenedImage) -> Case:
         opened = image if isinstance(image, OpenedImage) else open_image(image)

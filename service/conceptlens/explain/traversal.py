@@ -147,7 +147,7 @@ def _frames(
         images = [to_image(canvas.enlarge(picture)) for picture in drawn]
     elif view == "change":
         images = [
-            # A change of hue may leave the brightness as it is, so strength comes from all channels.
+            # A change of hue may keep the brightness, so strength comes from all channels.
             canvas.overlaid(np.copysign(np.abs(each).mean(2), each.sum(2)) / _FULL_CHANGE)
             for each in canvas.changes(sweep.codes, sweep.styles)
         ]

@@ -72,7 +72,7 @@ class EditorStage(Stage):
             for name in ("learner", "critic")
         }
 
-        # With shortcuts replaced, the critic doesn't ask for what the encoder has learned to ignore.
+        # With shortcuts replaced, the critic doesn't ask for what the encoder ignores.
         still = {"shift": 0.03, "zoom": 0, "rotate": 0, "light": 0, "noise": 0}
         self._real_view = varied.model_copy(update=still)
         # The encoder sees each picture moved, rescaled and noisy, so that no fine pattern can
@@ -86,7 +86,7 @@ class EditorStage(Stage):
             clap.model.backbone.compile(dynamic=False)
 
     def _targets(self, old: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The activations to ask for, their weights, and which rows took all from the row before."""
+        """The activations to ask for, their weights, and which rows took the row before's."""
         count, concepts = old.shape
         swapped = (torch.arange(count, device=old.device) < count * _SWAPPED).float()
         one = F.one_hot(torch.randint(concepts, (count,), device=old.device), concepts).float()

@@ -38,6 +38,16 @@ def _familiarity_blocks(images: Tensor, features: Features) -> list[Tensor]:
     ]
 
 
+def _recentring(cells: int) -> Tensor:
+    """Strided convolutions centre each cell's view 3/8 of a cell up and left of its place.
+
+    This matrix moves that share of each cell to its neighbour there, and keeps the sum.
+    """
+    matrix = 5 / 8 * torch.eye(cells) + 3 / 8 * torch.ones(cells - 1).diag(1)
+    matrix[0, 0] = 1
+    return matrix
+
+
 class _Encoder(nn.Module):
     def __init__(self, clap: StandardClap) -> None:
         super().__init__()
@@ -47,17 +57,19 @@ class _Encoder(nn.Module):
         weights = clap.select @ (clap.model.core.mean.weight / clap.spread[:, None]) / cells
         self.cell_weights = nn.Parameter(weights[:, :, None, None])
         self.cell_means = nn.Parameter(F.conv2d(clap.mean_features[None], self.cell_weights))
+        self.recentre = nn.Parameter(_recentring(clap.mean_features.shape[1]))
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         clap, images = self.clap, from_pixels(pixels)
         core, features = clap.model.encode(images)
         style = clap.model.style(features.style)
+        cells = F.conv2d(features.core, self.cell_weights) - self.cell_means
         return (
             clap.standardise(core.mean),
             (core.log_variance / 2).exp() / clap.spread @ clap.select.T,
             style.mean,
             (style.log_variance / 2).exp(),
-            F.conv2d(features.core, self.cell_weights) - self.cell_means,
+            self.recentre @ cells @ self.recentre.T,
             torch.cat(_familiarity_blocks(images, features), 1),
         )
 

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+SPECS := pyproject.toml requirements.txt constraints.txt
+
+.PHONY: serve test lint bento
+
+serve: .venv/serving
+	$(BIN)/conceptlens serve $(ARGS)
+
+test: .venv/developing lint
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/developing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bento: .venv/serving
+	BENTOML_DO_NOT_TRACK=true $(BIN)/bentoml build
+
+.venv/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/serving: $(SPECS) | .venv/pyvenv.cfg
+	@echo "Installing into .venv; this takes a minute or two."
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/developing: $(SPECS) | .venv/pyvenv.cfg
+	@echo "Installing into .venv, with PyTorch; this takes a few minutes."
+	$(INSTALL) --editable ".[dev]"
+	@touch $@ .venv/serving

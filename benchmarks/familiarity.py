@@ -1,0 +1,69 @@
+"""How often each model flags each kind of input as unfamiliar. See docs/results.md.
+
+    python benchmarks/familiarity.py DATA --split test
+
+DATA holds the folders tomato, pneumonia and chestxray14. Familiarity is fitted to a model's own
+images alone, so none of the other kinds here is part of any fitting.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+import conceptlens
+from conceptlens.cli.terminal import show_table
+from conceptlens.datasets import read_dataset
+from conceptlens.datasets.loading import ImageStream
+from conceptlens.evaluation.encoding import encode_all
+from conceptlens.images import Pixels, Preprocessing
+
+SETS = {"tomato": "leaves", "pneumonia": "children's X-rays", "chestxray14": "adult X-rays"}
+GENERATED = 300
+
+
+def images(folder: Path, split: str, recipe: Preprocessing) -> Pixels:
+    dataset = read_dataset(folder)
+    return np.concatenate(list(ImageStream(dataset.select(dataset.rows_of(split)), recipe)))
+
+
+def generated(recipe: Preprocessing) -> dict[str, Pixels]:
+    random, shape = np.random.default_rng(0), (GENERATED, recipe.size, recipe.size, recipe.channels)
+    level = random.uniform(0, 255, (GENERATED, 1, 1, recipe.channels))
+    strength = random.uniform(2, 80, (GENERATED, 1, 1, 1))
+    kinds = {
+        "blank": np.broadcast_to(level, shape),
+        "uniform noise": random.uniform(0, 256, shape),
+        "Gaussian noise": level + strength * random.normal(size=shape),
+    }
+    return {name: pixels.clip(0, 255).astype(np.uint8) for name, pixels in kinds.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--split", choices=["val", "test"], default="val")
+    parser.add_argument("--bundles", type=Path, default=Path(__file__).parents[1] / "exported")
+    options = parser.parse_args()
+
+    rates: dict[str, dict[str, str]] = {}
+    for name in SETS:
+        predictor = conceptlens.load(options.bundles / name)._predictor
+        recipe = predictor.manifest.preprocessing
+        kinds = {kind: images(options.data / n, options.split, recipe) for n, kind in SETS.items()}
+        kinds |= generated(recipe)
+        if name != "tomato":
+            own = kinds[SETS[name]]
+            kinds["own X-rays, negative"] = 255 - own
+            kinds["own X-rays, on their side"] = np.vstack(
+                [np.rot90(own, k, (1, 2)) for k in (1, 3)]
+            )
+            kinds["own X-rays, upside down"] = np.rot90(own, 2, (1, 2))
+        for kind, pixels in kinds.items():
+            familiar = encode_all(predictor, [np.ascontiguousarray(pixels)])["familiar"]
+            rates.setdefault(kind, {})[name] = f"{1 - familiar.mean():.1%}"
+    show_table([["Input", *SETS]] + [[k, *(r.get(n, "-") for n in SETS)] for k, r in rates.items()])
+
+
+if __name__ == "__main__":
+    main()

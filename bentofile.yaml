@@ -1,0 +1,21 @@
+service: service.conceptlens.server.service:ConceptLens
+description: "file: README.md"
+# Only what is listed here is packed.
+include:
+  - /service/conceptlens/**/*.py
+  - /exported/*/*.onnx
+  - /exported/*/training.safetensors
+  - /exported/*/manifest.json
+  - /exported/*/annotations.json
+  - /exported/*/README.md
+  - /LICENSE
+  - /NOTICE
+python:
+  requirements_txt: requirements.txt
+  lock_packages: false # a lock file would record the builder's package index
+envs:
+  - name: BENTOML_DO_NOT_TRACK
+    value: "true"
+  # For the container that `bentoml containerize` makes. Elsewhere the service stays on loopback.
+  - name: BENTOML_HOST
+    value: 0.0.0.0

@@ -1,0 +1,73 @@
+import shutil
+
+import numpy as np
+import pytest
+from PIL import ImageEnhance
+
+import conceptlens
+from conceptlens.errors import InvalidData, InvalidRequest, Unsupported
+from helpers import COLOURS, disc
+
+
+def test_evaluating_a_runs_split_gives_the_cards_figures(model, discs_run):
+    scores, card = conceptlens.evaluate(model, discs_run / "split.csv").scores, model.info().metrics
+    assert (scores.images, scores.accuracy) == (card.scores.images, card.scores.accuracy)
+    assert scores.calibration_error == pytest.approx(card.scores.calibration_error, abs=1e-5)
+
+
+def test_subgroups_divide_the_images(marks_model, marks_table):
+    result = conceptlens.evaluate(marks_model, marks_table, by="SEX")
+    assert (result.scores.images, result.scores.groups) == (500, 100)
+    assert [(each.value, each.scores.images) for each in result.subgroups] == [
+        ("F", 250),
+        ("M", 250),
+    ]
+    with pytest.raises(InvalidData, match="100 different values"):
+        conceptlens.evaluate(marks_model, marks_table, by="patient")
+    with pytest.raises(InvalidData, match="no 'test' split"):
+        conceptlens.evaluate(marks_model, marks_table, split="test")
+
+
+def test_the_report_is_self_contained_and_keeps_text_as_text(model, discs, tmp_path):
+    rows = [f"{discs}/{c}/{i}.png,{c},<script>{i % 2},{i}" for c in COLOURS for i in range(24)]
+    (tmp_path / "t.csv").write_text("\n".join(["file,label,site,age", *rows]))
+    result = conceptlens.evaluate(model, tmp_path / "t.csv", by=["site", "age"])
+    result.save_report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "<script" not in page and "&lt;script&gt;0" in page and "http:" not in page
+    assert "Q1: 0 to 5" in page and page.count("<svg") == 4
+    assert page.count("data:image/png") == 10 * len(model.info().concepts)
+
+
+def test_calibration_makes_a_sites_images_familiar_and_keeps_the_names(bundle, tmp_path):
+    def dim(colour, seed):
+        return ImageEnhance.Brightness(disc(colour, seed)).enhance(0.6)
+
+    for number, colour in enumerate(COLOURS):
+        (tmp_path / "site" / colour).mkdir(parents=True)
+        for index in range(80):
+            dim(colour, 100 * number + index).save(tmp_path / "site" / colour / f"{index}.png")
+    old = conceptlens.load(shutil.copytree(bundle, tmp_path / "old"))
+    old._predictor.annotate(old.info().concepts[0].id, {"name": "hue"})
+    new = conceptlens.calibrate(old, tmp_path / "site", tmp_path / "new")
+
+    unseen = [dim("red", 7000 + seed) for seed in range(40)]
+    before, after = (each.predict_batch(unseen) for each in (old, new))
+    assert np.mean([p.familiar for p in before]) < 0.2 < 0.8 < np.mean([p.familiar for p in after])
+    assert after[0].concepts == before[0].concepts and after[0].concepts[0].name == "hue"
+    label = after[0].labels[0]
+    assert label.baseline + sum(label.contributions.values()) == pytest.approx(
+        label.logit, abs=1e-4
+    )
+    assert new.version != old.version == conceptlens.load(tmp_path / "old").version
+    assert "flatter" in new.card()
+    with pytest.raises(InvalidRequest, match="already exists"):
+        conceptlens.calibrate(old, tmp_path / "site", tmp_path / "old")
+    with pytest.raises(Unsupported):
+        conceptlens.calibrate(old, tmp_path / "site", tmp_path / "other", sensitivity=0.9)
+
+
+def test_thresholds_can_be_set_for_a_sensitivity(marks_model, marks_table, tmp_path):
+    new = conceptlens.calibrate(marks_model, marks_table, tmp_path / "new", sensitivity=0.9)
+    for label in conceptlens.evaluate(new, marks_table).scores.labels:
+        assert 0.9 <= label.sensitivity < 0.96

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from sklearn.metrics import recall_score, roc_auc_score, roc_curve
+
+from conceptlens.bundle.graphs import Head
+from conceptlens.bundle.manifest import Label
+from conceptlens.evaluation.calibration import _fit_affine, _threshold
+from conceptlens.evaluation.scores import Outcomes, score
+from conceptlens.explain.predictor import to_probabilities
+
+LABELS = [Label(name=name, prevalence=0.5) for name in "ab"]
+
+
+def outcomes(count=400):
+    random = np.random.default_rng(0)
+    probabilities = random.random((count, 2)).round(2)  # with ties
+    targets = (random.random((count, 2)) < probabilities).astype(float)
+    return Outcomes(
+        targets, probabilities, probabilities > 0.5, np.ones(count, bool), np.arange(count)
+    )
+
+
+def test_figures_match_scikit_learn_and_leave_out_unknown_targets():
+    given = outcomes()
+    given.targets[:100, 1] = np.nan
+    for column, result in enumerate(score(given, LABELS, "multilabel").labels):
+        truth, scores = (
+            each[100 * column :, column] for each in (given.targets, given.probabilities)
+        )
+        assert result.auroc == pytest.approx(roc_auc_score(truth, scores))
+        assert result.sensitivity == pytest.approx(recall_score(truth, scores > 0.5))
+        assert result.specificity == pytest.approx(recall_score(truth, scores > 0.5, pos_label=0))
+        assert result.constant_accuracy == pytest.approx(max(truth.mean(), 1 - truth.mean()))
+        assert result.auroc_interval[0] < result.auroc < result.auroc_interval[1]
+
+
+def test_copies_of_a_patients_image_dont_narrow_the_interval():
+    single = outcomes(100)
+    copied = single.select(np.repeat(np.arange(100), 9))
+    once, nine_times = (score(each, LABELS, "multilabel") for each in (single, copied))
+    assert nine_times.mean_auroc_interval == pytest.approx(once.mean_auroc_interval, abs=0.01)
+
+
+def test_a_label_without_positives_has_no_auroc():
+    given = outcomes()
+    given.targets[:, 0] = 0
+    result = score(given, LABELS, "multilabel")
+    assert result.labels[0].auroc is None and result.mean_auroc == result.labels[1].auroc
+
+
+def test_calibration_error_is_the_gap_between_confidence_and_accuracy():
+    probabilities, targets = np.tile([0.9, 0.1], (300, 1)), np.tile([[1.0, 0], [0, 1]], (150, 1))
+    given = Outcomes(
+        targets, probabilities, probabilities > 0.5, np.ones(300, bool), np.arange(300)
+    )
+    result = score(given, LABELS, "exclusive")
+    assert (result.accuracy, result.calibration_error) == pytest.approx((0.5, 0.4))
+
+
+@pytest.mark.parametrize("task", ["exclusive", "multilabel"])
+def test_calibration_recovers_the_true_probabilities(task):
+    random = np.random.default_rng(0)
+    true = Head(random.normal(size=(3, 4)), np.array([1.0, 0, -1]), np.zeros(4), np.eye(4))
+    codes = random.normal(size=(8000, 4))
+    expected = to_probabilities(true.logits(codes), task)
+    exclusive = task == "exclusive"
+    targets = random.multinomial(1, expected) if exclusive else random.binomial(1, expected)
+    overconfident = Head(true.weights * 3, np.zeros(3), true.centre, true.membership)
+    fitted = _fit_affine(overconfident, codes, targets.astype(float), task)
+    assert np.abs(to_probabilities(fitted.logits(codes), task) - expected).max() < 0.04
+
+
+def test_thresholds_follow_youden_or_the_wanted_sensitivity():
+    truth, scores = outcomes().targets[:, 0], outcomes().probabilities[:, 0]
+    false, true, _ = roc_curve(truth, scores)
+    said = scores >= _threshold(truth, scores, None)
+    assert said[truth == 1].mean() - said[truth == 0].mean() == pytest.approx((true - false).max())
+    assert 0.95 <= (scores >= _threshold(truth, scores, 0.95))[truth == 1].mean() < 0.97

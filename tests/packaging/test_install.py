@@ -1,0 +1,64 @@
+"""Installs that stand outside the checkout. They borrow this environment's dependencies."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+import venv
+
+import pytest
+
+from helpers import ROOT, command, serving
+
+SHIPPED = sorted(path.parent.name for path in ROOT.glob("exported/*/manifest.json"))
+
+
+@pytest.fixture
+def python(tmp_path):
+    """An interpreter that has the dependencies and can't see the checkout."""
+    venv.create(tmp_path / "venv", symlinks=True)
+    packages = next((tmp_path / "venv").glob("lib/*/site-packages"))
+    (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
+    return tmp_path / "venv/bin/python"
+
+
+def assert_serves_the_first_request(client):
+    assert [model["name"] for model in client.get("/models").json()["models"]] == SHIPPED
+    sample = client.get("/models/tomato/sample?caption=false").content
+    assert len(client.post("/predict?model=tomato", content=sample).json()["labels"]) == 10
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_serves_the_shipped_models(python, tmp_path, source):
+    pip, offline = (python, "-m", "pip"), ("--no-deps", "--no-build-isolation", "--no-index")
+    package = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        command("wheel", *offline, ROOT, "--wheel-dir", tmp_path, program=pip)
+        package = next(tmp_path.glob("*.whl"))
+    elif not (ROOT / ".git").exists():
+        pytest.skip("this isn't a git checkout")
+    command("install", *offline, "--ignore-installed", package, program=pip, cwd=tmp_path)
+    where = "import conceptlens_training as t; print(t.__file__)"
+    assert str(tmp_path) in command("-c", where, program=[python], cwd=tmp_path).stdout
+    with serving(program=[python.with_name("conceptlens")], cwd=tmp_path) as client:
+        assert_serves_the_first_request(client)
+
+
+def test_the_bento_holds_only_listed_files_and_serves(python, tmp_path):
+    project = tmp_path / "project"
+    shutil.copytree(ROOT, project, ignore=shutil.ignore_patterns(".*", "runs", "dist"))
+    for stray in ("patient.dcm", "exported/tomato/patient.png", "service/conceptlens/keys.txt"):
+        (project / stray).write_text("private")
+    environment = {**os.environ, "BENTOML_HOME": str(tmp_path), "BENTOML_DO_NOT_TRACK": "true"}
+    build = [sys.executable, "-m", "bentoml", "build"]
+    subprocess.run(build, cwd=project, env=environment, check=True)
+    packed = [path for path in tmp_path.glob("bentos/*/*/src/**/*") if path.is_file()]
+    assert len(packed) > 50 and not any(path.read_bytes() == b"private" for path in packed)
+    assert not any("conceptlens_training" in path.parts or "tests" in path.parts for path in packed)
+
+    shutil.rmtree(project)
+    program = (python, "-m", "bentoml")
+    with serving("conceptlens:latest", program=program, cwd=tmp_path, env=environment) as client:
+        assert_serves_the_first_request(client)
+        assert "listening on http://127.0.0.1" in client.log()

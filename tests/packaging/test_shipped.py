@@ -1,0 +1,81 @@
+"""The shipped models, and how they do on real images."""
+
+import csv
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import conceptlens
+from conceptlens_training.config import TrainConfig, read_config
+from helpers import ROOT, encoded, serving
+
+CLAP = ["tomato", "pneumonia", "chestxray14"]
+
+
+@pytest.mark.parametrize("name", CLAP)
+def test_a_shipped_bundle_comes_from_its_config_and_has_distinct_named_concepts(name):
+    model, config = conceptlens.load(name), read_config(ROOT / f"configs/{name}.toml", {})
+    info, manifest = model.info(), model._predictor.manifest
+    assert (
+        TrainConfig(**manifest.training, about=info.about, intended_use=info.intended_use) == config
+    )
+    assert sum(file.stat().st_size for file in model._folder.iterdir()) < 6_000_000
+    assert info.about.credit in model.card() and info.version in model.card()
+    assert all(each.model_labelled and each.name in model.card() for each in info.concepts)
+    assert all(c.correlation < 0.6 and c.visible_change > 10 for c in info.metrics.concepts)
+
+
+@pytest.mark.parametrize("name", CLAP)
+def test_the_card_is_true_on_the_test_split(real_data, name):
+    model = conceptlens.load(name)
+    scores, card = conceptlens.evaluate(model, real_data / name).scores, model.info().metrics.scores
+    assert scores.images == card.images
+    for field in ("accuracy", "mean_auroc", "calibration_error", "unfamiliar"):
+        assert getattr(scores, field) == pytest.approx(getattr(card, field), abs=0.003)
+    normal = next((label.auroc for label in scores.labels if label.name == "normal"), 0)
+    assert {
+        "tomato": scores.accuracy >= 0.96,
+        "pneumonia": normal >= 0.98,
+        "chestxray14": scores.mean_auroc >= 0.65,
+    }[name]
+
+
+def originals(real_data, folder):
+    with (real_data / "full_size" / folder / "labels.csv").open() as table:
+        rows = list(csv.DictReader(table))
+    return [(real_data / "full_size" / folder / row["file"], row["label"]) for row in rows]
+
+
+@pytest.mark.parametrize("name", CLAP)
+def test_an_original_scores_like_the_file_resized_beforehand(real_data, name):
+    model, gaps = conceptlens.load(name), []
+    for path, _ in originals(real_data, name):
+        small = Image.open(path).convert("RGB").resize((64, 64), Image.Resampling.LANCZOS)
+        whole, resized = (
+            {label.name: label.probability for label in model.predict(each).labels}
+            for each in (path, encoded(small))
+        )
+        gaps.append(max(abs(whole[label] - resized[label]) for label in whole))
+    assert np.mean(gaps) < 0.02 and max(gaps) < 0.25
+
+
+def test_the_server_explains_and_traverses_every_original(real_data):
+    right = {}
+    with serving() as client:
+        for folder in [*CLAP, "dicom"]:
+            query = {"model": folder.replace("dicom", "chestxray14"), "steps": 2, "size": 64}
+            for path, label in originals(real_data, folder):
+                prediction, sheet = (
+                    client.post(route, params=query, content=path.read_bytes()).raise_for_status()
+                    for route in ("/predict", "/traverse")
+                )
+                assert sheet.content.startswith(b"\x89PNG")
+                right.setdefault(folder, []).append(prediction.json()["predicted"] == [label])
+    assert np.mean(right["tomato"]) >= 0.9 and np.mean(right["pneumonia"]) >= 0.7
+
+
+def test_an_adults_dicom_gets_a_warning_from_the_childrens_model(real_data):
+    for path, _ in originals(real_data, "dicom"):
+        warnings = conceptlens.load("pneumonia").predict(path).warnings
+        assert "outside_intended_use" in [warning.code for warning in warnings]

@@ -1,0 +1,168 @@
+import io
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
+
+from dicoms import dicom
+from helpers import COLOURS, disc, encoded
+
+RED = encoded(disc("red", 1))
+
+
+def total(server, name, **labels):
+    return sum(
+        sample.value
+        for family in text_string_to_metric_families(server.get("/metrics").text)
+        for sample in family.samples
+        if sample.name == name and labels.items() <= sample.labels.items()
+    )
+
+
+def test_a_raw_body_and_a_form_give_pythons_numbers(server, model):
+    expected = model.predict(RED).model_dump()
+    for body in ({"content": RED}, {"files": {"image": ("a.png", RED)}, "data": {"x": "y"}}):
+        answer = server.post("/predict?model=discs", **body).json()
+        assert list(answer) == ["model", "predicted", "familiar", "labels", "concepts", "warnings"]
+        assert answer["model"] == {"name": "discs", "version": model.version, "kind": "clap"}
+        for got, wanted in zip(answer["labels"], expected["labels"], strict=True):
+            assert "threshold" not in got
+            assert got["contributions"] == pytest.approx(wanted["contributions"], abs=1e-4)
+    assert "threshold" in server.post("/predict?model=marks", content=RED).json()["labels"][0]
+
+
+def test_a_batch_answers_in_order_and_a_bad_part_fails_alone(server):
+    parts = [RED, RED[:200], b"", encoded(disc("blue", 2))]
+    answer = server.post("/predict/batch?model=discs", files=[("image", part) for part in parts])
+    outcomes = [each.get("predicted") or each["error"]["code"] for each in answer.json()["results"]]
+    assert outcomes == [["red"], "unreadable_image", "unreadable_image", ["blue"]]
+
+
+@pytest.mark.parametrize(
+    ("method", "url", "body", "status", "code"),
+    [
+        ("POST", "/predict", {"content": RED}, 422, "invalid_request"),
+        ("POST", "/predict?model=none", {"content": RED}, 404, "not_found"),
+        ("POST", "/predict?model=discs", {}, 422, "invalid_request"),
+        ("POST", "/predict?model=discs", {"content": RED[:99]}, 422, "unreadable_image"),
+        (
+            "POST",
+            "/predict?model=discs",
+            {"files": {"image": (None, "a.png")}},
+            415,
+            "not_an_image",
+        ),
+        ("POST", "/predict?model=discs", {"files": {"file": RED}}, 422, "invalid_request"),
+        ("POST", "/predict?model=discs", {"files": [("image", RED)] * 2}, 422, "invalid_request"),
+        ("POST", "/predict/batch?model=discs", {"files": [("image", b"x")] * 65}, 413, "too_large"),
+        ("POST", "/traverse?model=discs&steps=99", {"content": RED}, 422, "invalid_request"),
+        ("POST", "/traverse?model=discs&concept=x", {"content": RED}, 404, "not_found"),
+        ("POST", "/traverse?model=discs", {"content": b"text"}, 415, "not_an_image"),
+        ("POST", "/intervene?model=discs&set=c0", {"content": RED}, 422, "invalid_request"),
+        ("POST", "/counterfactual?model=discs", {"content": RED}, 422, "invalid_request"),
+        ("GET", "/predict", {}, 405, "method_not_allowed"),
+        ("GET", "/nowhere", {}, 404, "not_found"),
+    ],
+)
+def test_every_error_is_json_with_a_code(server, method, url, body, status, code):
+    answer = server.request(method, url, **body)
+    assert (answer.status_code, answer.json()["error"]["code"]) == (status, code)
+    assert len(answer.json()["error"]["message"]) > 15
+
+
+@pytest.mark.parametrize("media_type", ["multipart/form-data", "multipart/form-data; boundary=b"])
+@pytest.mark.parametrize(
+    "body", [RED, b"--b\r\nContent-Disposition: form-data; name=image\r\n\r\nx"]
+)
+def test_a_malformed_form_is_a_clear_error(server, media_type, body):
+    answer = server.post("/predict?model=discs", content=body, headers={"content-type": media_type})
+    assert answer.status_code == 422 and "multipart" in answer.json()["error"]["message"]
+
+
+def test_an_oversized_body_is_refused_before_it_is_sent(server):
+    with socket.create_connection(("127.0.0.1", server.base_url.port), timeout=30) as connection:
+        connection.sendall(
+            b"POST /predict?model=discs HTTP/1.1\r\nHost: localhost\r\n"
+            b"Content-Length: 999999999\r\n\r\n"
+        )
+        assert connection.recv(20).startswith(b"HTTP/1.1 413")
+
+
+def test_concurrent_requests_are_batched_and_each_gets_its_own_answer(server):
+    def ask(number):
+        colour = list(COLOURS)[number % 3]
+        image = encoded(disc(colour, number))
+        answer = server.post("/predict?model=discs", content=image if number % 5 else image[:300])
+        return answer.json()["predicted"] == [colour] if number % 5 else answer.status_code == 422
+
+    names = ("conceptlens_batch_size_sum", "conceptlens_batch_size_count")
+    before = [total(server, name) for name in names]
+    with ThreadPoolExecutor(32) as pool:
+        assert all(pool.map(ask, range(300)))
+    server.post("/predict/batch?model=discs", files=[("image", RED)] * 60)
+    images, runs = (total(server, name) - old for name, old in zip(names, before, strict=True))
+    assert runs < images == 300
+
+
+@pytest.mark.parametrize(
+    ("url", "format"),
+    [
+        ("/traverse?model=discs", "PNG"),
+        ("/traverse?model=marks&format=gif&steps=3", "GIF"),
+        ("/locate?model=discs&label=red", "PNG"),
+        ("/intervene?model=discs&set={id}:1&format=png", "PNG"),
+        ("/counterfactual?model=discs&label=blue&format=png", "PNG"),
+        ("/models/discs/sample", "PNG"),
+        ("/models/discs/concepts/{id}/traversal", "PNG"),
+    ],
+)
+def test_picture_routes_give_marked_pictures(server, model, url, format):
+    url = url.format(id=model.info().concepts[0].id)
+    answer = server.get(url) if url.startswith("/models") else server.post(url, content=RED)
+    picture = Image.open(io.BytesIO(answer.content))
+    assert picture.format == format and answer.headers["content-type"] == f"image/{format.lower()}"
+    assert "SYNTHETIC" in str(picture.info)
+
+
+def test_json_forms_equal_pythons(server, model):
+    id = model.info().concepts[0].id
+    for url, result in [
+        (f"/traverse?concept={id}&format=json&", model.traverse(RED, id)),
+        (f"/locate?concept={id}&format=json&", model.locate(RED, concept=id)),
+        (f"/intervene?set={id}:-0.5&", model.intervene(RED, {id: -0.5})),
+        (
+            "/counterfactual?label=red&present=false&",
+            model.counterfactual(RED, "red", present=False),
+        ),
+    ]:
+        answer = server.post(url + "model=discs", content=RED).json()
+        expected = result.model_dump(mode="json")
+        assert answer.keys() == expected.keys()
+        for field in answer.keys() & {"predicted", "found", "concept"}:
+            assert answer[field] == expected[field]
+        assert answer.get("value") == pytest.approx(expected.get("value"), abs=1e-4)
+
+
+def test_models_health_and_openapi(server, model):
+    assert [each["name"] for each in server.get("/models").json()["models"]] == ["discs", "marks"]
+    assert server.get("/models/discs").json() == model.info().model_dump(mode="json")
+    assert server.get("/models/discs/card").text == model.card()
+    assert server.get("/livez").status_code == 200
+    assert "<script" not in server.get("/").text
+    assert {"/predict", "/predict/batch", "/traverse"} < set(
+        server.get("/docs.json").json()["paths"]
+    )
+
+
+def test_nothing_about_a_patient_reaches_the_log_or_the_metrics(server):
+    file = dicom(disc("red", 1), PatientName="SECRET", PatientID="SECRET")
+    file = file.replace(b"1.2.826.0.1", b"SECRET..0.1")  # invalid UIDs, which pydicom would quote
+    count = total(server, "conceptlens_requests_total", route="/predict", model="discs")
+    for content in (file, file[:-50]):
+        server.post("/predict?model=discs&x=SECRET", files={"image": ("SECRET.dcm", content)})
+    for url in ("/SECRET", "/models/SECRET"):
+        server.get(url)
+    assert total(server, "conceptlens_requests_total", route="/predict", model="discs") == count + 2
+    assert "SECRET" not in server.get("/metrics").text + server.log()

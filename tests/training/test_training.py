@@ -1,0 +1,186 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import conceptlens
+from conceptlens.bundle.store import Bundle
+from conceptlens.datasets import read_dataset
+from conceptlens.errors import InvalidData, InvalidRequest
+from conceptlens_training import export as exporting
+from conceptlens_training.clap.stages import new_model
+from conceptlens_training.config import SplitConfig, TrainConfig, read_config
+from conceptlens_training.loop import Diverged
+from conceptlens_training.onnx_export import recover_weights
+from conceptlens_training.run import Run
+from conceptlens_training.shortcuts import replace_region
+from conceptlens_training.splitting import with_splits
+from conceptlens_training.train import train
+from dicoms import dicom
+from helpers import ROOT, Quiet, command, disc, marks
+
+TINY = {"steps": 4, "batch_size": 8, "clap": {"width": 4}, "editor": {"width": 4, "batch_size": 4}}
+
+
+@pytest.fixture
+def few(discs, tmp_path):
+    rows = [f"{discs}/{colour}/{i}.png,{colour}" for colour in ("red", "blue") for i in range(20)]
+    (tmp_path / "few.csv").write_text("\n".join(["file,label", *rows]))
+    return tmp_path / "few.csv"
+
+
+def quickly(data, out, device="cpu", **settings):
+    reporter = Quiet()
+    train("clap", data, out, TrainConfig(**{**TINY, **settings}), device, reporter)
+    return reporter.notes
+
+
+def test_a_killed_training_resumes_to_the_same_weights(few, tmp_path):
+    (tmp_path / "c.toml").write_text(
+        "steps = 60\nbatch_size = 8\nclap.width = 16\neditor = {width = 4, steps_ratio = 0.1}"
+    )
+    arguments = ["train", "clap", few, "--config", tmp_path / "c.toml", "--out"]
+    process = subprocess.Popen([sys.executable, "-m", "conceptlens", *arguments, tmp_path / "a"])
+    while not (tmp_path / "a/model/last.safetensors").exists() and process.poll() is None:
+        time.sleep(0.01)
+    process.kill()
+    assert process.wait() == -signal.SIGKILL
+    assert "resuming" in command(*arguments, tmp_path / "a").stderr
+    command(*arguments, tmp_path / "b")
+    for stage in ("model", "editor"):
+        resumed, whole = (Run.open(tmp_path / name).load(stage, "last") for name in "ab")
+        torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+
+
+def test_a_run_is_resumed_only_with_its_own_settings_and_data(few, tmp_path):
+    assert any("No groups are known" in note for note in quickly(few, tmp_path / "run"))
+    quickly(few, tmp_path / "run", about={"title": "New"})
+    with pytest.raises(InvalidData, match="differs in: seed"):
+        quickly(few, tmp_path / "run", seed=1)
+    few.write_text(few.read_text().rpartition("\n")[0])
+    with pytest.raises(InvalidData, match="differs in: data"):
+        quickly(few, tmp_path / "run")
+    with pytest.raises(InvalidRequest, match="isn't a run"):
+        quickly(few, tmp_path)
+
+
+def test_nan_stops_the_training_with_advice(few, tmp_path):
+    with pytest.raises(Diverged, match="learning_rate"):
+        quickly(few, tmp_path / "run", learning_rate=1e30)
+
+
+def test_the_best_checkpoint_is_the_best_on_validation(discs_run):
+    entries = map(json.loads, (discs_run / "log.jsonl").read_text().splitlines())
+    scores = [e["validation"].get("score", -9) for e in entries if e["stage"] == "model"]
+    assert Run.open(discs_run).load("model", "last")["position"][1] == max(scores)
+
+
+def test_sparsity_takes_concepts_out_of_the_bundle(marks_bundle, marks_model):
+    run = Run.open(marks_bundle.with_name("run"))
+    live = run.load("model", "best")["active"].nonzero()[:, 0].tolist()
+    assert 2 <= len(live) < run.record.config.clap.concepts
+    assert [concept.id for concept in marks_model.info().concepts] == [f"c{i}" for i in live]
+    assert run.record.preprocessing.channels == 1
+
+
+@pytest.mark.parametrize("size", [128, 256])
+def test_larger_images_train_export_and_draw(few, tmp_path, size):
+    quickly(few, tmp_path / "run", image_size=size)
+    exporting.export(tmp_path / "run", tmp_path / "b", None, False, Quiet())
+    model = conceptlens.load(tmp_path / "b")
+    assert model.info().preprocessing.size == size
+    assert model.intervene(disc("red", 1), {"c0": 0}, caption=False).picture().size == (256, 256)
+
+
+def test_the_papers_config_trains_its_network(few, tmp_path):
+    config = read_config(ROOT / "configs/clap-paper.toml", {"steps": 2})
+    train("clap", few, tmp_path / "run", config, "cpu", Quiet())
+    network = new_model(Run.open(tmp_path / "run").record)
+    counts = [
+        sum(p.numel() for p in part.parameters()) for part in (network.backbone, network.decoder)
+    ]
+    assert counts == [374_976, 655_043]
+    exporting.export(tmp_path / "run", tmp_path / "b", None, False, Quiet())
+    with pytest.raises(conceptlens.ConceptLensError) as error:
+        conceptlens.load(tmp_path / "b").locate(disc("red", 1))
+    assert error.value.code == "unsupported"
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
+def test_a_run_trained_on_cuda_exports(few, tmp_path):
+    assert any("cuda" in note for note in quickly(few, tmp_path / "run", device="cuda"))
+    assert exporting.export(
+        tmp_path / "run", tmp_path / "b", None, False, Quiet()
+    ).manifest.concepts
+
+
+def test_export_fails_if_onnx_and_torch_disagree(marks_bundle, tmp_path, monkeypatch):
+    convert = exporting.to_onnx
+
+    def convert_then_drift(module, inputs, outputs):
+        content = convert(module, inputs, outputs)
+        module.clap.mean += 0.01
+        return content
+
+    monkeypatch.setattr(exporting, "to_onnx", convert_then_drift)
+    with pytest.raises(exporting.ExportMismatch, match="batch size 1"):
+        exporting.export(marks_bundle.with_name("run"), tmp_path / "b", None, False, Quiet())
+    assert not (tmp_path / "b").exists()
+
+
+def test_a_bundle_gives_back_the_runs_weights(bundle, discs_run):
+    recovered = recover_weights(Bundle.read(bundle).files, "clap.model.")
+    torch.testing.assert_close(recovered, Run.open(discs_run).load("model", "best"), rtol=0, atol=0)
+
+
+def test_radiographs_are_never_flipped(tmp_path):
+    with pytest.raises(InvalidData, match="radiographs"):
+        TrainConfig(augment={"flips": "horizontal"}, intended_use={"modality": ["dx"]})
+    for index in range(8):
+        (tmp_path / "data" / str(index % 2)).mkdir(parents=True, exist_ok=True)
+        file = dicom(marks(0, 0, index), Modality="CR")
+        (tmp_path / "data" / str(index % 2) / f"IM{index}").write_bytes(file)
+    with pytest.raises(InvalidData, match="radiographs"):
+        quickly(tmp_path / "data", tmp_path / "run", augment={"flips": "all"})
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("stepz = 1", "stepz: no such setting"), ("steps = 0", "steps"), ("steps: 1", "valid TOML")],
+)
+def test_a_bad_config_names_its_fault(tmp_path, text, cause):
+    (tmp_path / "c.toml").write_text(text)
+    with pytest.raises(InvalidData, match=cause):
+        read_config(tmp_path / "c.toml", {})
+
+
+def test_made_splits_keep_groups_whole_and_share_out_each_label(marks_table):
+    dataset = with_splits(read_dataset(marks_table), SplitConfig(val=0.2, test=0.2))
+    assert len({*zip(dataset.groups, dataset.splits, strict=True)}) == 100
+    for split, share in (("train", 0.6), ("val", 0.2), ("test", 0.2)):
+        held = np.nansum(dataset.targets[dataset.rows_of(split)], 0) / np.nansum(dataset.targets, 0)
+        np.testing.assert_allclose(held, share, atol=0.07)
+
+
+def test_a_given_test_split_is_kept_and_leaks_are_reported(marks_table):
+    given = ["test"] * 98 + ["train"] * 402
+    dataset = with_splits(replace(read_dataset(marks_table), splits=given), SplitConfig())
+    assert dataset.rows_of("test").tolist() == list(range(98)) and len(dataset.rows_of("val"))
+    assert "1 groups have images in more than one split" in dataset.notes[-1]
+
+
+def test_a_replaced_background_leaves_the_object_and_brings_no_other():
+    red, blue = (
+        torch.tensor(np.array(disc(colour, seed))).permute(2, 0, 1)[None] / 255
+        for colour, seed in (("red", 1), ("blue", 2))
+    )
+    replaced = replace_region(red, blue * 0.5, "background")
+    torch.testing.assert_close(replaced[..., 30:34, 30:34], red[..., 30:34, 30:34])
+    torch.testing.assert_close(replaced[..., :4, :4], blue[..., :4, :4] * 0.5)
+    assert (replaced[0, 2] - replaced[0, 0]).max() < 0.1
