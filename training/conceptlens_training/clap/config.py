@@ -49,7 +49,9 @@ class EditorConfig(Strict):
     """Weight of: the picture gets the probabilities of those activations."""
     texture: float = Field(1.0, ge=0)
     """Weight of: the picture has the feature statistics of a real image with those activations."""
-    realism: float = Field(0.5, ge=0)
+    realism: float = Field(1.0, ge=0)
     """Weight of the adversarial term."""
+    grain: float = Field(10.0, ge=0)
+    """Weight of fine grain that the picture has and the image hadn't. Higher suits X-rays."""
     restraint: float = Field(2.0, ge=0)
     """Weight of the mean absolute change of the pixels."""

@@ -35,6 +35,12 @@ def _texture(features: Features) -> Tensor:
     return torch.cat([stage.mean((2, 3)) for stage in features.stages], 1)
 
 
+def _grain(images: Tensor) -> Tensor:
+    """The strength of pixel-to-pixel alternation along each axis, in patches of 4 x 4."""
+    bends = (F.pad(images.diff(2, 2), (0, 0, 1, 1)), F.pad(images.diff(2, 3), (1, 1)))
+    return F.avg_pool2d(torch.cat(bends, 1).abs(), 4) / 4
+
+
 def _fit_texture(clap: StandardClap, cache: Cache, device: torch.device) -> tuple[Tensor, Tensor]:
     """Each texture feature's spread over real images, and how it moves with each activation."""
     chunks = cache.chunks(cache.rows("train", most=2048))
@@ -120,6 +126,7 @@ class EditorStage(Stage):
             "agreement": self._agreement(found, new),
             "texture": ((_texture(features) - texture) / self._texture_spread).square().mean(),
             "realism": _critic_loss(self._critic(shown, new, swapped), real=True),
+            "grain": F.relu(_grain(pictures) - _grain(images)).mean(),
             "restraint": change.abs().mean() + 4 * (images + change - pictures).abs().mean(),
         }
         total = torch.stack([getattr(config, name) * term for name, term in terms.items()]).sum()
