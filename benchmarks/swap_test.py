@@ -27,7 +27,7 @@ from conceptlens.explain.predictor import Predictor
 from conceptlens.images import Pixels
 from conceptlens_training.augment import AugmentConfig, perturb
 from conceptlens_training.cache import Cache, to_tensor
-from conceptlens_training.measure import swaps
+from conceptlens_training.clap.measure import swaps
 from conceptlens_training.run import Run
 
 JUDGE_EPOCHS, JUDGE_BATCH = 14, 64

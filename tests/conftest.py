@@ -6,7 +6,8 @@ import pytest
 from hypothesis import settings
 
 import conceptlens
-from helpers import COLOURS, Quiet, command, disc, marks, serving
+from conceptlens.datasets.ecr import write_ecr
+from helpers import COLOURS, command, disc, exported, marks, serving, trained
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -82,21 +83,18 @@ def marks_table(tmp_path_factory):
 @pytest.fixture(scope="session")
 def marks_bundle(marks_table, tmp_path_factory):
     """Without an editor."""
-    from conceptlens_training.config import TrainConfig
-    from conceptlens_training.export import export
-    from conceptlens_training.train import train
-
     folder = tmp_path_factory.mktemp("marks-run")
-    config = TrainConfig(
+    trained(
+        "clap",
+        marks_table,
+        folder / "run",
         steps=150,
         batch_size=32,
         split={"val": 0.25},
         clap={"width": 8, "concepts": 4, "styles": 4, "label_weight": 2000, "sparsity": 10},
         editor={"steps_ratio": 0},
     )
-    train("clap", marks_table, folder / "run", config, "cpu", Quiet())
-    export(folder / "run", folder / "marks", None, False, Quiet())
-    return folder / "marks"
+    return exported(folder / "run", folder / "marks")
 
 
 @pytest.fixture(scope="session")
@@ -105,8 +103,18 @@ def marks_model(marks_bundle):
 
 
 @pytest.fixture(scope="session")
-def server(bundle, marks_bundle):
-    with serving(bundle, marks_bundle, "--workers", 2) as client:
+def ecr(tmp_path_factory):
+    """Small ECR sets, in the folders plain, half-circle and spot."""
+    folder = tmp_path_factory.mktemp("ecr")
+    for seed, variant in enumerate(("plain", "half-circle", "spot")):
+        write_ecr(folder / variant, variant, seed, 600, 200, lambda done, total: None)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def server(bundle, marks_bundle, tmp_path_factory):
+    names = tmp_path_factory.mktemp("names")
+    with serving(bundle, marks_bundle, "ecr", "--workers", 2, "--annotations", names) as client:
         yield client
 
 

@@ -107,3 +107,19 @@ class Quiet:
 
     def task(self, title):
         return lambda done, total: None
+
+
+def trained(kind, data, out, config=None, start=None, device="cpu", **settings):
+    """Trains in this process, and returns the notes."""
+    from conceptlens_training.train import train
+
+    reporter = Quiet()
+    train(kind, data, out, config, settings, start, device, reporter)
+    return reporter.notes
+
+
+def exported(run, out):
+    from conceptlens_training.export import export
+
+    export(run, out, None, False, Quiet())
+    return out

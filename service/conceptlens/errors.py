@@ -26,6 +26,14 @@ class Unsupported(ConceptLensError):
     code, status = "unsupported", 422
 
 
+class Forbidden(ConceptLensError):
+    code, status = "forbidden", 403
+
+
+class Stale(ConceptLensError):
+    code, status = "stale", 412
+
+
 class TooLarge(ConceptLensError):
     code, status = "too_large", 413
 

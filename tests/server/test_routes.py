@@ -62,6 +62,10 @@ def test_a_batch_answers_in_order_and_a_bad_part_fails_alone(server):
         ("POST", "/traverse?model=discs", {"content": b"text"}, 415, "not_an_image"),
         ("POST", "/intervene?model=discs&set=c0", {"content": RED}, 422, "invalid_request"),
         ("POST", "/counterfactual?model=discs", {"content": RED}, 422, "invalid_request"),
+        ("POST", "/locate?model=ecr", {"content": RED}, 422, "unsupported"),
+        ("GET", "/models/ecr/concepts/c0/slots/9", {}, 404, "not_found"),
+        ("PATCH", "/models/ecr/concepts/c0/slots/9", {"json": {}}, 404, "not_found"),
+        ("PATCH", "/models/ecr/concepts/c0", {"json": {"name": "x" * 81}}, 422, "invalid_request"),
         ("GET", "/predict", {}, 405, "method_not_allowed"),
         ("GET", "/nowhere", {}, 404, "not_found"),
     ],
@@ -115,6 +119,8 @@ def test_concurrent_requests_are_batched_and_each_gets_its_own_answer(server):
         ("/intervene?model=discs&set={id}:1&format=png", "PNG"),
         ("/counterfactual?model=discs&label=blue&format=png", "PNG"),
         ("/models/discs/sample", "PNG"),
+        ("/traverse?model=ecr&format=gif", "GIF"),
+        ("/counterfactual?model=ecr&label=warm&format=png", "PNG"),
         ("/models/discs/concepts/{id}/traversal", "PNG"),
     ],
 )
@@ -146,7 +152,11 @@ def test_json_forms_equal_pythons(server, model):
 
 
 def test_models_health_and_openapi(server, model):
-    assert [each["name"] for each in server.get("/models").json()["models"]] == ["discs", "marks"]
+    assert [each["name"] for each in server.get("/models").json()["models"]] == [
+        "discs",
+        "marks",
+        "ecr",
+    ]
     assert server.get("/models/discs").json() == model.info().model_dump(mode="json")
     assert server.get("/models/discs/card").text == model.card()
     assert server.get("/livez").status_code == 200

@@ -21,9 +21,8 @@ from conceptlens_training.onnx_export import recover_weights
 from conceptlens_training.run import Run
 from conceptlens_training.shortcuts import replace_region
 from conceptlens_training.splitting import with_splits
-from conceptlens_training.train import train
 from dicoms import dicom
-from helpers import ROOT, Quiet, command, disc, marks
+from helpers import ROOT, command, disc, exported, marks, trained
 
 TINY = {"steps": 4, "batch_size": 8, "clap": {"width": 4}, "editor": {"width": 4, "batch_size": 4}}
 
@@ -35,10 +34,8 @@ def few(discs, tmp_path):
     return tmp_path / "few.csv"
 
 
-def quickly(data, out, device="cpu", **settings):
-    reporter = Quiet()
-    train("clap", data, out, TrainConfig(**{**TINY, **settings}), device, reporter)
-    return reporter.notes
+def quickly(data, out, **settings):
+    return trained("clap", data, out, **{**TINY, **settings})
 
 
 def test_a_killed_training_resumes_to_the_same_weights(few, tmp_path):
@@ -92,21 +89,20 @@ def test_sparsity_takes_concepts_out_of_the_bundle(marks_bundle, marks_model):
 @pytest.mark.parametrize("size", [128, 256])
 def test_larger_images_train_export_and_draw(few, tmp_path, size):
     quickly(few, tmp_path / "run", image_size=size)
-    exporting.export(tmp_path / "run", tmp_path / "b", None, False, Quiet())
+    exported(tmp_path / "run", tmp_path / "b")
     model = conceptlens.load(tmp_path / "b")
     assert model.info().preprocessing.size == size
     assert model.intervene(disc("red", 1), {"c0": 0}, caption=False).picture().size == (256, 256)
 
 
 def test_the_papers_config_trains_its_network(few, tmp_path):
-    config = read_config(ROOT / "configs/clap-paper.toml", {"steps": 2})
-    train("clap", few, tmp_path / "run", config, "cpu", Quiet())
+    trained("clap", few, tmp_path / "run", ROOT / "configs/clap-paper.toml", steps=2)
     network = new_model(Run.open(tmp_path / "run").record)
     counts = [
         sum(p.numel() for p in part.parameters()) for part in (network.backbone, network.decoder)
     ]
     assert counts == [374_976, 655_043]
-    exporting.export(tmp_path / "run", tmp_path / "b", None, False, Quiet())
+    exported(tmp_path / "run", tmp_path / "b")
     with pytest.raises(conceptlens.ConceptLensError) as error:
         conceptlens.load(tmp_path / "b").locate(disc("red", 1))
     assert error.value.code == "unsupported"
@@ -115,9 +111,7 @@ def test_the_papers_config_trains_its_network(few, tmp_path):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 def test_a_run_trained_on_cuda_exports(few, tmp_path):
     assert any("cuda" in note for note in quickly(few, tmp_path / "run", device="cuda"))
-    assert exporting.export(
-        tmp_path / "run", tmp_path / "b", None, False, Quiet()
-    ).manifest.concepts
+    assert conceptlens.load(exported(tmp_path / "run", tmp_path / "b")).info().concepts
 
 
 def test_export_fails_if_onnx_and_torch_disagree(marks_bundle, tmp_path, monkeypatch):
@@ -130,13 +124,14 @@ def test_export_fails_if_onnx_and_torch_disagree(marks_bundle, tmp_path, monkeyp
 
     monkeypatch.setattr(exporting, "to_onnx", convert_then_drift)
     with pytest.raises(exporting.ExportMismatch, match="batch size 1"):
-        exporting.export(marks_bundle.with_name("run"), tmp_path / "b", None, False, Quiet())
+        exported(marks_bundle.with_name("run"), tmp_path / "b")
     assert not (tmp_path / "b").exists()
 
 
 def test_a_bundle_gives_back_the_runs_weights(bundle, discs_run):
-    recovered = recover_weights(Bundle.read(bundle).files, "clap.model.")
-    torch.testing.assert_close(recovered, Run.open(discs_run).load("model", "best"), rtol=0, atol=0)
+    recovered = recover_weights(Bundle.read(bundle).files)
+    for name, tensor in Run.open(discs_run).load("model", "best").items():
+        assert torch.equal(recovered[f"clap.model.{name}"], tensor)
 
 
 def test_radiographs_are_never_flipped(tmp_path):

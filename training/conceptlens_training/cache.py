@@ -1,8 +1,7 @@
 """A run's images, read once into a file that is mapped rather than loaded."""
 
-import csv
-import io
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,13 +13,15 @@ from torch import Tensor
 from conceptlens.datasets import Dataset
 from conceptlens.datasets.loading import ImageStream, Progress
 from conceptlens.errors import InvalidData
-from conceptlens.files import as_cell, replacing, write_atomically
+from conceptlens.files import as_cell, replacing, write_csv
 from conceptlens.images import Pixels, Preprocessing
 
 from .config import TrainConfig
-from .splitting import with_splits
+from .splitting import ADDED, with_splits
 
 Rows = NDArray[np.intp]
+Pairs = tuple[Rows, NDArray[np.float32]]
+"""The two rows of each pair; and for each concept whether it shares that: 1, 0 or NaN."""
 
 _PIXELS, _INDEX = "cache/pixels.u8", "cache/index.npz"
 _COLOUR_SAMPLE = 200
@@ -35,12 +36,37 @@ def to_pixels(images: Tensor) -> Pixels:
     return (images.clamp(0, 1) * 255).round().byte().permute(0, 2, 3, 1).cpu().contiguous().numpy()
 
 
+def _no_pairs(dataset: Dataset) -> Pairs:
+    return np.zeros((0, 2), np.intp), np.zeros((0, 0), np.float32)
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a kind of model makes of DATA."""
+
+    dataset: Dataset
+    concepts: Sequence[str] = ()
+    """Those that the data names."""
+    pairs: Callable[[Dataset], Pairs] = _no_pairs
+    """Given the readable images with their splits."""
+    identity: bytes = b""
+    """Whatever, beyond the data set, a resumed run must find unchanged."""
+    taught: Sequence[tuple[Path, int, int]] = ()
+    """Images that feedback puts into a concept's slot."""
+
+
 @dataclass(frozen=True)
 class Cache:
     pixels: Pixels
     targets: NDArray[np.float32]
     groups: Rows
     splits: NDArray[np.str_]
+    pairs: Rows
+    shared: NDArray[np.float32]
+    taught: Rows
+    """(row, concept, slot) for each image that feedback puts into a slot."""
+    added: NDArray[np.bool_]
+    """The images that came with feedback."""
 
     @classmethod
     def open(cls, run: Path, recipe: Preprocessing) -> "Cache":
@@ -49,12 +75,20 @@ class Cache:
         with np.load(run / _INDEX) as index:
             shape = (len(index["groups"]), recipe.size, recipe.size, recipe.channels)
             pixels = np.memmap(run / _PIXELS, np.uint8, "r", shape=shape)
-            return cls(pixels, index["targets"], index["groups"], index["splits"])
+            return cls(pixels, **index)
 
     def rows(self, split: str, most: int | None = None) -> Rows:
         """The split's rows; with `most`, a fixed random choice of them."""
         rows = np.flatnonzero(self.splits == split)
         return rows if most is None else np.sort(np.random.default_rng(0).permutation(rows)[:most])
+
+    def labelled(self, split: str) -> Rows:
+        return np.flatnonzero((self.splits == split) & np.isfinite(self.targets).any(1))
+
+    def pairs_of(self, split: str) -> Rows:
+        """A pair is in the more held-out of its images' splits."""
+        rank = (self.splits == "val") + 2 * (self.splits == "test")
+        return np.flatnonzero(rank[self.pairs].max(1) == ("train", "val", "test").index(split))
 
     def chunks(self, rows: Rows, size: int = 128) -> Iterator[Pixels]:
         return (self.pixels[rows[start : start + size]] for start in range(0, len(rows), size))
@@ -78,37 +112,38 @@ def choose_recipe(dataset: Dataset, config: TrainConfig) -> Preprocessing:
 
 
 def build_cache(
-    run: Path, dataset: Dataset, recipe: Preprocessing, config: TrainConfig, progress: Progress
+    run: Path, source: Source, recipe: Preprocessing, config: TrainConfig, progress: Progress
 ) -> Dataset:
     """Also writes split.csv and skipped.csv. Returns the readable images, with their splits."""
-    stream = ImageStream(dataset, recipe, progress)
+    stream = ImageStream(source.dataset, recipe, progress)
     with replacing(run / _PIXELS) as temporary, temporary.open("wb") as file:
         for chunk in stream:
             config.refuse_flips_for(stream.modalities)
             file.write(np.stack(chunk).tobytes())
-        dataset = with_splits(stream.readable(), config.split)
-        _check_labels(dataset)
+        readable = stream.readable()
+        dataset = with_splits(readable, config.split)
+    row = {os.path.abspath(file): index for index, file in enumerate(dataset.files)}
+    taught = np.array([(row[os.path.abspath(f)], *to) for f, *to in source.taught], np.intp)
+    for index, _, _ in taught:  # what is trained on can't be held out
+        dataset.splits[index] = "train"
+
     _write_split(run / "split.csv", dataset)
     if stream.skipped:
         reasons = ([str(each.file.absolute()), as_cell(each.reason)] for each in stream.skipped)
-        _write_csv(run / "skipped.csv", ["file", "reason"], reasons)
+        write_csv(run / "skipped.csv", ["file", "reason"], reasons)
+    pairs, shared = source.pairs(dataset)
     with replacing(run / _INDEX) as temporary, temporary.open("wb") as file:
-        groups, splits = dataset.group_numbers(), np.array(dataset.splits)
-        np.savez(file, targets=dataset.targets, groups=groups, splits=splits)
+        np.savez(
+            file,
+            targets=dataset.targets,
+            groups=dataset.group_numbers(),
+            splits=np.array(dataset.splits),
+            pairs=pairs,
+            shared=shared,
+            taught=taught.reshape(-1, 3),
+            added=np.char.startswith(readable.splits, ADDED),
+        )
     return dataset
-
-
-def _check_labels(dataset: Dataset) -> None:
-    if len(dataset.labels) < (2 if dataset.task == "exclusive" else 1):
-        raise InvalidData(f"Training needs two classes; the data has {dataset.labels or 'none'}.")
-    train = dataset.targets[dataset.rows_of("train")]
-    for label, column in zip(dataset.labels, train.T, strict=True):
-        for value, kind in ((1, "has"), (0, "lacks")):
-            if not (column == value).any():
-                raise InvalidData(
-                    f"No readable training image {kind} the label {label!r}, so it can't be"
-                    " learned. Add such images, or leave the label out."
-                )
 
 
 def _write_split(path: Path, dataset: Dataset) -> None:
@@ -116,16 +151,13 @@ def _write_split(path: Path, dataset: Dataset) -> None:
     header = dataset.labels
     cells = [["" if np.isnan(y) else str(int(y)) for y in row] for row in dataset.targets]
     if dataset.task == "exclusive":
-        header, cells = ["label"], [[as_cell(header[row.argmax()])] for row in dataset.targets]
+        header, cells = (
+            ["label"],
+            [[as_cell(header[row.argmax()]) * (1 in row)] for row in dataset.targets],
+        )
     rows = zip(dataset.files, dataset.group_numbers(), dataset.splits, cells, strict=True)
-    _write_csv(
+    write_csv(
         path,
         ["file", "group", "split", *map(as_cell, header)],
         ([str(file.absolute()), str(group), split, *row] for file, group, split, row in rows),
     )
-
-
-def _write_csv(path: Path, header: list[str], rows: Iterable[list[str]]) -> None:
-    text = io.StringIO()
-    csv.writer(text).writerows([header, *rows])
-    write_atomically(path, text.getvalue().encode("utf-8-sig", errors="backslashreplace"))

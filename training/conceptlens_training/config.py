@@ -14,6 +14,7 @@ from conceptlens.schema import Strict, describe
 
 from .augment import AugmentConfig
 from .clap.config import ClapConfig, EditorConfig
+from .icsn.config import IcsnConfig
 
 _RADIOGRAPHS = {"CR", "DX", "MG", "RG", "RF", "XA", "PX", "IO"}
 
@@ -28,6 +29,7 @@ class TrainConfig(Strict):
     seed: int = Field(0, ge=0, lt=2**32)
     steps: int = Field(4000, ge=1)
     batch_size: int = Field(64, ge=4)
+    """Images, or for iCSN pairs."""
     optimizer: Literal["muon", "adam"] = "muon"
     learning_rate: float = Field(6e-3, gt=0)
     schedule: Literal["linear", "constant"] = "linear"
@@ -42,6 +44,7 @@ class TrainConfig(Strict):
     augment: AugmentConfig = AugmentConfig()
     clap: ClapConfig = ClapConfig()
     editor: EditorConfig = EditorConfig()
+    icsn: IcsnConfig = IcsnConfig()
     about: About = About()
     intended_use: IntendedUse = IntendedUse()
 
@@ -74,8 +77,10 @@ def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def read_config(path: Path | None, overrides: dict[str, Any]) -> TrainConfig:
-    """The defaults, then the file, then the command's flags."""
+def read_config(
+    path: Path | None, flags: dict[str, Any], base: dict[str, Any] | None = None
+) -> TrainConfig:
+    """The defaults, then `base`, then the file, then the command's flags."""
     settings: dict[str, Any] = {}
     if path is not None:
         if not path.is_file():
@@ -85,6 +90,6 @@ def read_config(path: Path | None, overrides: dict[str, Any]) -> TrainConfig:
         except tomllib.TOMLDecodeError as error:
             raise InvalidData(f"{path} isn't valid TOML: {error}") from error
     try:
-        return TrainConfig.model_validate(_merged(settings, overrides))
+        return TrainConfig.model_validate(_merged(_merged(base or {}, settings), flags))
     except ValidationError as error:
         raise InvalidData(f"{path or 'The settings'}: {describe(error)}") from error

@@ -6,21 +6,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conceptlens.bundle.graphs import Floats
+from conceptlens.bundle.graphs import Floats, familiarity_graph
 from conceptlens.bundle.manifest import FORMAT, Label, Manifest
 from conceptlens.bundle.publish import check_destination, publish
 from conceptlens.bundle.store import Bundle, digests
 from conceptlens.errors import ConceptLensError, InvalidData
 from conceptlens.evaluation.calibration import calibrated
+from conceptlens.evaluation.encoding import encode_all
 from conceptlens.evaluation.familiarity import fit_familiarity
-from conceptlens.explain.sessions import Arrays, Graph
+from conceptlens.explain.predictor import Predictor
+from conceptlens.explain.sessions import Graph
 
-from .cache import Cache, Rows
-from .clap.export import exportable_clap
+from .cache import Cache
 from .exportable import Exportable
 from .loop import Reporter
-from .measure import measure
+from .measure import with_scores
+from .methods import METHODS
 from .onnx_export import WEIGHTS, to_onnx, weights_beyond
+from .parents import names_for, remember_export
 from .run import Run
 
 BATCH_SIZES = (1, 2, 7, 32)
@@ -43,7 +46,6 @@ def _check_agreement(what: str, actual: Floats, expected: Tensor, tolerance: flo
 
 
 def check_parity(files: dict[str, bytes], source: Exportable) -> None:
-    head = Graph("head.onnx", files["head.onnx"], "cpu")
     for name, each in source.graphs.items():
         graph = Graph(f"{name}.onnx", files[f"{name}.onnx"], "cpu")
         expected = each.module.eval()(*each.inputs.values())
@@ -53,34 +55,24 @@ def check_parity(files: dict[str, bytes], source: Exportable) -> None:
             for output, tensor in zip(each.outputs, expected, strict=True):
                 tolerance = _FEATURE_TOLERANCE if output == "features" else TOLERANCE
                 _check_agreement(f"the {name}'s {output}", actual[output], tensor[:size], tolerance)
-            if name == "encoder":
-                logits = head(code=actual["code"])["logits"]
+            if "code" in actual and source.logits is not None:
+                logits = Graph("head.onnx", files["head.onnx"], "cpu")(code=actual["code"])[
+                    "logits"
+                ]
                 _check_agreement("the logits", logits, source.logits[:size], TOLERANCE)
 
 
 def _typical(source: Exportable, targets: Floats) -> list[list[float]]:
     everything = np.ones(len(targets), bool)
     masks = [mask if mask.sum() >= _LEAST_FOR_A_MEAN else everything for mask in (targets == 1).T]
-    inputs = source.decoder_inputs.double().numpy()
-    return [inputs[mask].mean(0).round(4).tolist() for mask in (everything, *masks)]
+    return [source.typical(mask).round(4).tolist() for mask in (everything, *masks)]
 
 
 def _assemble(run: Run, cache: Cache, source: Exportable, files: dict[str, bytes]) -> Bundle:
     """Adds familiarity, fitted to the training images, and calibrates on the validation images."""
-    record, encoder = run.record, Graph("encoder.onnx", files["encoder.onnx"], "cpu")
-
-    def encode(rows: Rows) -> Arrays:
-        batches = [encoder(pixels=chunk) for chunk in cache.chunks(rows)]
-        return {key: np.vstack([each[key] for each in batches]) for key in ("code", "features")}
-
-    train, val = cache.rows("train", most=10_000), cache.rows("val")
-    validation = encode(val)
-    files["familiarity.onnx"] = fit_familiarity(
-        encode(train)["features"],
-        cache.groups[train],
-        source.feature_blocks,
-        validation["features"],
-    )
+    record, features = run.record, sum(source.feature_blocks)
+    unfitted = familiarity_graph(np.zeros(features), np.zeros((features, 1)), np.zeros((1, 1)))
+    files = {**files, "familiarity.onnx": unfitted}
     manifest = Manifest(
         format=FORMAT,
         kind=record.kind,
@@ -93,11 +85,22 @@ def _assemble(run: Run, cache: Cache, source: Exportable, files: dict[str, bytes
         feature_blocks=tuple(source.feature_blocks),
         intended_use=record.config.intended_use,
         about=record.config.about,
+        parent=record.parent,
         training=record.config.model_dump(mode="json", exclude={"about", "intended_use"}),
         sha256=digests(files),
     )
-    bundle = Bundle(manifest, files)
-    return calibrated(bundle, validation["code"], cache.targets[val], cache.groups[val])
+    predictor = Predictor(Bundle(manifest, files), "export")
+    train, val = cache.rows("train", most=10_000), cache.rows("val")
+    fitted, held_out = (encode_all(predictor, cache.chunks(rows)) for rows in (train, val))
+    familiarity = fit_familiarity(
+        predictor, fitted["features"], cache.groups[train], held_out["features"]
+    )
+    bundle = predictor.bundle.changed({"familiarity.onnx": familiarity})
+    if not record.labels:
+        return bundle
+    known = cache.labelled("val")
+    codes = held_out["code"][np.isin(val, known)]
+    return calibrated(bundle, codes, cache.targets[known], cache.groups[known])
 
 
 @torch.no_grad()
@@ -114,18 +117,22 @@ def export(
     advance = reporter.task("Exporting, checking and measuring")
     advance(0, 4)
     rows = np.resize(cache.rows("val", most=max(BATCH_SIZES)), max(BATCH_SIZES))
-    source = exportable_clap(run, cache, torch.tensor(cache.pixels[rows]))
+    method = METHODS[run.record.kind]
+    source = method.exportable(run, cache, torch.tensor(cache.pixels[rows]))
     advance(1, 4)
     files = {f"{n}.onnx": to_onnx(g.module, g.inputs, g.outputs) for n, g in source.graphs.items()}
     files[WEIGHTS] = weights_beyond(files, source.state)
-    files["head.onnx"] = source.head.to_onnx()
+    if source.head:
+        files["head.onnx"] = source.head.to_onnx()
     check_parity(files, source)
     advance(2, 4)
     bundle = _assemble(run, cache, source, files)
     advance(3, 4)
-    bundle = bundle.changed(
-        metrics=measure(bundle, cache, split, run.record.config.augment.shortcuts)
-    )
-    publish(bundle, out)
+    predictor = Predictor(bundle, out.name)
+    figures = method.measure(predictor, cache, split)
+    regions = run.record.config.augment.shortcuts
+    bundle = bundle.changed(metrics=with_scores(figures, predictor, cache, split, regions))
+    publish(bundle, out, names_for(run, out))
+    remember_export(run, bundle, out)
     advance(4, 4)
     return bundle

@@ -1,11 +1,13 @@
 """What a kind of model hands to `export`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from conceptlens.bundle.graphs import Head
+from conceptlens.bundle.graphs import Floats, Head
 from conceptlens.bundle.manifest import Concept
 
 
@@ -27,10 +29,10 @@ class Exportable:
     graphs: dict[str, GraphSource]
     state: dict[str, Tensor]
     """Every weight, under the name that it has in the graphs."""
-    head: Head
-    logits: Tensor
+    head: Head | None
+    logits: Tensor | None
     """The torch model's own, for the images in the encoder's inputs."""
     concepts: list[Concept]
-    decoder_inputs: Tensor
-    """Code and style, for each training image."""
+    typical: Callable[[NDArray[np.bool_]], Floats]
+    """A code and a style that stand for the chosen training images."""
     feature_blocks: list[int]

@@ -60,7 +60,6 @@ def weights_beyond(graphs: Mapping[str, bytes], state: Mapping[str, Tensor]) -> 
     )
 
 
-def recover_weights(files: Mapping[str, bytes], prefix: str) -> dict[str, Tensor]:
-    """The state dict of the module that was exported under that prefix."""
-    weights = _graph_weights(files) | safetensors.torch.load(files[WEIGHTS])
-    return {n.removeprefix(prefix): each for n, each in weights.items() if n.startswith(prefix)}
+def recover_weights(files: Mapping[str, bytes]) -> dict[str, Tensor]:
+    """Every weight of the exported modules, by name, among the graphs' other constants."""
+    return _graph_weights(files) | safetensors.torch.load(files[WEIGHTS])

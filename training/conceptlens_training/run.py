@@ -11,13 +11,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from conceptlens.bundle.manifest import Kind, Task
-from conceptlens.datasets import Dataset
+from conceptlens.bundle.manifest import Kind, Parent, Task
 from conceptlens.errors import InvalidData, NotFound
 from conceptlens.files import write_atomically
 from conceptlens.images import Preprocessing
 from conceptlens.schema import Strict, describe
 
+from .cache import Source
 from .config import TrainConfig
 
 RECORD = "run.json"
@@ -33,13 +33,19 @@ class RunRecord(Strict):
     data: str
     """A fingerprint, by which a resumed training knows its data."""
     config: TrainConfig
+    concepts: tuple[str, ...] = ()
+    """Those that the data names."""
+    parent: Parent | None = None
 
 
-def fingerprint(dataset: Dataset) -> str:
+def fingerprint(source: Source) -> str:
     """The same wherever the data is moved."""
+    dataset = source.dataset
     names = [(file.name, file.stat().st_size if file.exists() else 0) for file in dataset.files]
     text = json.dumps([names, dataset.labels, dataset.groups, dataset.splits])
-    return hashlib.sha256(text.encode() + dataset.targets.tobytes()).hexdigest()[:16]
+    return hashlib.sha256(text.encode() + dataset.targets.tobytes() + source.identity).hexdigest()[
+        :16
+    ]
 
 
 @dataclass(frozen=True)
@@ -71,6 +77,11 @@ class Run:
     def save(self, stage: str, checkpoint: str, tensors: dict[str, Tensor]) -> None:
         plain = {name: each.detach().cpu().contiguous().clone() for name, each in tensors.items()}
         write_atomically(self._path(stage, checkpoint), save(plain))
+
+    def inherited(self, prefix: str) -> dict[str, Tensor]:
+        """The parent's weights that were exported under that prefix."""
+        weights = self.load("parent", "weights")
+        return {n.removeprefix(prefix): each for n, each in weights.items() if n.startswith(prefix)}
 
     def load(self, stage: str, checkpoint: str) -> dict[str, Tensor]:
         path = self._path(stage, checkpoint)

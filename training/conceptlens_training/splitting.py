@@ -10,10 +10,13 @@ from conceptlens.errors import InvalidData
 
 from .config import SplitConfig
 
+ADDED = "+"
+"""Before a split's name, marks an image that feedback adds. It has no say in the others' splits."""
+
 
 def with_splits(dataset: Dataset, config: SplitConfig) -> Dataset:
     """The same for every training seed, so that runs can be compared."""
-    given = set(dataset.splits)
+    given = {split for split in dataset.splits if not split.startswith(ADDED)}
     if not any(dataset.groups):
         dataset = dataset.noting(
             "No groups are known. If a patient or specimen has several images, they may land in"
@@ -22,6 +25,7 @@ def with_splits(dataset: Dataset, config: SplitConfig) -> Dataset:
     if "val" not in given:
         shares = {"val": config.val, "test": 0 if any(given) else config.test}
         dataset = replace(dataset, splits=_deal(dataset, shares))
+    dataset = replace(dataset, splits=[each.lstrip(ADDED) or "train" for each in dataset.splits])
     for split in ("train", "val"):
         if split not in dataset.splits:
             raise InvalidData(

@@ -1,29 +1,51 @@
 """`annotations.json`, format 1: the names and notes that people give to concepts."""
 
+import hashlib
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from filelock import FileLock
 from pydantic import Field, ValidationError
 
-from ..errors import InvalidBundle, InvalidRequest
+from ..errors import InvalidBundle, InvalidRequest, Stale
 from ..files import write_atomically
 from ..schema import Strict, describe
 
 FILE = "annotations.json"
 
+Name = Annotated[str, Field(max_length=80, pattern=r"^[^\x00-\x1f\x7f]*$")]
+
 
 class Annotation(Strict):
-    name: str | None = Field(None, max_length=80, pattern=r"^[^\x00-\x1f\x7f]*$")
+    name: Name | None = None
     note: str | None = Field(None, max_length=2000)
     model_labelled: bool = False
     """The name was given by a model, not by a person."""
+
+    def marked(self) -> str:
+        """The name for readers, or nothing."""
+        return (self.name or "") + " (model-labelled)" * bool(self.name and self.model_labelled)
+
+    def etag(self) -> str:
+        return f'"{hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:16]}"'
+
+
+_NONE = Annotation()
 
 
 class Annotations(Strict):
     format: Literal[1] = 1
     concept_space: str
     concepts: dict[str, Annotation] = {}
+    """By `key`."""
+
+    def of(self, concept: str, slot: int | None = None) -> Annotation:
+        return self.concepts.get(key(concept, slot), _NONE)
+
+
+def key(concept: str, slot: int | None) -> str:
+    """`c1` for a concept, and `c1.3` for its slot 3."""
+    return concept if slot is None else f"{concept}.{slot}"
 
 
 class AnnotationStore:
@@ -58,16 +80,20 @@ class AnnotationStore:
             return self._cached[1]
         return self._empty
 
-    def update(self, key: str, changes: dict[str, object]) -> None:
+    def update(self, key: str, changes: dict[str, object], etag: str | None = None) -> Annotation:
+        """With `etag`, only if the entry is still the one that had it."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self._path.with_name(f".{FILE}.lock")):
             current = self.read()
             if self._path.exists() and current is not self._stored():
                 raise InvalidBundle(f"{self._path} holds another model's names. Move it away.")
             old = current.concepts.get(key, Annotation())
+            if etag not in (None, "*", old.etag()):
+                raise Stale("Someone else has changed this meanwhile. Read it again first.")
             try:
                 new = Annotation.model_validate({**dict(old), **changes})
             except ValidationError as error:
                 raise InvalidRequest(describe(error)) from error
             updated = current.model_copy(update={"concepts": {**current.concepts, key: new}})
             write_atomically(self._path, updated.model_dump_json(indent=1) + "\n")
+        return new

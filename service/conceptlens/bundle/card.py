@@ -3,7 +3,7 @@
 import re
 
 from . import tables
-from .annotations import Annotation, Annotations
+from .annotations import Annotations
 from .graphs import Head
 from .manifest import Manifest
 from .store import Bundle
@@ -23,13 +23,15 @@ def _table(rows: tables.Table) -> str:
 
 
 def _use(manifest: Manifest) -> list[str]:
-    use, recipe = manifest.intended_use, manifest.preprocessing
+    use, recipe, parent = manifest.intended_use, manifest.preprocessing, manifest.parent
     colours = "grey" if recipe.channels == 1 else "colour"
     rows = [
         ["Property", "Value"],
         ["Version", manifest.version()],
         ["Model", f"{manifest.kind}, {len(manifest.concepts)} concepts"],
-        ["Task", f"{manifest.task}, {len(manifest.labels)} labels"],
+        ["Task", f"{manifest.task}, {len(manifest.labels)} labels" * bool(manifest.labels)],
+        ["Made from", f"{parent.name} {parent.version}" if parent else ""],
+        ["Feedback", "; ".join(parent.feedback) if parent else ""],
         ["Input", f"the whole image, resized to {recipe.size} x {recipe.size} px, {colours}"],
         ["Modality", ", ".join(use.modality)],
         ["Body part", ", ".join(use.body_part)],
@@ -71,11 +73,11 @@ def _concepts(bundle: Bundle, names: Annotations) -> list[str]:
     labels = [label_text(each.name, not each.unreliable) for each in manifest.labels]
     rows = [["Concept", "Name", "Most for", "Most against", "Visible", "Followed", "Correlation"]]
     for concept, column in zip(manifest.concepts, weights.T, strict=True):
-        annotation, measured = names.concepts.get(concept.id, Annotation()), quality.get(concept.id)
+        annotation, measured = names.of(concept.id), quality.get(concept.id)
         rows.append(
             [
                 concept.id,
-                (annotation.name or "-") + " (model-labelled)" * annotation.model_labelled,
+                annotation.marked() or "-",
                 f"{labels[column.argmax()]} {column.max():+.2f}" if column.max() > 0 else "-",
                 f"{labels[column.argmin()]} {column.min():+.2f}" if column.min() < 0 else "-",
                 f"{measured.visible_change:.0f}" if measured else "-",
@@ -90,6 +92,32 @@ def _concepts(bundle: Bundle, names: Annotations) -> list[str]:
         " ends of a traversal, in grey levels of 255, over the most changed tenth of the pixels."
         " *Followed* is the share of that sweep which the encoder finds again in the pictures."
         " *Correlation* is the largest with another concept, within labels.",
+    ]
+
+
+def _slots(bundle: Bundle, names: Annotations) -> list[str]:
+    quality = {each.id: each for each in bundle.manifest.metrics.slots}
+    rows = [["Concept", "Name", "Used slots (share of training images)", "Spare", "Pairs right"]]
+    for concept in bundle.manifest.concepts:
+        slots, measured = list(enumerate(concept.slots)), quality.get(concept.id)
+        rows.append(
+            [
+                concept.id,
+                names.of(concept.id).marked() or concept.source or "-",
+                "; ".join(
+                    f"{number} {names.of(concept.id, number).marked()} ({slot.share:.1%})"
+                    for number, slot in slots
+                    if slot.used
+                ),
+                ", ".join(str(n) for n, slot in slots if not slot.used and not slot.forbidden),
+                f"{measured.right:.1%} of {measured.pairs:,}" if measured else "-",
+            ]
+        )
+    return [
+        "## Concepts",
+        _table(rows),
+        f"*Pairs right* is the share of the {bundle.manifest.metrics.split} pairs whose two images"
+        " get the same slot exactly if they share the concept.",
     ]
 
 
@@ -133,7 +161,7 @@ def _limits(manifest: Manifest) -> list[str]:
         "Pictures are synthetic. They show what the model has learned, not what causes a label.",
         "`familiar: true` doesn't mean that the answer is right.",
     ]
-    if len(manifest.labels) <= 3:
+    if len(manifest.labels) <= 3 and not manifest.concepts[0].slots:
         limits.append(
             "Three labels or fewer separate concepts poorly: one concept may mix several things."
         )
@@ -142,13 +170,14 @@ def _limits(manifest: Manifest) -> list[str]:
 
 def render_card(bundle: Bundle, names: Annotations) -> str:
     manifest, about = bundle.manifest, bundle.manifest.about
+    discrete = bool(manifest.concepts[0].slots)
     blocks = [
         f"# {about.title}",
         f"**{NOT_A_DEVICE}**",
         about.description,
         *_use(manifest),
         *_performance(manifest),
-        *_concepts(bundle, names),
+        *(_slots if discrete else _concepts)(bundle, names),
         *_faithfulness(manifest),
         *_shortcuts(manifest),
         *_limits(manifest),

@@ -12,11 +12,11 @@ from .measures import Measures
 
 FORMAT = 1
 
-Kind = Literal["clap"]
-Task = Literal["exclusive", "multilabel"]
+Kind = Literal["clap", "icsn"]
+Task = Literal["exclusive", "multilabel", "none"]
 FileName = Annotated[str, Field(pattern=r"^[a-z]+\.(onnx|safetensors)$")]
 
-_GRAPHS = {"encoder.onnx", "head.onnx", "decoder.onnx", "familiarity.onnx"}
+_GRAPHS = {"encoder.onnx", "decoder.onnx", "familiarity.onnx"}
 
 
 class Label(Strict):
@@ -29,12 +29,36 @@ class Label(Strict):
     """Why the label's scores shouldn't be trusted, if so."""
 
 
+class Slot(Strict):
+    share: float = Field(ge=0, le=1)
+    """Of the training images."""
+    forbidden: bool = False
+    """Feedback ruled it out, so it never wins."""
+
+    @property
+    def used(self) -> bool:
+        return self.share > 0
+
+
 class Concept(Strict):
     id: str = Field(pattern=r"^c\d+$")
-    low: float
+    low: float = 0
     """The 1st percentile of the activation over the training images."""
-    high: float
+    high: float = 0
     """The 99th percentile."""
+    slots: tuple[Slot, ...] = ()
+    """For a discrete concept, in place of the range."""
+    source: str | None = None
+    """What the training data calls it, which is its name until it gets another."""
+
+
+class Parent(Strict):
+    """The model that this one was revised or trained from."""
+
+    name: str
+    version: str
+    feedback: tuple[str, ...] = ()
+    """The rules that were applied, without the names of files."""
 
 
 class IntendedUse(Strict):
@@ -70,19 +94,20 @@ class Manifest(Strict):
     concepts: tuple[Concept, ...] = Field(min_length=1)
     preprocessing: Preprocessing
     typical: tuple[tuple[float, ...], ...] = Field(min_length=1)
-    """The mean decoder input of all training images, then of each label's. Samples come from it."""
+    """A typical decoder input of all training images, then of each label's. Samples come from it."""
     feature_blocks: tuple[int, ...]
     """The sizes of the parts of the encoder's `features`, which familiarity judges one by one."""
     intended_use: IntendedUse = IntendedUse()
     about: About = About()
     metrics: Measures = Measures()
+    parent: Parent | None = None
     training: dict[str, Any]
     """The training config."""
     sha256: dict[FileName, str]
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if missing := _GRAPHS - self.sha256.keys():
+        if missing := {*_GRAPHS, *["head.onnx"] * bool(self.labels)} - self.sha256.keys():
             raise ValueError(f"sha256 lacks {', '.join(sorted(missing))}")
         if self.task == "multilabel" and any(label.threshold is None for label in self.labels):
             raise ValueError("every label of a multi-label model needs a threshold")
@@ -101,7 +126,7 @@ class Manifest(Strict):
             self.kind,
             self.task,
             [(each.name, each.threshold, bool(each.unreliable)) for each in self.labels],
-            [(each.id, each.low, each.high) for each in self.concepts],
+            [(c.id, c.low, c.high, [slot.used for slot in c.slots]) for c in self.concepts],
             recipe.model_dump(exclude_defaults=True),
             use.model_dump(exclude_defaults=True),
             {name: digest for name, digest in self.sha256.items() if name.endswith(".onnx")},

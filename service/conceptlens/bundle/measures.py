@@ -61,6 +61,13 @@ class ConceptQuality(Strict):
     """The largest absolute correlation with another concept, within labels."""
 
 
+class SlotQuality(Strict):
+    id: str
+    pairs: int
+    right: float
+    """The share of them that get the same slot exactly if they share the concept."""
+
+
 class SwapTest(Strict):
     pairs: int
     own_encoder: float
@@ -76,5 +83,6 @@ class Measures(Strict):
     calibrated_from: str | None = None
     """The version that `calibrate` started from. The figures below were measured on that one."""
     concepts: tuple[ConceptQuality, ...] = ()
+    slots: tuple[SlotQuality, ...] = ()
     swap_test: SwapTest | None = None
     shortcuts: tuple[Shortcut, ...] = ()

@@ -21,7 +21,7 @@ from .options import (
     Size,
     open_model,
 )
-from .terminal import fail, note, say, show_table
+from .terminal import Progress, fail, note, say, show_table
 
 if TYPE_CHECKING:
     from ..explain.evidence import EvidenceMap
@@ -39,24 +39,25 @@ def _show(title: str, prediction: "Prediction") -> None:
 
     reliable = {label.name: label.reliable for label in prediction.labels}
     names = [label_text(name, reliable[name]) for name in prediction.predicted]
-    say(f"{title}: {', '.join(names) or 'no finding'}")
+    say(f"{title}: {', '.join(names) or 'no finding'}" if reliable else title)
     labels = prediction.labels[:_LABELS_SHOWN]
-    show_table(
-        [
-            ["Concept", "Value", *(label_text(each.name, each.reliable) for each in labels)],
-            ["baseline", "", *(f"{each.baseline:+.2f}" for each in labels)],
-            *(
-                [
-                    concept.id if concept.name == concept.id else f"{concept.id} {concept.name}",
-                    f"{concept.activation:+.2f}",
-                    *(f"{each.contributions[concept.id]:+.2f}" for each in labels),
-                ]
-                for concept in prediction.concepts
-            ),
-            ["logit", "", *(f"{each.logit:+.2f}" for each in labels)],
-            ["probability", "", *(f"{each.probability:.3f}" for each in labels)],
-        ]
-    )
+    rows = [
+        ["Concept", "Value", *(label_text(each.name, each.reliable) for each in labels)],
+        ["baseline", "", *(f"{each.baseline:+.2f}" for each in labels)],
+        *(
+            [
+                concept.id if concept.name == concept.id else f"{concept.id} {concept.name}",
+                f"{concept.activation:+.2f}"
+                if concept.slot is None
+                else f"slot {concept.slot} {concept.slot_name or ''}",
+                *(f"{each.contributions[concept.id]:+.2f}" for each in labels),
+            ]
+            for concept in prediction.concepts
+        ),
+        ["logit", "", *(f"{each.logit:+.2f}" for each in labels)],
+        ["probability", "", *(f"{each.probability:.3f}" for each in labels)],
+    ]
+    show_table(rows if labels else [rows[0], *rows[2:-2]])
 
 
 @app.command()
@@ -127,9 +128,9 @@ def traverse(
         Option(help="The training images' range, or this image's own uncertainty."),
     ] = "population",
     view: Annotated[
-        Literal["image", "reconstruction", "change"],
+        Literal["image", "reconstruction", "change"] | None,
         Option(help="Draw on the image, show the decoder's own picture, or map what changed."),
-    ] = "image",
+    ] = None,
     size: Annotated[int | None, Option(help="The longer side of each frame, in pixels.")] = None,
     caption: Caption = True,
     as_json: Json = False,
@@ -169,7 +170,7 @@ def locate(
 
 def _show_what_if(result: "Intervention") -> None:
     for change in result.changes:
-        say(f"{change.id}: {change.before:+.2f} -> {change.after:+.2f}")
+        say(f"{change.id}: {change.before:.3g} -> {change.after:.3g}")
     _show("Predicted", result)
     say(f"The drawn picture, scored anew: {', '.join(result.picture_score.predicted) or 'nothing'}")
 
@@ -219,3 +220,34 @@ def counterfactual(
     if not as_json:
         _show_what_if(result)
     _deliver(result, image, out, as_json)
+
+
+@app.command()
+def group(
+    folder: Annotated[Path, Argument(help="A folder of images, searched in depth.")],
+    model: ModelName,
+    out: Picture = None,
+    concept: Annotated[str | None, Option(help="One concept. Default: each in turn.")] = None,
+    as_json: Json = False,
+    device: DeviceName = "auto",
+    annotations: AnnotationFolder = None,
+) -> None:
+    """Sort images by slot, beside each slot's prototype. --json lists them all."""
+    from ..datasets.paths import files_below
+    from ..explain.grouping import group
+
+    _need_output(out, as_json)
+    if not folder.is_dir():
+        raise NotFound(f"There is no folder {folder}.")
+    predictor = open_model(model, device, annotations)._predictor
+    with Progress() as progress:
+        result = group(predictor, list(files_below(folder)), concept, progress.task("Sorting"))
+    if result.skipped:
+        note(
+            f"Unreadable files are left out ({len(result.skipped)}), such as {min(result.skipped)}"
+        )
+    if out:
+        result.save(out)
+        note(f"Wrote {out}")
+    if as_json:
+        print(json.dumps(result.model_dump()))

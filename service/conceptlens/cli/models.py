@@ -40,14 +40,14 @@ def models(
     )
     for info in infos if names else ():
         labels = ", ".join(label_text(each.name, each.reliable) for each in info.labels)
-        say(f"Labels of {info.name}: {labels}")
-        show_table(
-            [["Concept", "Name", "Note"]]
-            + [
-                [each.id, each.name + " (model-labelled)" * each.model_labelled, each.note or ""]
-                for each in info.concepts
-            ]
-        )
+        say(f"Labels of {info.name}: {labels or 'none'}")
+        rows = [["Concept", "Name", "Note"]]
+        for concept in info.concepts:
+            used = [(f"  slot {each.slot}", each) for each in concept.slots or () if each.share]
+            for id, each in [(concept.id, concept), *used]:
+                marked = (each.name or "") + " (model-labelled)" * each.model_labelled
+                rows.append([id, marked, each.note or ""])
+        show_table(rows)
 
 
 @app.command()
@@ -70,18 +70,20 @@ def name(
     concept: Annotated[str, Argument(help="The concept's id, such as c0.")],
     model: ModelName,
     text: Annotated[str | None, Argument(metavar="[NAME]", help="'' removes the name.")] = None,
+    slot: Annotated[int | None, Option(help="Name this slot of the concept.")] = None,
     remark: Annotated[str | None, Option("--note", help="A longer remark.")] = None,
     model_labelled: Annotated[
         bool, Option("--model-labelled", help="The name comes from a model, not a person.")
     ] = False,
     annotations: AnnotationFolder = None,
 ) -> None:
-    """Name a concept. Running servers use the name at once."""
+    """Name a concept or a slot. Running servers use the name at once."""
     changes: dict[str, object] = {} if remark is None else {"note": remark or None}
     if text is not None:
         changes |= {"name": text.strip() or None, "model_labelled": model_labelled}
     if not changes:
         raise InvalidRequest("Give a name, a --note or both.")
     predictor = open_model(model, annotations=annotations)._predictor
-    predictor.annotate(concept, changes)
-    say(predictor.concept_title(concept))
+    predictor.annotate(concept, changes, slot)
+    title = predictor.concept_title(concept)
+    say(title if slot is None else f"{title}, {predictor.value_text(concept, slot)}")

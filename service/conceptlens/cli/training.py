@@ -1,5 +1,8 @@
 """Commands that need the `train` extra."""
 
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,6 +13,7 @@ from typer import Argument, Option
 from ..errors import Unsupported
 from .measuring import show_bundle
 from .options import (
+    AnnotationFolder,
     Data,
     DeviceName,
     FileColumn,
@@ -19,9 +23,10 @@ from .options import (
     SplitColumn,
     chosen_columns,
 )
-from .terminal import Progress, note
+from .terminal import Progress, note, show_table
 
-app = typer.Typer()
+app, data_app = typer.Typer(), typer.Typer(help="Make data sets.", no_args_is_help=True)
+app.add_typer(data_app, name="data")
 
 
 def _prepare() -> None:
@@ -34,12 +39,31 @@ def _prepare() -> None:
     silence_decoders()
 
 
+def _flags(steps: int | None, seed: int | None, columns: dict[str, object]) -> dict[str, object]:
+    flags = {"steps": steps, "seed": seed, "columns": columns}
+    return {name: flag for name, flag in flags.items() if flag is not None}
+
+
+@contextmanager
+def _training(out: Path) -> Iterator[Progress]:
+    try:
+        with Progress() as progress:
+            yield progress
+    except KeyboardInterrupt:
+        note("Stopped. Repeat the command to go on from the last checkpoint.")
+        raise typer.Exit(130) from None
+    note(f"Done. Next: conceptlens export {out} --out BUNDLE")
+
+
 @app.command()
 def train(
-    kind: Annotated[Literal["clap"], Argument(help="The kind of model.")],
+    kind: Annotated[Literal["clap", "icsn"], Argument(help="The kind of model.")],
     data: Data,
     out: Annotated[Path, Option(help="The run's folder. Repeat the command to resume.")],
     config: Annotated[Path | None, Option(help="A TOML file of settings.")] = None,
+    start: Annotated[
+        str | None, Option("--from", metavar="MODEL", help="Go on from this bundle's weights.")
+    ] = None,
     steps: Annotated[int | None, Option(help="Overrides the config's.")] = None,
     seed: Annotated[int | None, Option(help="Overrides the config's.")] = None,
     file_column: FileColumn = None,
@@ -48,21 +72,72 @@ def train(
     split_column: SplitColumn = None,
     device: DeviceName = "auto",
 ) -> None:
-    """Train a model on labelled images."""
+    """Train CLAP on labelled images, or iCSN on pairs of images."""
     _prepare()
-    from conceptlens_training.config import read_config
     from conceptlens_training.train import train
 
     columns = chosen_columns(file_column, label_columns, group_column, split_column)
-    flags = {"steps": steps, "seed": seed, "columns": columns}
-    settings = read_config(config, {key: flag for key, flag in flags.items() if flag is not None})
-    try:
-        with Progress() as progress:
-            train(kind, data, out, settings, device, progress)
-    except KeyboardInterrupt:
-        note("Stopped. Repeat the command to go on from the last checkpoint.")
-        raise typer.Exit(130) from None
-    note(f"Done. Next: conceptlens export {out} --out BUNDLE")
+    with _training(out) as progress:
+        train(kind, data, out, config, _flags(steps, seed, columns), start, device, progress)
+
+
+@app.command()
+def revise(
+    source: Annotated[str, Argument(metavar="RUN|MODEL", help="It is left as it is.")],
+    feedback: Annotated[Path, Option(help="A JSON file of rules.")],
+    data: Annotated[Path, Option(help="The model's training data, or data like it.")],
+    out: Annotated[Path, Option(help="The new run's folder. Repeat the command to resume.")],
+    images: Annotated[Path | None, Option(help="A folder with the feedback's images.")] = None,
+    steps: Annotated[int | None, Option(help="Training steps, for rules on slots.")] = None,
+    seed: Annotated[int | None, Option()] = None,
+    as_json: Json = False,
+    file_column: FileColumn = None,
+    label_columns: LabelColumns = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
+    device: DeviceName = "auto",
+    annotations: AnnotationFolder = None,
+) -> None:
+    """Correct or extend a model's concepts from feedback, into a new run."""
+    _prepare()
+    from conceptlens_training.parents import open_parent
+    from conceptlens_training.revise import revise
+
+    from ..feedback import read_feedback
+
+    columns = chosen_columns(file_column, label_columns, group_column, split_column)
+    rules = read_feedback(feedback)
+    parent = open_parent(source, rules.model, annotations)
+    folders = [feedback.parent, *([images] if images else [])]
+    with _training(out) as progress:
+        flags = _flags(steps, seed, columns)
+        figures = revise(parent, rules, folders, data, out, flags, device, progress)
+    if as_json:
+        print(json.dumps({name: {"before": old, "after": new} for name, old, new in figures}))
+    else:
+        rows = [
+            [name, *("-" if x is None else f"{x:.4g}" for x in both)] for name, *both in figures
+        ]
+        show_table([["Measure", "Before", "After"], *rows])
+
+
+@data_app.command()
+def ecr(
+    out: Annotated[Path, Option(help="A new folder.")],
+    variant: Annotated[
+        Literal["plain", "half-circle", "nospot", "spot"],
+        Option(help="nospot has spots that its pairs ignore; spot's pairs tell of them."),
+    ] = "plain",
+    seed: Annotated[int, Option(min=0)] = 0,
+    pairs: Annotated[int, Option(min=1, help="Training pairs.")] = 5000,
+    singles: Annotated[int, Option(min=1, help="Labelled single images in each split.")] = 2000,
+) -> None:
+    """Draw the iCSN paper's coloured shapes, with pairs and labels."""
+    from ..datasets.ecr import write_ecr
+
+    with Progress() as progress:
+        write_ecr(out, variant, seed, pairs, singles, progress.task("Drawing"))
+    note(f"Wrote {out}")
 
 
 @app.command()

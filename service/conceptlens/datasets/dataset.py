@@ -1,10 +1,12 @@
 """What every kind of labelled data is read into."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +38,7 @@ class Columns(Strict):
     """One column of label names, or several 0/1 columns."""
     group: str | None = None
     split: str | None = None
-    task: Task | None = None
+    task: Literal["exclusive", "multilabel"] | None = None
     """Without it: multi-label, unless every image has exactly one label."""
 
 
@@ -57,6 +59,24 @@ class Dataset:
     """A label that isn't named is absent. False for 0/1 columns, where it is unknown."""
     notes: tuple[str, ...] = ()
     """What the user should be told about the reading."""
+
+    @classmethod
+    def unlabelled(cls, files: list[Path], groups: list[str], splits: list[str]) -> "Dataset":
+        return cls(files, [], np.zeros((len(files), 0), np.float32), "none", groups, splits)
+
+    def joined(self, other: "Dataset") -> "Dataset":
+        """With those of the other's images that it lacks, as unlabelled ones."""
+        own = set(map(os.path.abspath, self.files))
+        new = other.select([r for r, f in enumerate(other.files) if os.path.abspath(f) not in own])
+        unknown = np.full((len(new.files), len(self.labels)), np.nan, np.float32)
+        return replace(
+            self,
+            files=self.files + new.files,
+            targets=np.vstack([self.targets, unknown]),
+            groups=self.groups + new.groups,
+            splits=self.splits + new.splits,
+            columns={name: cells + [""] * len(unknown) for name, cells in self.columns.items()},
+        )
 
     def select(self, rows: Sequence[int] | NDArray[np.intp]) -> "Dataset":
         return replace(
@@ -98,6 +118,7 @@ class Dataset:
             )
         absent = 0 if self.exhaustive or self.task == "exclusive" else np.nan
         targets = np.full((len(self.files), len(labels)), absent, np.float32)
+        targets[np.isnan(self.targets).all(1) & bool(self.labels)] = np.nan
         for column, name in enumerate(labels):
             if fold(name) in own:
                 targets[:, column] = self.targets[:, own[fold(name)]]

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from ..errors import InvalidData, NotFound
@@ -17,7 +18,8 @@ def read_dataset(data: str | os.PathLike[str], columns: Columns | None = None) -
     path, columns = Path(data), columns or Columns()
     if not path.exists():
         raise NotFound(f"There is no file or folder {path}.")
-    tables = _tables_in(path, columns) if path.is_dir() else [path]
+    file_names = [fold(columns.file)] if columns.file else FILE_NAMES
+    tables = tables_in(path, file_names, meant="label") if path.is_dir() else [path]
     if len(tables) > 1:
         names = ", ".join(table.name for table in tables)
         raise InvalidData(f"{path} has several label tables: {names}. Give the path of one.")
@@ -29,13 +31,20 @@ def read_dataset(data: str | os.PathLike[str], columns: Columns | None = None) -
     return dataset
 
 
-def _tables_in(folder: Path, columns: Columns) -> list[Path]:
-    """Tables that list no files are passed over, unless they are meant to hold the labels."""
+def tables_in(place: Path, key_names: Collection[str], meant: str) -> list[Path]:
+    """The folder's tables that have such a column, or the file itself if it has.
+
+    A folder's table with `meant` in its name is listed in any case, so that its fault is reported.
+    """
+    if place.is_file():
+        paths = [place]
+    else:
+        paths = [path for path in sorted(place.iterdir()) if path.suffix.lower() in SUFFIXES]
     tables = []
-    for path in sorted(folder.iterdir()):
-        if path.suffix.lower() in SUFFIXES and not is_hidden(path.name) and path.name[:2] != "~$":
+    for path in paths:
+        if path == place or not (is_hidden(path.name) or path.name.startswith("~$")):
             with contextlib.suppress(NoHeader):
-                if "label" not in path.stem.lower():
-                    read_sheet(path, [fold(columns.file)] if columns.file else FILE_NAMES)
+                if path == place or meant not in path.stem.lower():
+                    read_sheet(path, key_names)
                 tables.append(path)
     return tables

@@ -1,6 +1,7 @@
 """Label tables."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,18 +18,42 @@ FILE_NAMES = (
 )
 _LABEL_NAMES = ("label", "labels", "class", "findinglabels", "findings", "diagnosis")
 _GROUP_NAMES = ("patient", "patientid", "subject", "subjectid")
+_SPLIT_NAMES = ("split", "subset", "partition")
+RESERVED_NAMES = (*FILE_NAMES, *_LABEL_NAMES, "group", *_GROUP_NAMES, *_SPLIT_NAMES)
 
 
-def read_table(path: Path, chosen: Columns) -> Dataset:
+def read_table(path: Path, chosen: Columns, need_labels: bool = True) -> Dataset:
+    """Without `need_labels`, no 0/1 column is a label unasked, and unlabelled rows are kept."""
     sheet = read_sheet(path, [fold(chosen.file)] if chosen.file else FILE_NAMES)
     file = sheet.find(chosen.file, FILE_NAMES, "--file-column")
     assert file  # the header was found by it
     group = sheet.find(chosen.group, ["group"], "--group-column")
     group = group or sheet.find(None, _GROUP_NAMES, "--group-column")
-    split = sheet.find(chosen.split, ["split", "subset", "partition"], "--split-column")
+    split = sheet.find(chosen.split, _SPLIT_NAMES, "--split-column")
     files = FileFinder(sheet).column(file)
 
-    names, as_flags = _label_columns(sheet, chosen, taken={file, group, split})
+    blank = [""] * len(files)
+    images = Dataset.unlabelled(
+        files,
+        groups=[cell.casefold() for cell in sheet.columns[group]] if group else blank,
+        splits=read_splits(sheet, split) if split else blank,
+    )
+    dataset = replace(images, columns=sheet.columns)
+    if need_labels or chosen.labels or sheet.find(None, _LABEL_NAMES, "--label-column"):
+        dataset = _with_labels(dataset, sheet, chosen, taken={file, group, split})
+    kept = ~np.isnan(dataset.targets).all(1) | (not need_labels)
+    if not kept.all():
+        dataset = dataset.noting(
+            f"{(~kept).sum()} rows have no label and are left out; the first is line"
+            f" {sheet.lines[kept.argmin()]}. For an image with no findings, write No Finding."
+        )
+    return dataset.select([row for row in _first_mentions(sheet, dataset) if kept[row]])
+
+
+def _with_labels(
+    dataset: Dataset, sheet: Sheet, chosen: Columns, taken: set[str | None]
+) -> Dataset:
+    names, as_flags = _label_columns(sheet, chosen, taken)
     if as_flags:
         labels, targets = names, cells.from_flags(sheet, names)
     else:
@@ -42,25 +67,11 @@ def read_table(path: Path, chosen: Columns) -> Dataset:
     elif len(not_one):
         raise sheet.error(not_one[0], "the classes are exclusive, so it needs exactly one label.")
 
-    blank = [""] * len(files)
-    dataset = Dataset(
-        files=files,
-        labels=labels,
-        targets=targets,
-        task=task or "exclusive",
-        groups=[cell.casefold() for cell in sheet.columns[group]] if group else blank,
-        splits=_splits(sheet, split) if split else blank,
-        columns=sheet.columns,
-        exhaustive=not as_flags,
-    )
     if as_flags and not chosen.labels:
         dataset = dataset.noting(f"These 0/1 columns are taken as labels: {', '.join(labels)}.")
-    if not labelled.all():
-        dataset = dataset.noting(
-            f"{(~labelled).sum()} rows have no label and are left out; the first is line"
-            f" {sheet.lines[labelled.argmin()]}. For an image with no findings, write No Finding."
-        )
-    return dataset.select([row for row in _first_mentions(sheet, dataset) if labelled[row]])
+    return replace(
+        dataset, labels=labels, targets=targets, task=task or "exclusive", exhaustive=not as_flags
+    )
 
 
 def _label_columns(sheet: Sheet, chosen: Columns, taken: set[str | None]) -> tuple[list[str], bool]:
@@ -84,7 +95,7 @@ def _label_columns(sheet: Sheet, chosen: Columns, taken: set[str | None]) -> tup
     return sorted(names, key=fold), True
 
 
-def _splits(sheet: Sheet, name: str) -> list[str]:
+def read_splits(sheet: Sheet, name: str) -> list[str]:
     column = sheet.columns[name]
     for row, cell in enumerate(column if any(column) else ()):
         if fold(cell) not in SPLITS:

@@ -48,7 +48,7 @@ def run_calibration(
     bundle = calibrated(
         predictor.bundle, fitted.batch["code"], dataset.targets, groups, sensitivity
     )
-    familiarity = fit_familiarity(fitted.batch["features"], groups, manifest.feature_blocks)
+    familiarity = fit_familiarity(predictor, fitted.batch["features"], groups)
     bundle = bundle.changed({"familiarity.onnx": familiarity})
 
     new, test = Predictor(bundle, out.name), whole.rows_of("test")

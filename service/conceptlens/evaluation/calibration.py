@@ -17,6 +17,17 @@ _SLOPE_PRIOR = 0.3  # the standard deviation of a label's log slope about the sh
 _SHIFT_PRIOR = {"exclusive": 1.0, "multilabel": 2.0}  # and that of its shift, in logits
 
 
+def log_loss(logits: Floats, targets: Floats, task: Task) -> tuple[float, Floats]:
+    """The cross-entropy summed over the known targets, and its gradient in the logits."""
+    known, truth = np.isfinite(targets), np.nan_to_num(targets)
+    if task == "exclusive":
+        normaliser = np.logaddexp.reduce(logits, axis=1)
+    else:
+        normaliser = np.logaddexp(0, logits) * known
+    loss = normaliser.sum() - (logits * truth).sum()
+    return float(loss), (to_probabilities(logits, task) - truth) * known
+
+
 def _fit_affine(head: Head, codes: Floats, targets: Floats, task: Task) -> Head:
     """Exclusive: a temperature and a shift per class. Multi-label: a slope and a shift per label.
 
@@ -24,8 +35,7 @@ def _fit_affine(head: Head, codes: Floats, targets: Floats, task: Task) -> Head:
     """
     from scipy.optimize import minimize
 
-    count, known = targets.shape[1], np.isfinite(targets)
-    evidence, truth = head.logits(codes) - head.baseline, np.nan_to_num(targets)
+    count, evidence = targets.shape[1], head.logits(codes) - head.baseline
     own_slopes = task == "multilabel"
     prior = np.repeat([1.0, _SLOPE_PRIOR, _SHIFT_PRIOR[task]], [1, count, count]) ** 2
 
@@ -35,15 +45,10 @@ def _fit_affine(head: Head, codes: Floats, targets: Floats, task: Task) -> Head:
 
     def cost(x: Floats) -> tuple[float, Floats]:
         slopes, baseline = unpack(x)
-        logits = evidence * slopes + baseline
-        normaliser = (
-            np.logaddexp(0, logits) * known if own_slopes else np.logaddexp.reduce(logits, axis=1)
-        )
-        error = (to_probabilities(logits, task) - truth) * known
+        loss, error = log_loss(evidence * slopes + baseline, targets, task)
         by_slope = (error * evidence).sum(0) * slopes
         gradient = np.concatenate([[by_slope.sum()], by_slope * own_slopes, error.sum(0)])
-        loss = normaliser.sum() - (logits * truth).sum() + (x**2 / prior).sum() / 2
-        return float(loss), gradient + x / prior
+        return loss + float((x**2 / prior).sum()) / 2, gradient + x / prior
 
     bounds = [(-5, 5)] * (1 + count) + [(None, None)] * count
     fitted = minimize(cost, np.zeros(len(prior)), jac=True, method="L-BFGS-B", bounds=bounds)

@@ -60,6 +60,7 @@ def read_for(
     predictor: Predictor, data: str | os.PathLike[str], columns: Columns | None
 ) -> Dataset:
     """The data with the model's task and labels."""
+    predictor.need_labels()
     columns = (columns or Columns()).model_copy(update={"task": predictor.manifest.task})
     return read_dataset(data, columns).for_model(predictor.labels)
 

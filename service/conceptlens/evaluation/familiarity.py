@@ -4,20 +4,21 @@ Each block of the encoder's features gets a Gaussian. An image is unfamiliar if 
 distance in any block is beyond a limit that is set on images left out of the fit.
 """
 
-from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..bundle.graphs import Floats, familiarity_graph
+from ..explain.predictor import Predictor
 
 FALSE_ALARMS = 0.02
 _FOLDS = 5
 
 
-def _gaussians(features: Floats, blocks: Floats) -> tuple[Floats, Floats]:
-    """The mean, and a block-diagonal whitening matrix."""
-    mean, spread = features.mean(0), features.std(0)
+def _gaussians(features: Floats, blocks: Floats, errors: bool) -> tuple[Floats, Floats]:
+    """The mean, and a block-diagonal whitening matrix. Errors are measured from zero."""
+    mean, spread = features.mean(0) * (not errors), features.std(0)
     spread = spread + 0.01 * spread.mean() + 1e-6  # a dead channel mustn't decide everything
     standard = (features - mean) / spread
     correlation = standard.T @ standard / len(features) * (blocks @ blocks.T)
@@ -32,12 +33,13 @@ def _distances(features: Floats, gaussians: tuple[Floats, Floats], blocks: Float
 
 
 def fit_familiarity(
-    features: Floats, groups: NDArray[np.intp], sizes: Sequence[int], held_out: Floats | None = None
+    predictor: Predictor, features: Floats, groups: NDArray[np.intp], held_out: Floats | None = None
 ) -> bytes:
     """The graph. Without held-out images, the limit comes from cross-validation over the groups."""
-    features = features.astype(np.float64)
+    features, sizes = features.astype(np.float64), predictor.manifest.feature_blocks
     blocks = np.repeat(np.eye(len(sizes)), sizes, axis=0)  # (features, blocks)
-    gaussians = _gaussians(features, blocks)
+    fit = partial(_gaussians, blocks=blocks, errors=predictor.space.features_are_errors)
+    gaussians = fit(features)
     if held_out is not None:
         distances = _distances(held_out, gaussians, blocks)
     else:
@@ -45,7 +47,7 @@ def fit_familiarity(
         folds = (np.arange(len(groups)) if few_groups else groups) % _FOLDS
         distances = np.vstack(
             [
-                _distances(features[folds == k], _gaussians(features[folds != k], blocks), blocks)
+                _distances(features[folds == k], fit(features[folds != k]), blocks)
                 for k in range(_FOLDS)
             ]
         )

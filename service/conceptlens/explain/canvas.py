@@ -9,9 +9,11 @@ from ..bundle.graphs import Floats
 from ..errors import InvalidRequest
 from ..images import ImageInput, open_image
 from ..limits import MAX_PICTURE_SIDE
+from .concepts import View
 from .predictor import Predictor, row_of
 
 DEFAULT_SIDE = 256
+_FULL_CHANGE = 0.2  # of the pixels' range: drawn in full colour in a map of what changed
 SPEAKS_FOR, SPEAKS_AGAINST = (230, 97, 1), (5, 113, 176)  # orange and blue suit colour-blind eyes
 
 
@@ -66,22 +68,29 @@ class Canvas:
         )
         base = np.atleast_3d(np.asarray(shown, np.float32)) / 255
         # Puts back what an enlargement blurred. For a large image this adds next to nothing.
-        self._base = base + self.enlarge(self.case.pixels / 255 - _apply(down_y, down_x, base))
+        self._base = base + self._enlarge(self.case.pixels / 255 - _apply(down_y, down_x, base))
         self.original = to_image(self._base)
 
-    def enlarge(self, picture: Floats) -> Floats:
+    def _enlarge(self, picture: Floats) -> Floats:
         return _apply(self._up_y, self._up_x, picture.astype(np.float32))
 
-    def changes(self, codes: Floats, styles: Floats | None = None) -> Floats:
-        """At the model's size, and within the range of the pixels."""
+    def draw(
+        self, codes: Floats, styles: Floats | None = None, view: View | None = None
+    ) -> list[Image.Image]:
+        space = self._predictor.space
+        view = view or space.usual_view
         if styles is None:
             styles = np.tile(self.encoding["style"], (len(codes), 1))
-        change = self._predictor.space.change(self.case.pixels, self.encoding, codes, styles)
+        if view == "reconstruction":
+            return [to_image(self._enlarge(each)) for each in space.decode(codes, styles)]
         image = self.case.pixels.astype(np.float32) / 255
-        return (image + change).clip(0, 1) - image
-
-    def edited(self, change: Floats) -> Image.Image:
-        return to_image(self._base + self.enlarge(change))
+        changes = space.change(self.case.pixels, self.encoding, codes, styles)
+        changes = (image + changes).clip(0, 1) - image
+        if view == "image":
+            return [to_image(self._base + self._enlarge(each)) for each in changes]
+        # A change of hue may keep the brightness, so strength comes from all channels.
+        signed = np.copysign(np.abs(changes).mean(3), changes.sum(3))
+        return [self.overlaid(each / _FULL_CHANGE) for each in signed]
 
     def overlaid(self, signed: Floats) -> Image.Image:
         """The image in grey, orange where the map is 1 and blue where it is -1."""

@@ -14,6 +14,9 @@ _STYLE_RANGE = 2.33  # the 1st to 99th percentile of the standard normal prior
 
 
 class ClapConcepts(ConceptSpace):
+    usual_view = "image"
+    unit = "Values are in standard deviations from the training mean."
+
     def encode(self, pixels: Pixels) -> Arrays:
         return self._graphs["encoder"](pixels=pixels)
 

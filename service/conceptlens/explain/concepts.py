@@ -14,6 +14,7 @@ from ..images import Pixels
 from .sessions import Arrays, Graph
 
 Span = Literal["population", "posterior"]
+View = Literal["image", "reconstruction", "change"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,12 @@ class ConceptSpace(ABC):
     """An *encoding* has at least `code` (the head's input), `style` (what else the decoder takes)
     and `features` (for familiarity). `encode` gives a batch; the other methods take one row.
     """
+
+    usual_view: View
+    unit: str
+    """A sentence for a sheet."""
+    features_are_errors = False
+    """If so, only large ones are unfamiliar."""
 
     def __init__(self, manifest: Manifest, graphs: Mapping[str, Graph]) -> None:
         self.concepts, self._graphs = manifest.concepts, graphs
@@ -51,6 +58,10 @@ class ConceptSpace(ABC):
             np.vstack([encoding["code"], codes]), np.vstack([encoding["style"], styles])
         )
         return drawn[1:] - drawn[0]
+
+    def used_slots(self, concept: str) -> list[int]:
+        slots = self.concepts[self.index(concept)].slots
+        return [number for number, slot in enumerate(slots) if slot.used]
 
     @abstractmethod
     def encode(self, pixels: Pixels) -> Arrays: ...

@@ -1,20 +1,18 @@
 """Evidence maps: the exact split of an activation or a logit over the image's regions."""
 
 import numpy as np
-from PIL import Image
-from pydantic import PrivateAttr
 
 from ..errors import InvalidRequest, Unsupported
 from ..images import ImageInput
 from .canvas import Canvas
 from .predictor import Predictor
-from .results import ModelId, Notice, Result, where_it_applies
-from .sheets import Line, Pictured, Row, Tile, lay_out
+from .results import ModelId, Notice, where_it_applies
+from .sheets import Line, Pictured, Row, Tile
 
 _LEAST_FULL_COLOUR = 0.05  # so that a map with next to nothing on it looks that way
 
 
-class EvidenceMap(Result, Pictured):
+class EvidenceMap(Pictured):
     model: ModelId
     concept: str | None = where_it_applies()
     label: str | None = where_it_applies()
@@ -24,13 +22,6 @@ class EvidenceMap(Result, Pictured):
     cells: list[list[float]]
     """Rows from the top, over the whole image. Each is relative to the training mean there."""
     warnings: list[Notice]
-    _row: Row = PrivateAttr()
-    _notes: list[str] = PrivateAttr()
-    _caption: bool = PrivateAttr()
-
-    def picture(self) -> Image.Image:
-        """The input, and the map drawn over it."""
-        return lay_out([self._row], self._notes, self._caption)
 
 
 def can_locate(predictor: Predictor) -> bool:
@@ -74,12 +65,11 @@ def locate(
     )
     full = max(float(np.abs(cells).max()), _LEAST_FULL_COLOUR)
     drawn = Tile(canvas.overlaid(cells / full), [Line(f"{quantity} {value:+.2f}")])
-    evidence._row = Row(title, [Tile(canvas.original, [Line("input"), *lines]), drawn])
-    evidence._notes = [
+    row = Row(title, [Tile(canvas.original, [Line("input"), *lines]), drawn])
+    notes = [
         f"Orange regions raise the {quantity} by {cells.clip(0).sum():.2f} in all and blue ones"
         f" lower it by {-cells.clip(max=0).sum():.2f}, from the training mean of {offset:+.2f}."
         f" Full colour is {full:.2f} in one of the {cells.size} regions.",
         *(warning.message for warning in warnings),
     ]
-    evidence._caption = caption
-    return evidence
+    return evidence._drawn_as([row], notes, caption)

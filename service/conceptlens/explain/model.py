@@ -5,19 +5,20 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
 from PIL import Image
 
 from ..bundle.annotations import AnnotationStore
+from ..bundle.graphs import Floats
 from ..bundle.store import CARD, Bundle, find
 from ..errors import ConceptLensError, NotFound
 from ..images import ImageInput
 from ..limits import MAX_BATCH_IMAGES
 from . import evidence, traversal, whatif
-from .canvas import DEFAULT_SIDE, Canvas, check_side, to_image
-from .concepts import Span
+from .canvas import DEFAULT_SIDE, Canvas, to_image
+from .concepts import Span, View
+from .info import describe_model
 from .predictor import Case, Predictor
-from .results import ConceptInfo, LabelInfo, ModelInfo, Prediction
+from .results import ModelInfo, Prediction
 from .sessions import Device
 from .sheets import captioned
 
@@ -65,7 +66,7 @@ class Model:
         *,
         steps: int = 7,
         span: Span = "population",
-        view: traversal.View = "image",
+        view: View | None = None,
         size: int | None = None,
         caption: bool = True,
     ) -> traversal.Traversal:
@@ -111,12 +112,19 @@ class Model:
         self, label: str | None = None, *, size: int = DEFAULT_SIDE, caption: bool = True
     ) -> Image.Image:
         """The decoder's picture of a typical training image, or of one with that label."""
-        check_side(size)
-        predictor = self._predictor
-        typical = predictor.manifest.typical[predictor.label_index(label) + 1 if label else 0]
-        code, style = np.split(np.array([typical]), [len(predictor.blank["code"])], axis=1)
-        drawn = to_image(predictor.space.decode(code, style)[0])
-        return captioned(Canvas(predictor, drawn, size).original, caption)
+        code, style = self._predictor.typical(label)
+        return self._enlarged(
+            self._predictor.space.decode(code[None], style[None])[0], size, caption
+        )
+
+    def prototype(
+        self, concept: str, slot: int, *, size: int = DEFAULT_SIDE, caption: bool = True
+    ) -> Image.Image:
+        """The decoder's picture of a typical image with that slot."""
+        return self._enlarged(self._predictor.prototype(concept, slot), size, caption)
+
+    def _enlarged(self, picture: Floats, size: int, caption: bool) -> Image.Image:
+        return captioned(Canvas(self._predictor, to_image(picture), size).original, caption)
 
     def card(self) -> str:
         """The model card, in Markdown."""
@@ -126,31 +134,7 @@ class Model:
             raise NotFound("The bundle has no model card.") from None
 
     def info(self) -> ModelInfo:
-        predictor, manifest = self._predictor, self._predictor.manifest
-        concepts = []
-        for concept, weights in zip(manifest.concepts, predictor.weights.T.tolist(), strict=True):
-            annotation = predictor.annotation(concept.id)
-            concepts.append(
-                ConceptInfo(
-                    **{**dict(annotation), "name": annotation.name or concept.id},
-                    id=concept.id,
-                    range=(concept.low, concept.high),
-                    weights=dict(zip(predictor.labels, weights, strict=True)),
-                )
-            )
-        copied = ("task", "concept_space", "preprocessing", "intended_use", "about", "metrics")
-        return ModelInfo(
-            **dict(predictor.id),
-            **{name: getattr(manifest, name) for name in copied},
-            labels=[
-                LabelInfo(**dict(label), baseline=baseline, reliable=not label.unreliable)
-                for label, baseline in zip(manifest.labels, predictor.baseline, strict=True)
-            ],
-            concepts=concepts,
-            capabilities=["predict", "traverse", "intervene", "counterfactual", "sample"]
-            + ["locate"] * evidence.can_locate(predictor),
-            provider=predictor.provider,
-        )
+        return describe_model(self._predictor)
 
 
 def load(

@@ -6,19 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..bundle.annotations import Annotation, AnnotationStore
+from ..bundle.annotations import Annotation, Annotations, AnnotationStore, key
 from ..bundle.graphs import Floats
 from ..bundle.manifest import Task
 from ..bundle.store import Bundle
-from ..errors import InvalidBundle, NotFound
+from ..errors import InvalidBundle, NotFound, Unsupported
 from ..images import DicomHeader, ImageInput, OpenedImage, Pixels, open_image
 from .clap import ClapConcepts
 from .concepts import ConceptSpace
+from .icsn import IcsnConcepts
 from .intended_use import contradictions
 from .results import ConceptResult, LabelResult, ModelId, Notice, Prediction
 from .sessions import Arrays, Device, Graph
 
-_SPACES: dict[str, type[ConceptSpace]] = {"clap": ClapConcepts}
+_SPACES: dict[str, type[ConceptSpace]] = {"clap": ClapConcepts, "icsn": IcsnConcepts}
 _TINY_GRAPHS = ("head", "familiarity")  # faster on one CPU thread than anywhere else
 _UNFAMILIAR = Notice(
     code="unfamiliar_image",
@@ -83,7 +84,7 @@ class Predictor:
         problem = f"The manifest and the graphs of {self.id.name} don't fit each other."
         try:
             batch = self.encode(np.zeros((1, recipe.size, recipe.size, recipe.channels), np.uint8))
-            shape = self._graphs["head"](code=batch["code"])["contributions"].shape
+            shape = self._head(batch["code"])["contributions"].shape
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise InvalidBundle(problem) from error
         if shape != (1, len(self.labels), len(self.space.ids)):
@@ -100,9 +101,15 @@ class Predictor:
         distance = self._graphs["familiarity"](features=batch["features"])["distance"]
         return {**batch, "familiar": distance <= 1}
 
+    def _head(self, codes: Floats) -> Arrays:
+        if "head" in self._graphs:
+            return self._graphs["head"](code=np.asarray(codes, np.float32))
+        contributions = np.zeros((len(codes), 0, len(self.space.ids)))
+        return {"logits": contributions.sum(2), "contributions": contributions}
+
     def score(self, codes: Floats) -> Arrays:
         """`logits`, `contributions`, `probabilities` and `decisions` for a batch of codes."""
-        scores = self._graphs["head"](code=np.asarray(codes, np.float32))
+        scores = self._head(codes)
         probabilities = to_probabilities(scores["logits"], self.manifest.task)
         return {**scores, "probabilities": probabilities, "decisions": self.decide(probabilities)}
 
@@ -116,14 +123,14 @@ class Predictor:
         return self.explain(batch, [case.header for case in cases])
 
     def explain(self, batch: Arrays, headers: Sequence[DicomHeader | None]) -> list[Prediction]:
-        batch, names = {**batch, **self.score(batch["code"])}, self.concept_names()
+        batch, names = {**batch, **self.score(batch["code"])}, self.names()
         return [
             self._prediction(row_of(batch, row), header, names)
             for row, header in enumerate(headers)
         ]
 
     def _prediction(
-        self, row: Arrays, header: DicomHeader | None, names: dict[str, str]
+        self, row: Arrays, header: DicomHeader | None, names: Annotations
     ) -> Prediction:
         labels, ids = self.manifest.labels, self.space.ids
         probabilities, logits, contributions = (
@@ -160,33 +167,68 @@ class Predictor:
                 for index in order
             ],
             concepts=[
-                ConceptResult(id=id, name=names[id], **fields)
-                for id, fields in zip(ids, self.space.describe(row), strict=True)
+                ConceptResult(
+                    id=concept.id,
+                    name=names.of(concept.id).name or concept.source or concept.id,
+                    slot_name=names.of(concept.id, fields["slot"]).name if concept.slots else None,
+                    **fields,
+                )
+                for concept, fields in zip(
+                    self.space.concepts, self.space.describe(row), strict=True
+                )
             ],
             warnings=warnings,
         )
 
-    def annotation(self, key: str) -> Annotation:
-        known = self.annotations.read().concepts if self.annotations else {}
-        return known.get(key, Annotation())
+    def names(self) -> Annotations:
+        return self.annotations.read() if self.annotations else Annotations(concept_space="")
 
-    def annotate(self, concept: str, changes: dict[str, object]) -> None:
+    def annotate(
+        self,
+        concept: str,
+        changes: dict[str, object],
+        slot: int | None = None,
+        etag: str | None = None,
+    ) -> Annotation:
         assert self.annotations is not None  # only a bundle that isn't written yet has none
-        self.space.index(concept)
-        self.annotations.update(concept, changes)
-
-    def concept_names(self) -> dict[str, str]:
-        known = self.annotations.read().concepts if self.annotations else {}
-        return {id: id in known and known[id].name or id for id in self.space.ids}
+        slots = self.space.concepts[self.space.index(concept)].slots
+        if slot is not None and slot not in range(len(slots)):
+            raise NotFound(f"{concept} has no slot {slot}.")
+        return self.annotations.update(key(concept, slot), changes, etag)
 
     def concept_title(self, concept: str) -> str:
         """For readers: the id, the name, and who gave it."""
-        annotation = self.annotation(concept)
-        if not annotation.name:
-            return concept
-        return f"{concept}: {annotation.name}" + " (model-labelled)" * annotation.model_labelled
+        source = next((each.source for each in self.space.concepts if each.id == concept), None)
+        name = self.names().of(concept).marked() or source
+        return f"{concept}: {name}" if name else concept
+
+    def value_text(self, concept: str, value: float) -> str:
+        """For readers: an activation, or a slot with its name."""
+        if not self.space.concepts[0].slots:
+            return f"{value:+.2f}"
+        return f"slot {value:g} {self.names().of(concept, int(value)).marked()}".strip()
+
+    def typical(self, label: str | None = None) -> tuple[Floats, Floats]:
+        """The code and the style of a typical training image, or of one with that label."""
+        row = np.float32(self.manifest.typical[self.label_index(label) + 1 if label else 0])
+        code, style = np.split(np.asarray(row), [len(self.blank["code"])])
+        return code, style
+
+    def prototype(self, concept: str, slot: int) -> Floats:
+        """The decoder's picture of a typical image with that slot."""
+        if not self.space.concepts[0].slots:
+            raise Unsupported("This model's concepts have no slots.")
+        code, style = self.typical()
+        code = self.space.with_value(code, self.space.index(concept), slot)
+        picture: Floats = self.space.decode(code[None], style[None])[0]
+        return picture
+
+    def need_labels(self) -> None:
+        if not self.labels:
+            raise Unsupported("This model was trained without labels: it gives concepts alone.")
 
     def label_index(self, label: str) -> int:
+        self.need_labels()
         if label not in self.labels:
             raise NotFound(f"There is no label {label!r}. The model has {', '.join(self.labels)}.")
         return self.labels.index(label)

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ..bundle.manifest import About, IntendedUse, Kind, Task
+from ..bundle.manifest import About, IntendedUse, Kind, Parent, Task
 from ..bundle.measures import Measures
 from ..images import Preprocessing
 
@@ -46,8 +46,12 @@ class LabelResult(Result):
 class ConceptResult(Result):
     id: str
     name: str
-    """The id, until the concept is named."""
+    """The id, or what the training data calls it, until the concept is named."""
     activation: float
+    """In standard deviations from the training mean; for slots, the winner's similarity."""
+    slot: int | None = where_it_applies()
+    slot_name: str | None = where_it_applies()
+    similarities: list[float] | None = where_it_applies()
 
 
 class Prediction(Result):
@@ -68,16 +72,32 @@ class LabelInfo(Result):
     threshold: float | None = where_it_applies()
 
 
-class ConceptInfo(Result):
-    id: str
-    name: str
+class Named(Result):
     note: str | None
     model_labelled: bool
     """The name was given by a model, not by a person."""
-    range: tuple[float, float]
-    """The 1st and 99th percentiles of the activation in training."""
+    etag: str
+    """For `If-Match`, when the name or the note is changed."""
+
+
+class SlotInfo(Named):
+    slot: int
+    name: str | None
+    share: float
+    """Of the training images. A spare slot has 0."""
+    forbidden: bool
     weights: dict[str, float]
+    """By label: the concept's contribution when this slot wins."""
+
+
+class ConceptInfo(Named):
+    id: str
+    name: str
+    range: tuple[float, float] | None = where_it_applies()
+    """The 1st and 99th percentiles of the activation in training."""
+    weights: dict[str, float] | None = where_it_applies()
     """By label: the change of the logit for one unit of activation."""
+    slots: list[SlotInfo] | None = where_it_applies()
 
 
 class ModelInfo(ModelId):
@@ -92,3 +112,4 @@ class ModelInfo(ModelId):
     intended_use: IntendedUse
     about: About
     metrics: Measures
+    parent: Parent | None

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Self
 
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+from pydantic import PrivateAttr
 
 from ..errors import InvalidRequest
 from ..files import write_atomically
+from .results import Result
 
 SYNTHETIC = "SYNTHETIC: drawn or altered by a model. For research only; not a medical device."
 
@@ -145,11 +148,19 @@ def to_gif(frames: Sequence[Image.Image]) -> bytes:
     return content.getvalue()
 
 
-class Pictured:
+class Pictured(Result):
     """A result that can be drawn."""
 
+    _rows: Sequence[Row] = PrivateAttr()
+    _notes: Sequence[str] = PrivateAttr()
+    _caption: bool = PrivateAttr()
+
+    def _drawn_as(self, rows: Sequence[Row], notes: Sequence[str], caption: bool) -> Self:
+        self._rows, self._notes, self._caption = rows, notes, caption
+        return self
+
     def picture(self) -> Image.Image:
-        raise NotImplementedError
+        return lay_out(self._rows, self._notes, self._caption)
 
     def png(self) -> bytes:
         return to_png(self.picture())

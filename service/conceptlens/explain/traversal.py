@@ -2,8 +2,9 @@
 
 import base64
 import os
+from functools import partial
 from pathlib import Path
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 from PIL import Image
@@ -13,16 +14,13 @@ from ..errors import InvalidRequest, TooLarge
 from ..files import write_atomically
 from ..images import ImageInput
 from ..limits import MAX_STEPS, MAX_TRAVERSAL_PIXELS
-from .canvas import DEFAULT_SIDE, Canvas, check_side, to_image
-from .concepts import Span, Sweep
+from .canvas import DEFAULT_SIDE, Canvas, check_side
+from .concepts import Span, Sweep, View
 from .predictor import Predictor
 from .results import ModelId, Notice, Result
 from .sheets import Line, Pictured, Row, Tile, captioned, lay_out, to_gif, to_png
 
-View = Literal["image", "reconstruction", "change"]
-
 _SIDE_OF_MANY = 160
-_FULL_CHANGE = 0.2  # of the pixels' range: drawn in full colour in a map of what changed
 _GIF_COLUMNS = 4
 _NOTES = {
     "image": "Each frame is the input with one concept changed.",
@@ -32,7 +30,7 @@ _NOTES = {
 
 
 class Frame(Result):
-    value: float
+    value: int | float
     probabilities: dict[str, float]
     """The head's, for the concepts as they are set in this frame."""
     _image: Image.Image = PrivateAttr()
@@ -51,22 +49,17 @@ class Frame(Result):
 class ConceptTraversal(Result):
     id: str
     name: str
-    value: float
+    value: int | float
     """The image's own."""
     frames: list[Frame]
 
 
-class Traversal(Result, Pictured):
+class Traversal(Pictured):
+    """Its picture has a row for each concept, beginning with the input."""
+
     model: ModelId
     concepts: list[ConceptTraversal]
     warnings: list[Notice]
-    _rows: list[Row] = PrivateAttr()
-    _notes: list[str] = PrivateAttr()
-    _caption: bool = PrivateAttr()
-
-    def picture(self) -> Image.Image:
-        """The sheet: a row for each concept, beginning with the input."""
-        return lay_out(self._rows, self._notes, self._caption)
 
     def gif(self) -> bytes:
         """The sweeps side by side, as an animation."""
@@ -96,17 +89,19 @@ def traverse(
     concept: str | None,
     steps: int,
     span: Span,
-    view: View,
+    view: View | None,
     size: int | None,
     caption: bool,
 ) -> Traversal:
+    view = view or predictor.space.usual_view
     ids = [concept] if concept else predictor.space.ids
     if concept == "style":
         ids = [f"s{index}" for index in range(len(predictor.blank["style"]))]
     side = size if size is not None else DEFAULT_SIDE if len(ids) == 1 else _SIDE_OF_MANY
-    _check(len(ids), steps, span, view, side)
+    slots = sum(len(predictor.space.used_slots(id)) for id in ids if id in predictor.space.ids)
+    _check(slots or len(ids) * steps, steps, span, view, side)
     canvas = Canvas(predictor, image, side)
-    names, concepts, rows = predictor.concept_names(), [], []
+    names, concepts, rows = {each.id: each.name for each in canvas.prediction.concepts}, [], []
     for id in ids:
         sweep = predictor.space.sweep(canvas.encoding, id, steps, span)
         frames = _frames(predictor, canvas, sweep, view, caption)
@@ -115,24 +110,20 @@ def traverse(
         )
         rows.append(_row(predictor, canvas, concepts[-1]))
     warnings = [each for each in canvas.prediction.warnings if each.code != "unreliable_label"]
+    bars = " Bars are the probabilities for those values." * bool(predictor.labels)
+    notes = [f"{_NOTES[view]} {predictor.space.unit}{bars}", *(each.message for each in warnings)]
     traversal = Traversal(model=predictor.id, concepts=concepts, warnings=warnings)
-    traversal._rows, traversal._caption = rows, caption
-    traversal._notes = [
-        f"{_NOTES[view]} Values are in standard deviations from the training mean."
-        " Bars are the probabilities for those values.",
-        *(warning.message for warning in warnings),
-    ]
-    return traversal
+    return traversal._drawn_as(rows, notes, caption)
 
 
-def _check(sweeps: int, steps: int, span: str, view: str, side: int) -> None:
+def _check(frames: int, steps: int, span: str, view: str, side: int) -> None:
     check_side(side)
     if not 2 <= steps <= MAX_STEPS:
         raise InvalidRequest(f"steps must be from 2 to {MAX_STEPS}.")
     for name, value, choices in (("span", span, get_args(Span)), ("view", view, get_args(View))):
         if value not in choices:
             raise InvalidRequest(f"{name} must be one of {', '.join(choices)}.")
-    if sweeps * steps * side**2 > MAX_TRAVERSAL_PIXELS:
+    if frames * side**2 > MAX_TRAVERSAL_PIXELS:
         raise TooLarge(
             f"The frames would have over {MAX_TRAVERSAL_PIXELS:,} pixels."
             " Ask for one concept, fewer steps or a smaller size."
@@ -142,17 +133,7 @@ def _check(sweeps: int, steps: int, span: str, view: str, side: int) -> None:
 def _frames(
     predictor: Predictor, canvas: Canvas, sweep: Sweep, view: View, caption: bool
 ) -> list[Frame]:
-    if view == "reconstruction":
-        drawn = predictor.space.decode(sweep.codes, sweep.styles)
-        images = [to_image(canvas.enlarge(picture)) for picture in drawn]
-    elif view == "change":
-        images = [
-            # A change of hue may keep the brightness, so strength comes from all channels.
-            canvas.overlaid(np.copysign(np.abs(each).mean(2), each.sum(2)) / _FULL_CHANGE)
-            for each in canvas.changes(sweep.codes, sweep.styles)
-        ]
-    else:
-        images = [canvas.edited(each) for each in canvas.changes(sweep.codes, sweep.styles)]
+    images = canvas.draw(sweep.codes, sweep.styles, view)
     probabilities = predictor.score(sweep.codes)["probabilities"].tolist()
     frames = []
     for value, row, image in zip(sweep.values, probabilities, images, strict=True):
@@ -176,6 +157,7 @@ def _row(predictor: Predictor, canvas: Canvas, concept: ConceptTraversal) -> Row
         return Tile(image, [Line(heading), *bars])
 
     own = {label.name: label.probability for label in labels}
-    tiles = [tile(canvas.original, f"input: {concept.value:+.2f}", own)]
-    tiles += [tile(frame._image, f"{frame.value:+.2f}", frame.probabilities) for frame in frames]
+    text = partial(predictor.value_text, concept.id)
+    tiles = [tile(canvas.original, f"input: {text(concept.value)}", own)]
+    tiles += [tile(frame._image, text(frame.value), frame.probabilities) for frame in frames]
     return Row(predictor.concept_title(concept.id), tiles)

@@ -14,7 +14,7 @@ from ..images import ImageInput
 from .canvas import Canvas
 from .predictor import Predictor
 from .results import Notice, Prediction, Result
-from .sheets import Line, Pictured, Row, Tile, captioned, lay_out
+from .sheets import Line, Pictured, Row, Tile, captioned
 
 MARGIN = 1.0
 """In logits: how far a counterfactual must clear the decision."""
@@ -23,8 +23,8 @@ MARGIN = 1.0
 class Change(Result):
     id: str
     name: str
-    before: float
-    after: float
+    before: int | float
+    after: int | float
 
 
 class PictureScore(Result):
@@ -40,14 +40,11 @@ class Intervention(Prediction, Pictured):
     changes: list[Change]
     picture_score: PictureScore
     _image: Image.Image = PrivateAttr()
-    _row: Row = PrivateAttr()
-    _notes: list[str] = PrivateAttr()
-    _caption: bool = PrivateAttr()
 
     def picture(self) -> Image.Image:
         """Before and after, with their scores. With `caption=False`, the changed image alone."""
         if self._caption:
-            return lay_out([self._row], self._notes, caption=True)
+            return super().picture()
         return captioned(self._image, caption=False)
 
 
@@ -148,7 +145,7 @@ def _result(
         )
         if old != new
     ]
-    image = canvas.edited(canvas.changes(code[None])[0])
+    image = canvas.draw(code[None])[0]
     seen = predictor.predict([predictor.read(image)])[0]
     if set(seen.predicted) != set(after.predicted):
         message = (
@@ -162,7 +159,10 @@ def _result(
         **fields,
     )
 
-    leading = [fields.get("label"), *(each.labels[0].name for each in (before, after, seen))]
+    leading = [
+        fields.get("label"),
+        *(top.name for each in (before, after, seen) for top in each.labels[:1]),
+    ]
     shown = [label for label in before.labels if label.name in leading]
 
     def scores(heading: str, prediction: Prediction) -> list[Line]:
@@ -171,16 +171,17 @@ def _result(
         return [Line(heading), *bars]
 
     altered = scores("with the concepts changed", after) + scores("this picture, scored anew", seen)
-    result._row = Row(title, [Tile(canvas.original, scores("input", before)), Tile(image, altered)])
-    result._notes = [
+    row = Row(title, [Tile(canvas.original, scores("input", before)), Tile(image, altered)])
+    notes = [
         *(
-            f"{predictor.concept_title(c.id)} from {c.before:+.2f} to {c.after:+.2f}"
+            f"{predictor.concept_title(c.id)}, from {predictor.value_text(c.id, c.before)}"
+            f" to {predictor.value_text(c.id, c.after)}"
             for c in changes
         ),
         *(each.message for each in result.warnings if each.code != "unreliable_label"),
     ]
-    result._image, result._caption = image, caption
-    return result
+    result._image = image
+    return result._drawn_as([row], notes, caption)
 
 
 def _by_name(prediction: Prediction) -> dict[str, float]:

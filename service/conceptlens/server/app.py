@@ -13,7 +13,7 @@ from ..bundle.card import NOT_A_DEVICE
 from ..errors import InvalidRequest
 from ..images import silence_decoders
 from ..settings import Settings
-from . import image_routes, model_routes
+from . import image_routes, model_routes, naming_routes
 from .middleware import Supervision
 from .responses import Failure, as_failure
 from .worker import Worker
@@ -53,6 +53,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.add_middleware(Supervision, metrics=worker.metrics)
     app.include_router(image_routes.router)
     app.include_router(model_routes.router)
+    app.include_router(naming_routes.router)
 
     @app.get("/", include_in_schema=False)
     async def index() -> Response:

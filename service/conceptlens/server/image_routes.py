@@ -9,11 +9,11 @@ from pydantic import BaseModel
 
 from ..errors import ConceptLensError
 from ..explain.canvas import DEFAULT_SIDE
-from ..explain.concepts import Span
+from ..explain.concepts import Span, View
 from ..explain.evidence import EvidenceMap
 from ..explain.model import Model
 from ..explain.results import Prediction
-from ..explain.traversal import Traversal, View
+from ..explain.traversal import Traversal
 from ..explain.whatif import Counterfactual, Intervention, parse_settings
 from ..limits import MAX_PICTURE_SIDE, MAX_STEPS
 from .responses import Failure, as_format, as_json, image_body, pictures
@@ -78,7 +78,7 @@ async def traverse(
     steps: Steps = 7,
     format: Literal["png", "gif", "json"] = "png",
     span: Span = "population",
-    view: View = "image",
+    view: View | None = None,
     size: OptionalSize = None,
     caption: Caption = True,
 ) -> Response:

@@ -75,3 +75,18 @@ async def typical_traversal(
         )
 
     return await worker.draw(work)
+
+
+@router.get("/{name}/concepts/{id}/slots/{slot}", response_class=PngResponse)
+async def prototype(
+    request: Request,
+    name: str,
+    id: str,
+    slot: int,
+    size: Size = DEFAULT_SIDE,
+    caption: Caption = True,
+) -> Response:
+    """The slot's prototype picture."""
+    worker, chosen = worker_and_model(request, name)
+    png = await worker.draw(lambda: to_png(chosen.prototype(id, slot, size=size, caption=caption)))
+    return PngResponse(png)

@@ -11,7 +11,7 @@ _FIELD = b"image"
 _MOST_PARTS = 2 * MAX_BATCH_IMAGES  # of any name
 
 
-async def _body(request: Request) -> bytes:
+async def read_body(request: Request) -> bytes:
     declared = request.headers.get("content-length", "")
     if declared.isdecimal():
         check_bytes(int(declared))
@@ -63,7 +63,7 @@ class _Parts:
 
 async def read_images(request: Request) -> list[bytes]:
     """The raw body, or each multipart field named `image`."""
-    body = await _body(request)
+    body = await read_body(request)
     media_type, options = parse_options_header(request.headers.get("content-type"))
     if media_type.lower() != b"multipart/form-data":
         if not body:

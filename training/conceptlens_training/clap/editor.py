@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from .networks import BASE_SIZE
+from ..layers import BASE_SIZE
 
 
 def _down(inputs: int, outputs: int, kernel: int = 3) -> nn.Sequential:

@@ -11,7 +11,7 @@ from ..cache import Cache, Rows, to_tensor
 from ..config import TrainConfig
 from ..loop import Stage
 from ..optimizer import Optimizer
-from ..run import RunRecord
+from ..run import Run, RunRecord
 from . import loss
 from .editor import Critic, Editor
 from .networks import Features
@@ -29,6 +29,19 @@ def editor_steps(config: TrainConfig) -> int:
 def new_editor(record: RunRecord, concepts: int) -> Editor:
     recipe = record.preprocessing
     return Editor(concepts, recipe.channels, recipe.size, record.config.editor.width)
+
+
+def inherited_editor(run: Run, clap: StandardClap) -> dict[str, Tensor]:
+    """The parent's editor, if it has one, made to take this model's activations."""
+    weights = run.inherited("editor.")
+    if weights:
+        parent, first = run.inherited("clap."), weights["code.0.weight"]
+        by_latent = first @ parent["select"] / parent["spread"]
+        weights["code.0.weight"] = by_latent * clap.spread.cpu() @ clap.select.cpu().T
+        weights["code.0.bias"] += by_latent @ (
+            (clap.mean.cpu() - parent["mean"]) * clap.model.active.cpu()
+        )
+    return weights
 
 
 def _texture(features: Features) -> Tensor:

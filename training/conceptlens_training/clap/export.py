@@ -113,6 +113,7 @@ def exportable_clap(run: Run, cache: Cache, pixels: Tensor) -> Exportable:
         state |= editor.state_dict()
 
     count = len(clap.live)
+    decoder_inputs = torch.cat([clap.training_codes, clap.training_styles], 1).double().numpy()
     return Exportable(
         graphs=graphs,
         state=state,
@@ -129,6 +130,6 @@ def exportable_clap(run: Run, cache: Cache, pixels: Tensor) -> Exportable:
                 clap.live, clap.low.tolist(), clap.high.tolist(), strict=True
             )
         ],
-        decoder_inputs=torch.cat([clap.training_codes, clap.training_styles], 1),
+        typical=lambda chosen: decoder_inputs[chosen].mean(0),
         feature_blocks=[b.shape[1] for b in _familiarity_blocks(images, clap.encode(images)[1])],
     )

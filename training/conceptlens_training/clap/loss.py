@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..layers import BASE_SIZE
 from .config import ClapConfig
 from .model import Gaussian
-from .networks import BASE_SIZE
 
 
 def reconstruction(logits: Tensor, images: Tensor, config: ClapConfig) -> Tensor:

@@ -7,17 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..layers import BASE_SIZE, ChannelsLast, conv_block
 from .config import ClapConfig
-
-BASE_SIZE = 64
-
-
-def conv_block(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False),
-        nn.BatchNorm2d(outputs),
-        nn.ReLU(inplace=True),
-    )
 
 
 class Residual(nn.Module):
@@ -110,11 +101,6 @@ class Decoder(nn.Module):
         return logits
 
 
-class _ChannelsLast(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return x.contiguous(memory_format=torch.channels_last)
-
-
 def _compact_decoder(channels: int, size: int) -> nn.Sequential:
     doublings = [
         nn.Sequential(nn.Upsample(scale_factor=2), conv_block(24, 24))
@@ -124,7 +110,7 @@ def _compact_decoder(channels: int, size: int) -> nn.Sequential:
         nn.Linear(128, 64 * 4 * 4),
         nn.ReLU(inplace=True),
         nn.Unflatten(1, (64, 4, 4)),
-        _ChannelsLast(),
+        ChannelsLast(),
         nn.Upsample(scale_factor=2),
         conv_block(64, 40),
         nn.Upsample(scale_factor=2),

@@ -11,7 +11,7 @@ from ..loop import Reporter, Stage, train_stage
 from ..optimizer import Optimizer
 from ..run import Run, RunRecord
 from . import loss
-from .editor_stage import EditorStage, editor_steps
+from .editor_stage import EditorStage, editor_steps, inherited_editor
 from .model import Clap
 from .standard import StandardClap
 
@@ -32,7 +32,8 @@ def new_model(record: RunRecord) -> Clap:
 class ModelStage(Stage):
     name = "model"
 
-    def __init__(self, record: RunRecord, cache: Cache, device: torch.device) -> None:
+    def __init__(self, run: Run, cache: Cache, device: torch.device) -> None:
+        record = run.record
         self._config = config = record.config
         self._cache, self._device, self._rows = cache, device, cache.rows("train")
         self._exclusive = record.task == "exclusive"
@@ -50,14 +51,17 @@ class ModelStage(Stage):
         self.optimizers = {"model": Optimizer(model.parameters(), muon, config.weight_decay, 0.9)}
 
         self._labels = torch.tensor(cache.targets[self._rows], device=device)
-        prevalence = self._labels.nanmean(0)
+        prevalence = self._labels.nanmean(0).nan_to_num()
         # The prior and the labelled encoder take an unknown label at its prevalence.
         self._filled = torch.where(self._labels.isnan(), prevalence, self._labels)
         combinations, counts = self._filled.unique(dim=0, return_counts=True)
         commonest = counts.argsort(descending=True, stable=True)[:_MOST_COMPONENTS]
         self._combinations = combinations[commonest]
         self._shares = counts[commonest] / counts[commonest].sum()
-        if not self._exclusive:
+        self._prunes = bool(config.clap.sparsity) and not record.parent
+        if record.parent:
+            model.load_state_dict(run.inherited("clap.model."))
+        elif not self._exclusive:
             model.head.bias.data = prevalence.logit(eps=1e-4)
 
     def step(self, examples: Rows, progress: float) -> dict[str, Tensor]:
@@ -99,7 +103,7 @@ class ModelStage(Stage):
         self.optimizers["model"].step(
             total, self._config.learning_rate * self._config.rate(progress)
         )
-        if config.sparsity and _SWITCH_OFF[0] <= progress < _SWITCH_OFF[1]:
+        if self._prunes and _SWITCH_OFF[0] <= progress < _SWITCH_OFF[1]:
             model.active *= norms >= config.switch_off_below * norms[live].max()
         return terms
 
@@ -125,11 +129,15 @@ class ModelStage(Stage):
 
 
 def train_clap(run: Run, cache: Cache, device: torch.device, reporter: Reporter) -> None:
-    train_stage(ModelStage(run.record, cache, device), run, reporter)
+    train_stage(ModelStage(run, cache, device), run, reporter)
     if editor_steps(run.record.config):
         clap = trained_model(run, cache, device)
         torch.manual_seed(run.record.config.seed)
-        train_stage(EditorStage(run.record, clap, cache, device), run, reporter)
+        stage = EditorStage(run.record, clap, cache, device)
+        if run.record.parent and (weights := inherited_editor(run, clap)):
+            for part in ("editor", "learner"):
+                stage.networks.get_submodule(part).load_state_dict(weights)
+        train_stage(stage, run, reporter)
 
 
 def trained_model(run: Run, cache: Cache, device: torch.device) -> StandardClap:

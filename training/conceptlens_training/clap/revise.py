@@ -1,0 +1,40 @@
+"""Retires CLAP concepts. The others keep their meaning, for the encoder isn't touched."""
+
+import numpy as np
+import torch
+
+from conceptlens.feedback import Plan
+
+from ..cache import Cache, to_tensor
+from ..heads import Comparison, compare_heads, fit_head
+from ..loop import Reporter
+from ..run import Run
+from .editor_stage import inherited_editor
+from .stages import new_model
+from .standard import StandardClap
+
+
+@torch.no_grad()
+def revise_clap(
+    run: Run, cache: Cache, plan: Plan, device: torch.device, reporter: Reporter
+) -> Comparison:
+    model, task, val = new_model(run.record).eval(), run.record.task, cache.rows("val")
+    model.load_state_dict(run.inherited("clap.model."))
+    latents = torch.cat([model.encode(to_tensor(each))[0].mean for each in cache.chunks(val)])
+    before, count, mix = model.classify(latents), model.active.sum().item(), model.decoder.mix
+    for latent in {int(id[1:]) for id in plan.retired}:
+        model.active[latent] = 0
+        # The decoder goes on as if the concept were at its mean.
+        mix.bias += mix.weight[:, latent] * run.inherited("clap.")["mean"][latent]
+
+    clap = StandardClap(model, cache)
+    fitted = fit_head(clap.training_codes.numpy(), cache.targets[cache.rows("train")], task)
+    weights, biases = (torch.tensor(each.astype(np.float32)) for each in fitted)
+    model.head.weight[:] = weights @ clap.select / clap.spread
+    model.head.bias[:] = biases - model.head.weight @ clap.mean
+    run.save("model", "best", model.state_dict())
+    if editor := inherited_editor(run, clap):
+        run.save("editor", "best", {f"editor.{name}": each for name, each in editor.items()})
+    after = model.classify(latents)
+    heads = compare_heads(before.numpy(), after.numpy(), cache.targets[val], task)
+    return [("Concepts", count, len(clap.live)), *heads]

@@ -1,0 +1,1 @@
+"""iCSN: the interactive concept swapping network (Stammer et al., 2022)."""

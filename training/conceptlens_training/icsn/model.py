@@ -1,0 +1,106 @@
+"""The network of the paper's Figure 3."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..layers import BASE_SIZE, ChannelsLast, conv_block
+from .config import IcsnConfig
+
+_LATENT = 128
+_NEVER = -1e4  # added to the score of a forbidden slot
+
+
+class Concept(nn.Module):
+    """One read-out encoder m_j with its codebook P_j."""
+
+    allowed: Tensor
+
+    def __init__(self, slots: int, encoding: int) -> None:
+        super().__init__()
+        self.read_out = nn.Sequential(nn.Linear(_LATENT, encoding), nn.LeakyReLU(0.01))
+        # Group norm with one group for each concept: a scalar scale and shift.
+        self.scale, self.shift = nn.Parameter(torch.ones(1)), nn.Parameter(torch.zeros(1))
+        self.prototypes = nn.Parameter(
+            nn.init.trunc_normal_(torch.empty(slots, encoding), 0, 0.5, -1, 1)
+        )
+        self.register_buffer("allowed", torch.ones(slots))
+
+    def encode(self, latent: Tensor) -> Tensor:
+        """phi_j"""
+        encoding = self.read_out(latent)
+        return F.layer_norm(encoding, encoding.shape[1:]) * self.scale + self.shift
+
+    def scores(self, encoding: Tensor) -> Tensor:
+        """Eq. 1 before its softmax."""
+        dot = encoding @ self.prototypes.T / math.sqrt(self.prototypes.shape[1])
+        return dot + (1 - self.allowed) * _NEVER
+
+    def sharpen(self, similarities: Tensor, temperature: float) -> Tensor:
+        """Eq. 2"""
+        return (similarities / temperature + (1 - self.allowed) * _NEVER).softmax(1)
+
+
+class Icsn(nn.Module):
+    def __init__(self, config: IcsnConfig, slots: Sequence[int], channels: int, size: int) -> None:
+        super().__init__()
+        w, extra = config.width, int(math.log2(size // BASE_SIZE))
+        self.encoder = nn.Sequential(
+            conv_block(channels, w, 2, 4),
+            *(conv_block(w, w, 2, 4) for _ in range(extra)),
+            conv_block(w, 2 * w, 2),
+            conv_block(2 * w, 3 * w, 2),
+            conv_block(3 * w, 4 * w, 2),
+            nn.Flatten(),
+            nn.Linear(4 * w * 4 * 4, _LATENT, bias=False),
+            nn.BatchNorm1d(_LATENT),
+            nn.ReLU(),
+        )
+        self.concepts = nn.ModuleList(Concept(count, config.encoding) for count in slots)
+        self.continuous = nn.Linear(_LATENT, config.continuous) if config.continuous else None
+        # One input layer for each concept, so that a concept can be added.
+        self.embeddings = nn.ModuleList(nn.Linear(count, 96, bias=False) for count in slots)
+        self.style_embedding = nn.Linear(max(1, config.continuous), 96)
+        self.decoder = nn.Sequential(
+            nn.ReLU(),
+            nn.Linear(96, 2 * w * 4 * 4),
+            nn.Unflatten(1, (2 * w, 4, 4)),
+            ChannelsLast(),
+            *(
+                nn.Sequential(nn.Upsample(scale_factor=2), conv_block(2 * w, 2 * w))
+                for _ in range(2 + extra)
+            ),
+            nn.Conv2d(2 * w, channels * 16, 1),
+            nn.PixelShuffle(4),
+        )
+        self.slots = list(slots)
+
+    def concept(self, index: int) -> Concept:
+        concept = self.concepts[index]
+        assert isinstance(concept, Concept)
+        return concept
+
+    def encode(self, images: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Each concept's encoding, and the continuous code: one zero if there is none."""
+        latent = self.encoder(images * 2 - 1)
+        style = self.continuous(latent).sigmoid() if self.continuous else latent[:, :1] * 0
+        return [self.concept(j).encode(latent) for j in range(len(self.slots))], style
+
+    def similarities(self, encodings: Sequence[Tensor]) -> list[Tensor]:
+        return [self.concept(j).scores(each).softmax(1) for j, each in enumerate(encodings)]
+
+    def decode(self, codes: Sequence[Tensor], style: Tensor) -> Tensor:
+        x = self.style_embedding(style)
+        for embedding, code in zip(self.embeddings, codes, strict=True):
+            x = x + embedding(code)
+        picture: Tensor = self.decoder(x) * 0.25 + 0.5
+        return picture
+
+    def winners(self, images: Tensor) -> Tensor:
+        """(images, concepts): the slot numbers."""
+        return torch.stack(
+            [each.argmax(1) for each in self.similarities(self.encode(images)[0])], 1
+        )

@@ -1,0 +1,125 @@
+"""Training iCSN on pairs."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..augment import augment
+from ..cache import Cache, Rows, to_tensor
+from ..loop import Reporter, Stage, train_stage
+from ..optimizer import Optimizer
+from ..run import Run, RunRecord
+from . import loss
+from .model import Icsn
+
+_VALIDATION_PAIRS = 500
+
+
+def new_model(record: RunRecord) -> Icsn:
+    recipe, config = record.preprocessing, record.config.icsn
+    slots = [config.slots_of(concept) for concept in record.concepts]
+    return Icsn(config, slots, recipe.channels, recipe.size)
+
+
+def trained_model(run: Run) -> Icsn:
+    model = new_model(run.record)
+    model.load_state_dict(run.load("model", "best"))
+    return model.eval().requires_grad_(False)
+
+
+def winning_slots(model: Icsn, cache: Cache, rows: Rows) -> Tensor:
+    device = next(model.parameters()).device
+    with torch.no_grad():
+        return torch.cat(
+            [model.winners(to_tensor(each, device)) for each in cache.chunks(rows)]
+        ).cpu()
+
+
+def pair_agreement(slots: Tensor, shared: Tensor) -> Tensor:
+    """For each concept, the share of the pairs whose slots match exactly when they should."""
+    first, second = slots.chunk(2)
+    return ((first == second) == shared).sum(0) / (~shared.isnan()).sum(0).clamp(min=1)
+
+
+class PairStage(Stage):
+    name = "model"
+
+    def __init__(self, record: RunRecord, model: Icsn, cache: Cache, device: torch.device) -> None:
+        self._config = config = record.config
+        self._cache, self._device, self._pairs = cache, device, cache.pairs_of("train")
+        self.steps, self.batch_size = config.steps, config.batch_size
+        self.examples = len(self._pairs)
+        self.networks = self.model = model.to(device)
+        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        learning = [each for each in model.parameters() if each.requires_grad]
+        muon = config.optimizer == "muon"
+        self.optimizers = {"model": Optimizer(learning, muon, config.weight_decay, 0.9)}
+
+    def _rows_and_shared(self, pairs: Rows) -> tuple[Rows, Tensor]:
+        shared = torch.tensor(self._cache.shared[pairs], device=self._device)
+        return self._cache.pairs[pairs].T.reshape(-1), shared
+
+    def _further_rows(self) -> Rows:
+        """Images outside the pairs, for `_further_terms`."""
+        return np.empty(0, np.intp)
+
+    def _further_terms(self, rows: Rows, similarities: list[Tensor]) -> dict[str, Tensor]:
+        """Already weighted."""
+        return {}
+
+    def step(self, examples: Rows, progress: float) -> dict[str, Tensor]:
+        model, config = self.model, self._config.icsn
+        paired, shared = self._rows_and_shared(self._pairs[examples])
+        rows, count = np.concatenate([paired, self._further_rows()]), len(paired)
+        images = to_tensor(self._cache.pixels[rows], self._device)
+
+        # The decoder's target is the image as it was: no slot could say how it was moved.
+        encodings, style = model.encode(augment(images, self._config.augment))
+        similarities, codes = model.similarities(encodings), []
+        for index, each in enumerate(similarities):
+            code = model.concept(index).sharpen(each, config.temperature(progress))
+            codes.append(torch.cat([loss.swap(code[:count], shared[:, index]), code[count:]]))
+        by_concept = [(each[:count], shared[:, index]) for index, each in enumerate(similarities)]
+        terms = {
+            "reconstruction": loss.reconstruction(model.decode(codes, style), images),
+            "together": torch.stack([loss.together(*each) for each in by_concept]).sum(),
+            "apart": torch.stack([loss.apart(*each) for each in by_concept]).sum(),
+            "likeness": torch.stack(
+                [loss.likeness(each[:count], shared[:, j]) for j, each in enumerate(encodings)]
+            ).sum(),
+        }
+        further = self._further_terms(rows, similarities)
+        total = (
+            terms["reconstruction"]
+            + config.together * terms["together"]
+            + config.apart * (terms["apart"] + terms["likeness"])
+            + sum(further.values())
+        )
+        self.optimizers["model"].step(
+            total, self._config.learning_rate * self._config.rate(progress)
+        )
+        return terms | further
+
+    def validate(self, progress: float) -> dict[str, float]:
+        model, pairs = self.model, self._cache.pairs_of("val")
+        rows, shared = self._rows_and_shared(pairs[:: 1 + len(pairs) // _VALIDATION_PAIRS])
+        slots, error = [], 0.0
+        for chunk in self._cache.chunks(rows):
+            images = to_tensor(chunk, self._device)
+            encodings, style = model.encode(images)
+            winners = [each.argmax(1) for each in model.similarities(encodings)]
+            codes = [F.one_hot(w, n).float() for w, n in zip(winners, model.slots, strict=True)]
+            error += loss.reconstruction(model.decode(codes, style), images).item() * len(chunk)
+            slots.append(torch.stack(winners, 1))
+        right = pair_agreement(torch.cat(slots), shared).mean().item()
+        figures = {"pairs right": right, "error": error / len(rows)}
+        # The decoder knows hard slots only once the temperature is low.
+        return figures | ({"score": right - figures["error"]} if progress >= 0.75 else {})
+
+
+def train_icsn(run: Run, cache: Cache, device: torch.device, reporter: Reporter) -> None:
+    model = new_model(run.record)
+    if run.record.parent:
+        model.load_state_dict(run.inherited("icsn."))
+    train_stage(PairStage(run.record, model, cache, device), run, reporter)

@@ -1,0 +1,20 @@
+"""Layers that both kinds of model use."""
+
+import torch
+from torch import Tensor, nn
+
+BASE_SIZE = 64
+"""Networks are laid out for this image size, and gain a layer for each doubling."""
+
+
+def conv_block(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+    )
+
+
+class ChannelsLast(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.contiguous(memory_format=torch.channels_last)
