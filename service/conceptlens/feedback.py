@@ -62,7 +62,7 @@ class NewConcept(Strict):
     rule: Literal["new_concept"]
     name: Name
     pairs: str
-    slots: int = Field(6, ge=2, le=64)
+    slots: int = Field(default=6, ge=2, le=64)
 
 
 class Retire(Strict):

@@ -15,7 +15,7 @@ _PREFIX = "CONCEPTLENS_"
 class Settings(Strict):
     models: list[str] = []
     """Bundle folders or shipped names, separated like PATH. Empty means all shipped."""
-    workers: int = Field(1, ge=1)
+    workers: int = Field(default=1, ge=1)
     device: Literal["auto", "cpu", "cuda"] = "auto"
     annotations: Path | None = None
 

@@ -16,19 +16,19 @@ from .shortcuts import Region, replace_region
 class AugmentConfig(Strict):
     flips: Literal["none", "horizontal", "all"] = "none"
     """`all` adds vertical flips and quarter turns. Refused for radiographs."""
-    shift: float = Field(0.06, ge=0, le=0.4)
+    shift: float = Field(default=0.06, ge=0, le=0.4)
     """Largest shift, as a share of the side."""
-    zoom: float = Field(0.0, ge=0, le=0.5)
+    zoom: float = Field(default=0.0, ge=0, le=0.5)
     """Largest change of scale, drawn for each axis apart, so that the framing varies."""
-    rotate: float = Field(0.0, ge=0, le=45)
+    rotate: float = Field(default=0.0, ge=0, le=45)
     """Largest rotation in degrees."""
-    light: float = Field(0.1, ge=0, le=0.5)
+    light: float = Field(default=0.1, ge=0, le=0.5)
     """Largest change of brightness and contrast."""
-    noise: float = Field(0.0, ge=0, le=0.2)
+    noise: float = Field(default=0.0, ge=0, le=0.2)
     """Largest standard deviation of added pixel noise."""
     shortcuts: tuple[Region, ...] = ()
     """Regions that shouldn't decide the label. The card reports the model's reliance on each."""
-    replace_shortcuts: float = Field(0.5, ge=0, le=1)
+    replace_shortcuts: float = Field(default=0.5, ge=0, le=1)
     """Share of the images in which each such region is taken from another image."""
 
 

@@ -20,21 +20,21 @@ _RADIOGRAPHS = {"CR", "DX", "MG", "RG", "RF", "XA", "PX", "IO"}
 
 
 class SplitConfig(Strict):
-    val: float = Field(0.12, gt=0, le=0.4)
+    val: float = Field(default=0.12, gt=0, le=0.4)
     """The share of the images for validation, where the data has no such split."""
-    test: float = Field(0.12, ge=0, le=0.4)
+    test: float = Field(default=0.12, ge=0, le=0.4)
 
 
 class TrainConfig(Strict):
-    seed: int = Field(0, ge=0, lt=2**32)
-    steps: int = Field(4000, ge=1)
-    batch_size: int = Field(64, ge=4)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    steps: int = Field(default=4000, ge=1)
+    batch_size: int = Field(default=64, ge=4)
     """Images, or for iCSN pairs."""
     optimizer: Literal["muon", "adam"] = "muon"
-    learning_rate: float = Field(6e-3, gt=0)
+    learning_rate: float = Field(default=6e-3, gt=0)
     schedule: Literal["linear", "constant"] = "linear"
     """`linear` warms up, holds, and falls to zero."""
-    weight_decay: float = Field(0.1, ge=0)
+    weight_decay: float = Field(default=0.1, ge=0)
     image_size: Literal[64, 128, 256] = 64
     colour: Literal["auto", "grey", "rgb"] = "auto"
     compile: bool = False

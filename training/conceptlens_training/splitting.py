@@ -50,7 +50,7 @@ def _deal(dataset: Dataset, shares: dict[str, float]) -> list[str]:
         if dataset.splits[row] in ("", "train"):
             members[group].append(row)
     groups = list(members.values())
-    np.random.default_rng(0).shuffle(groups)  # type: ignore[arg-type]
+    np.random.default_rng(0).shuffle(groups)
     totals = positive[[row for rows in groups for row in rows]].sum(0)
     wanted = np.outer(list(shares.values()), totals)
     held, splits = np.zeros_like(wanted), list(dataset.splits)

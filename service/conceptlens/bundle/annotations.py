@@ -18,7 +18,7 @@ Name = Annotated[str, Field(max_length=80, pattern=r"^[^\x00-\x1f\x7f]*$")]
 
 class Annotation(Strict):
     name: Name | None = None
-    note: str | None = Field(None, max_length=2000)
+    note: str | None = Field(default=None, max_length=2000)
     model_labelled: bool = False
     """The name was given by a model, not by a person."""
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,7 +10,7 @@ from ..images import Preprocessing
 from ..schema import Strict
 from .measures import Measures
 
-FORMAT = 1
+FORMAT: Final = 1
 
 Kind = Literal["clap", "icsn"]
 Task = Literal["exclusive", "multilabel", "none"]
@@ -23,7 +23,7 @@ class Label(Strict):
     name: str
     prevalence: float = Field(ge=0, le=1)
     """Among the images used for calibration: what the probabilities assume."""
-    threshold: float | None = Field(None, ge=0, le=1)
+    threshold: float | None = Field(default=None, ge=0, le=1)
     """Multi-label models predict the label at this probability or above."""
     unreliable: str | None = None
     """Why the label's scores shouldn't be trusted, if so."""
@@ -94,7 +94,7 @@ class Manifest(Strict):
     concepts: tuple[Concept, ...] = Field(min_length=1)
     preprocessing: Preprocessing
     typical: tuple[tuple[float, ...], ...] = Field(min_length=1)
-    """A typical decoder input of all training images, then of each label's. Samples come from it."""
+    """A typical decoder input of all training images, then of each label's, for samples."""
     feature_blocks: tuple[int, ...]
     """The sizes of the parts of the encoder's `features`, which familiarity judges one by one."""
     intended_use: IntendedUse = IntendedUse()

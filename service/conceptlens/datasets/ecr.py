@@ -69,7 +69,7 @@ def draw(thing: Thing, random: np.random.Generator) -> Image.Image:
 def write_ecr(
     out: Path, variant: Variant, seed: int, pairs: int, singles: int, progress: Progress
 ) -> None:
-    """`pairs` for training, and a twentieth as many each for validation and test; `singles` each."""
+    """`pairs` is for training, with a twentieth as many for validation and for test."""
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InvalidRequest(f"{out} already exists. Choose a new folder.")
     random, spots = np.random.default_rng(seed), ["no", "yes"][: 1 + ("spot" in variant)]

@@ -41,7 +41,7 @@ def read_table(path: Path, chosen: Columns, need_labels: bool = True) -> Dataset
     dataset = replace(images, columns=sheet.columns)
     if need_labels or chosen.labels or sheet.find(None, _LABEL_NAMES, "--label-column"):
         dataset = _with_labels(dataset, sheet, chosen, taken={file, group, split})
-    kept = ~np.isnan(dataset.targets).all(1) | (not need_labels)
+    kept = np.asarray(np.isfinite(dataset.targets).any(1) | (not need_labels))
     if not kept.all():
         dataset = dataset.noting(
             f"{(~kept).sum()} rows have no label and are left out; the first is line"

@@ -60,7 +60,7 @@ def run_calibration(
         "calibrated_from": model.version,
     }
     bundle = bundle.changed(metrics=bundle.manifest.metrics.model_copy(update=update))
-    publish(bundle, out, predictor.annotations and predictor.annotations.read())
+    publish(bundle, out, predictor.names())
 
     notes = list(dataset.notes)
     if (flagged := 1 - np.mean(fitted.batch["familiar"])) > 0.2:

@@ -32,8 +32,8 @@ class ClapConcepts(ConceptSpace):
             return super().change(pixels, encoding, codes, styles)
         return self._graphs["editor"](
             pixels=np.repeat(pixels[None], len(codes), 0),
-            old=np.tile(np.float32(encoding["code"]), (len(codes), 1)),
-            new=np.float32(codes),
+            old=np.tile(encoding["code"], (len(codes), 1)),
+            new=codes,
         )["change"]
 
     def sweep(self, encoding: Arrays, concept: str, steps: int, span: Span) -> Sweep:

@@ -50,7 +50,7 @@ class ConceptSpace(ABC):
 
     def decode(self, codes: Floats, styles: Floats) -> Floats:
         """(pictures, height, width, channels) in 0..1."""
-        return self._graphs["decoder"](code=np.float32(codes), style=np.float32(styles))["picture"]
+        return self._graphs["decoder"](code=codes, style=styles)["picture"]
 
     def change(self, pixels: Pixels, encoding: Arrays, codes: Floats, styles: Floats) -> Floats:
         """What to add to the image, in 0..1, so that it shows each of the codes and styles."""

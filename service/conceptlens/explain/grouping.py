@@ -93,5 +93,6 @@ def _row(predictor: Predictor, group: SlotGroup) -> Row:
         image = to_image(predictor.read(member.file).pixels / 255).resize((_SIDE, _SIDE))
         heading = "unfamiliar" if member.familiar is False else "similarity"
         tiles.append(Tile(image, [Line(Path(member.file).name), Line(heading, member.similarity)]))
-    title = f"{predictor.concept_title(group.concept)}, {predictor.value_text(group.concept, group.slot)}"
+    title = predictor.concept_title(group.concept)
+    title += f", {predictor.value_text(group.concept, group.slot)}"
     return Row(f"{title}: {count} of the images", tiles)

@@ -84,4 +84,4 @@ class IcsnConcepts(ConceptSpace):
             integrality=np.ones(len(code)),
             bounds=Bounds(0, np.maximum(used, code)),
         )
-        return np.float32(solution.x.round()) if solution.success else None
+        return solution.x.round() if solution.success else None

@@ -103,7 +103,7 @@ class Predictor:
 
     def _head(self, codes: Floats) -> Arrays:
         if "head" in self._graphs:
-            return self._graphs["head"](code=np.asarray(codes, np.float32))
+            return self._graphs["head"](code=codes)
         contributions = np.zeros((len(codes), 0, len(self.space.ids)))
         return {"logits": contributions.sum(2), "contributions": contributions}
 
@@ -210,8 +210,8 @@ class Predictor:
 
     def typical(self, label: str | None = None) -> tuple[Floats, Floats]:
         """The code and the style of a typical training image, or of one with that label."""
-        row = np.float32(self.manifest.typical[self.label_index(label) + 1 if label else 0])
-        code, style = np.split(np.asarray(row), [len(self.blank["code"])])
+        row = np.array(self.manifest.typical[self.label_index(label) + 1 if label else 0])
+        code, style = np.split(row, [len(self.blank["code"])])
         return code, style
 
     def prototype(self, concept: str, slot: int) -> Floats:

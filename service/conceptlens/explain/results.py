@@ -17,7 +17,7 @@ class Result(BaseModel):
 
 def where_it_applies() -> Any:
     """A field that is left out of the JSON when it is None."""
-    return Field(None, exclude_if=lambda value: value is None)
+    return Field(default=None, exclude_if=lambda value: value is None)
 
 
 class Notice(Result):
@@ -73,6 +73,7 @@ class LabelInfo(Result):
 
 
 class Named(Result):
+    name: str | None
     note: str | None
     model_labelled: bool
     """The name was given by a model, not by a person."""
@@ -82,7 +83,6 @@ class Named(Result):
 
 class SlotInfo(Named):
     slot: int
-    name: str | None
     share: float
     """Of the training images. A spare slot has 0."""
     forbidden: bool

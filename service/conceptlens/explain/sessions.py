@@ -5,6 +5,7 @@ import os
 import sys
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DeviceUnavailable, InvalidBundle, InvalidRequest
@@ -55,4 +56,7 @@ class Graph:
         self._outputs = [output.name for output in self._session.get_outputs()]
 
     def __call__(self, **inputs: NDArray[Any]) -> Arrays:
+        inputs = {
+            n: x.astype(np.float32) if x.dtype == np.float64 else x for n, x in inputs.items()
+        }
         return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))

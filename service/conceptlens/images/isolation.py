@@ -60,7 +60,8 @@ def decode_apart(dataset: pydicom.Dataset) -> NDArray[Any]:
     from ..limits import DECODE_SECONDS  # here, because the helper runs outside the package
 
     pixels = pydicom.Dataset()
-    pixels.update({name: dataset.get(name) for name in _DESCRIPTION if name in dataset})
+    for name in filter(dataset.__contains__, _DESCRIPTION):
+        setattr(pixels, name, dataset.get(name))
     pixels.add_new("PixelData", "OB", dataset.PixelData)
     pixels.file_meta = pydicom.FileMetaDataset()
     pixels.file_meta.TransferSyntaxUID = dataset.file_meta.TransferSyntaxUID

@@ -63,7 +63,7 @@ def decode(data: bytes, format: str, mode: str, at_least: int) -> tuple[Image.Im
 def as_shown(image: Image.Image, box: Box | None = None) -> tuple[Image.Image, Box | None]:
     """Applies depth, colour profile, transparency (over white) and EXIF orientation."""
     negative = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == _WHITE_IS_ZERO
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     if orientation in range(2, 9):
         image = ImageOps.exif_transpose(image)
         box = box and _turn_box(box, image.size, orientation)

@@ -8,7 +8,7 @@ from ..settings import Settings
 
 def load_models(settings: Settings) -> dict[str, Model]:
     models: dict[str, Model] = {}
-    for source in settings.models or list(shipped().values()):
+    for source in settings.models or map(str, shipped().values()):
         # One thread for each run: requests and workers share out the cores between them.
         model = load(source, device=settings.device, annotations=settings.annotations, threads=1)
         if models.setdefault(model.name, model) is not model:

@@ -36,7 +36,9 @@ def measure_clap(predictor: Predictor, cache: Cache, split: str) -> Measures:
             _concept_quality(predictor, swept, concept, float(row.max()))
             for concept, row in zip(predictor.space.ids, correlations, strict=True)
         ),
-        swap_test=SwapTest(pairs=len(agreed), own_encoder=np.mean(agreed)) if agreed else None,
+        swap_test=SwapTest(pairs=len(agreed), own_encoder=float(np.mean(agreed)))
+        if agreed
+        else None,
     )
 
 

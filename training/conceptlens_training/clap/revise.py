@@ -25,7 +25,7 @@ def revise_clap(
     for latent in {int(id[1:]) for id in plan.retired}:
         model.active[latent] = 0
         # The decoder goes on as if the concept were at its mean.
-        mix.bias += mix.weight[:, latent] * run.inherited("clap.")["mean"][latent]
+        mix.bias.data += mix.weight[:, latent] * run.inherited("clap.")["mean"][latent]
 
     clap = StandardClap(model, cache)
     fitted = fit_head(clap.training_codes.numpy(), cache.targets[cache.rows("train")], task)

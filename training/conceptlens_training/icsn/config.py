@@ -14,17 +14,19 @@ class IcsnConfig(Strict):
     """For a table of attributes: the columns that are concepts. Default: all with few values."""
     slots: SlotCount | dict[str, SlotCount] = 6
     """Slots in each codebook, or in each concept's by name. Leave some spare for `revise`."""
-    width: int = Field(16, ge=4, le=128)
+    width: int = Field(default=16, ge=4, le=128)
     """Channels of the encoder's first layer."""
-    encoding: int = Field(64, ge=4, le=1024)
+    encoding: int = Field(default=64, ge=4, le=1024)
     """The length of a concept encoding and of a prototype: the paper's Q."""
-    continuous: int = Field(0, ge=0, le=64)
+    continuous: int = Field(default=0, ge=0, le=64)
     """The length of the continuous read-out, for what no concept describes."""
-    temperatures: tuple[Annotated[float, Field(gt=0)], ...] = Field((0.3, 0.1, 0.01), min_length=1)
+    temperatures: tuple[Annotated[float, Field(gt=0)], ...] = Field(
+        default=(0.3, 0.1, 0.01), min_length=1
+    )
     """The second softmax's temperature, for equal parts of the training."""
-    together: float = Field(0.02, ge=0)
+    together: float = Field(default=0.02, ge=0)
     """Weight of: a pair's shared concepts get the same slot, more often than by chance."""
-    apart: float = Field(0.04, ge=0)
+    apart: float = Field(default=0.04, ge=0)
     """Weight of: its other concepts get different slots. Use 0 if pairs list only some."""
 
     def slots_of(self, concept: str) -> int:

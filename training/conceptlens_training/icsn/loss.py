@@ -45,7 +45,8 @@ def likeness(encodings: Tensor, shared: Tensor) -> Tensor:
 
     Two values in one slot get little gradient through its softmax. This term still parts them.
     """
-    cosine = F.cosine_similarity(*encodings.chunk(2))
+    first, second = encodings.chunk(2)
+    cosine = F.cosine_similarity(first, second)
     each = F.binary_cross_entropy_with_logits(
         10 * (cosine - 0.5), shared.nan_to_num(), reduction="none"
     )
