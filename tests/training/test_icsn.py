@@ -18,10 +18,11 @@ def test_slot_weights_are_swapped_only_where_the_concept_is_shared():
     assert loss.swap(code, torch.tensor([1, 0, torch.nan]))[:, 0].tolist() == [3, 1, 2, 0, 4, 5]
 
 
-def test_one_slot_for_everything_gains_nothing():
+def test_the_pair_terms_favour_one_slot_for_each_value():
     shared, distinct = torch.ones(4), torch.eye(4).repeat(2, 1)
     assert loss.together(torch.eye(4)[[0] * 8], shared) == pytest.approx(0, abs=0.01)
-    assert loss.together(distinct, shared) == pytest.approx(-np.log(4), abs=0.01)
+    assert loss.together(distinct, shared) == pytest.approx(-np.log(2), abs=0.01)
+    assert loss.together(distinct.repeat(1, 2) / 2, shared) > loss.together(distinct, shared) + 0.3
     assert loss.apart(distinct, 1 - shared) > 10 and loss.apart(distinct, shared) == 0
 
 

@@ -25,7 +25,7 @@ class IcsnConfig(Strict):
     )
     """The second softmax's temperature, for equal parts of the training."""
     together: float = Field(default=0.02, ge=0)
-    """Weight of: a pair's shared concepts get the same slot, more often than by chance."""
+    """Weight of: a pair's shared concepts get the same slot."""
     apart: float = Field(default=0.04, ge=0)
     """Weight of: its other concepts get different slots. Use 0 if pairs list only some."""
 

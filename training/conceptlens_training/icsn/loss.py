@@ -25,12 +25,13 @@ def _mean_where(values: Tensor, mask: Tensor) -> Tensor:
 
 
 def together(similarities: Tensor, shared: Tensor) -> Tensor:
-    """-log of how much likelier a sharing pair is to agree on a slot than two random images.
+    """-log of the chance that a sharing pair agrees on a slot, with rare slots counting more.
 
-    Putting every image into one slot gains nothing by this measure.
+    Without that weighting, one slot for every image would do. With the full inverse of a slot's
+    use, a value could be spread over two slots for free. The square root rules out both.
     """
     first, second = similarities.chunk(2)
-    lift = (first * second / (similarities.mean(0) + 1e-3)).sum(1)
+    lift = (first * second / (similarities.mean(0) + 1e-3).sqrt()).sum(1)
     return _mean_where(-(lift + _TINY).log(), shared == 1)
 
 

@@ -64,7 +64,9 @@ class PairStage(Stage):
         """Images outside the pairs, for `_further_terms`."""
         return np.empty(0, np.intp)
 
-    def _further_terms(self, rows: Rows, similarities: list[Tensor]) -> dict[str, Tensor]:
+    def _further_terms(
+        self, rows: Rows, similarities: list[Tensor], progress: float
+    ) -> dict[str, Tensor]:
         """Already weighted."""
         return {}
 
@@ -89,7 +91,7 @@ class PairStage(Stage):
                 [loss.likeness(each[:count], shared[:, j]) for j, each in enumerate(encodings)]
             ).sum(),
         }
-        further = self._further_terms(rows, similarities)
+        further = self._further_terms(rows, similarities, progress)
         total = (
             terms["reconstruction"]
             + config.together * terms["together"]

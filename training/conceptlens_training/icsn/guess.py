@@ -1,0 +1,43 @@
+"""A first guess at a new concept's slots, from its pairs alone.
+
+A trained encoder has learned to ignore all that its concepts don't need, so a new concept's loss
+starts with no gradient to follow. Discriminant analysis on the pixels needs none.
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.cluster.vq import kmeans, vq
+from scipy.linalg import eigh
+from torch import Tensor
+
+from ..cache import Cache, to_tensor
+
+_MOST_PAIRS, _MOST_COMPONENTS = 1500, 96
+_LEAST_GAIN = 0.5  # P(same slot | shared) - P(same slot | not shared), for a guess to be used
+
+
+def first_guess(cache: Cache, concept: int, slots: int) -> Tensor:
+    """(images, slots): one-hot for some of the paired images, or all zero if nothing stands out."""
+    pairs = cache.pairs_of("train")
+    pairs = pairs[np.isfinite(cache.shared[pairs, concept])][:_MOST_PAIRS]
+    shared, rows = cache.shared[pairs, concept] == 1, cache.pairs[pairs].T.reshape(-1)
+    guess, count = torch.zeros(len(cache.splits), slots), min(_MOST_COMPONENTS, len(pairs) // 8)
+    if min(shared.sum(), (~shared).sum()) <= count or count < 2:
+        return guess
+    small = [F.adaptive_avg_pool2d(to_tensor(each), 32).flatten(1) for each in cache.chunks(rows)]
+    components = torch.pca_lowrank(torch.cat(small), count)[0].double().numpy()
+
+    # The directions in which sharing pairs differ least, compared with the other pairs.
+    difference = np.subtract(*np.split(components, 2))
+    within, between = (np.cov(difference[each].T) for each in (shared, ~shared))
+    ratios, directions = eigh(between, within + 1e-3 * np.eye(count) * within.trace() / count)
+    points = components @ (directions * np.sqrt(ratios.clip(0)))[:, -(slots - 1) :]
+
+    best = _LEAST_GAIN
+    for clusters in range(2, slots + 1):
+        found = vq(points, kmeans(points, clusters, rng=0)[0])[0]
+        same = np.equal(*np.split(found, 2))
+        if (gain := same[shared].mean() - same[~shared].mean()) > best:
+            best, guess[rows] = gain, torch.eye(slots)[found.tolist()]
+    return guess
