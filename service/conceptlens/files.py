@@ -1,6 +1,7 @@
 """Writing files so that a kill leaves the old content or the new, and reading people's text."""
 
 import csv
+import hashlib
 import os
 import re
 import shutil
@@ -22,9 +23,9 @@ def _beside(path: Path) -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
     """A temporary path to write, which takes `path`'s place if the block succeeds."""
-    temporary = _beside(path)
+    temporary = _beside(scratch / path.name if scratch else path)
     try:
         yield temporary
         with temporary.open("rb+") as file:
@@ -64,6 +65,11 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) 
         writer = csv.writer(file)
         writer.writerow(header)
         writer.writerows(rows)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_text(path: Path) -> str:

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from conceptlens.datasets import Dataset
-from conceptlens.datasets.loading import ImageStream, Progress
+from conceptlens.datasets.loading import ImageStream
 from conceptlens.errors import InvalidData
 from conceptlens.files import as_cell, replacing, write_csv
 from conceptlens.images import Pixels, Preprocessing
+from conceptlens.progress import Progress
 
 from .config import TrainConfig
 from .splitting import ADDED, with_splits

@@ -16,10 +16,10 @@ from conceptlens.evaluation.encoding import encode_all
 from conceptlens.evaluation.familiarity import fit_familiarity
 from conceptlens.explain.predictor import Predictor
 from conceptlens.explain.sessions import Graph
+from conceptlens.progress import Reporter
 
 from .cache import Cache
 from .exportable import Exportable
-from .loop import Reporter
 from .measure import with_scores
 from .methods import METHODS
 from .onnx_export import WEIGHTS, to_onnx, weights_beyond

@@ -8,15 +8,14 @@ import json
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from functools import lru_cache
-from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from conceptlens.errors import ConceptLensError
+from conceptlens.progress import Reporter
 
 from .cache import Rows
 from .optimizer import Optimizer
@@ -28,13 +27,6 @@ _SAVE_SECONDS = 30
 
 class Diverged(ConceptLensError):
     code = "diverged"
-
-
-class Reporter(Protocol):
-    def note(self, text: str) -> None: ...
-
-    def task(self, title: str) -> Callable[[int, int], None]:
-        """Starts a progress bar, to be called with the number done and the total."""
 
 
 class Stage(ABC):

@@ -13,6 +13,7 @@ from conceptlens.bundle.measures import Measures
 from conceptlens.datasets import read_dataset
 from conceptlens.explain.predictor import Predictor
 from conceptlens.feedback import Plan
+from conceptlens.progress import Reporter
 
 from .cache import Cache, Source
 from .clap.export import exportable_clap
@@ -26,7 +27,6 @@ from .icsn.export import exportable_icsn, measure_icsn
 from .icsn.pairs import read_pairs
 from .icsn.revise import revise_icsn
 from .icsn.stage import train_icsn
-from .loop import Reporter
 from .run import Run
 
 
@@ -52,7 +52,7 @@ METHODS: dict[Kind, Method] = {
         measure=measure_clap,
     ),
     "icsn": Method(
-        defaults={"steps": 600, "batch_size": 32, "augment": {"shift": 0.02, "light": 0.05}},
+        defaults={"steps": 500, "batch_size": 32, "augment": {"shift": 0.02, "light": 0.05}},
         read=read_pairs,
         train=train_icsn,
         revise=revise_icsn,

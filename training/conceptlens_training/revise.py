@@ -1,6 +1,5 @@
 """`conceptlens revise`: a model and feedback become a new run."""
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -17,14 +16,14 @@ from conceptlens.datasets.paths import files_below
 from conceptlens.errors import ConceptLensError, InvalidData
 from conceptlens.explain.sessions import Device
 from conceptlens.feedback import Feedback, NewValue, Plan, plan
-from conceptlens.files import write_atomically
+from conceptlens.files import file_digest, write_atomically
 from conceptlens.images import Preprocessing, open_image
+from conceptlens.progress import Reporter
 
 from .cache import Pairs, Source
 from .config import read_config
 from .heads import Comparison
 from .icsn.pairs import read_pair_table
-from .loop import Reporter
 from .methods import METHODS
 from .parents import ParentModel
 from .splitting import ADDED
@@ -73,11 +72,6 @@ def revise(
         return method.revise(run, cache, rules, chosen, reporter)
 
 
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def _find(name: str, places: Sequence[Path]) -> Path:
     for place in places:
         for spelling in (name, name.replace("\\", "/")):
@@ -90,7 +84,7 @@ def _find(name: str, places: Sequence[Path]) -> Path:
 def _by_digest(wanted: set[str], files: Iterable[Path]) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for file in files if wanted else ():
-        if file.is_file() and (digest := _digest(file)) in wanted:
+        if file.is_file() and (digest := file_digest(file)) in wanted:
             found.setdefault(digest, file)
             if len(found) == len(wanted):
                 break
@@ -118,7 +112,7 @@ def _with_taught_images(
             open_image(file).pixels(recipe)
         except ConceptLensError as error:
             raise InvalidData(f"The feedback's image {file}: {error}") from error
-        _, _, other = taught.setdefault((_digest(file), concept), (file, concept, slot))
+        _, _, other = taught.setdefault((file_digest(file), concept), (file, concept, slot))
         if other != slot:
             raise InvalidData(f"The feedback puts {name} into both slot {other} and slot {slot}.")
     files = list(dict.fromkeys(file for file, _, _ in taught.values()))

@@ -12,10 +12,10 @@ from filelock import FileLock, Timeout
 from conceptlens.bundle.manifest import Kind, Parent
 from conceptlens.errors import DeviceUnavailable, InvalidData, InvalidRequest
 from conceptlens.explain.sessions import Device
+from conceptlens.progress import Reporter
 
 from .cache import Cache, Source, build_cache, choose_recipe, is_cached
 from .config import TrainConfig
-from .loop import Reporter
 from .onnx_export import recover_weights
 from .parents import ParentModel
 from .run import RECORD, Run, RunRecord, fingerprint

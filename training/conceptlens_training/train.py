@@ -6,9 +6,9 @@ from typing import Any
 from conceptlens.bundle.manifest import Kind
 from conceptlens.errors import InvalidRequest
 from conceptlens.explain.sessions import Device
+from conceptlens.progress import Reporter
 
 from .config import read_config
-from .loop import Reporter
 from .methods import METHODS
 from .parents import open_parent
 from .starting import choose_device, new_record, running

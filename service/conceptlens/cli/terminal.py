@@ -1,6 +1,7 @@
 """Output for people. Names and labels are users' text: never markup or control codes."""
 
 import sys
+import time
 from collections.abc import Callable, Sequence
 from typing import Self
 
@@ -37,6 +38,11 @@ def show_table(rows: Sequence[Sequence[str]]) -> None:
     Console(width=None if sys.stdout.isatty() else 200).print(table, "")
 
 
+class _Rate(progress.ProgressColumn):
+    def render(self, task: progress.Task) -> Text:
+        return Text(f"{task.speed:,.1f}/s" if task.speed else "")
+
+
 class Progress:
     """Bars with the time left, on stderr, one at a time."""
 
@@ -45,6 +51,7 @@ class Progress:
             progress.TextColumn("{task.description}"),
             progress.BarColumn(),
             progress.MofNCompleteColumn(),
+            _Rate(),
             progress.TimeRemainingColumn(),
             console=_errors,
             transient=True,
@@ -62,10 +69,24 @@ class Progress:
     def note(self, text: str) -> None:
         note(text)
 
-    def task(self, title: str) -> Callable[[int, int], None]:
+    def task(self, title: str, done: int = 0) -> Callable[[int, int | None], None]:
+        """Into a log, it writes a line every minute."""
         for old in self._bars.task_ids:
             self._bars.remove_task(old)
-        task = self._bars.add_task(title, total=None)
+        id, logged = self._bars.add_task(title, total=None, completed=done), time.monotonic()
         if not _errors.is_terminal:
             note(f"{title}...")
-        return lambda done, total: self._bars.update(task, completed=done, total=total)
+
+        def advance(done: int, total: int | None) -> None:
+            nonlocal logged
+            self._bars.update(id, completed=done, total=total)
+            if not _errors.is_terminal and time.monotonic() - logged > 60:
+                task, logged = self._bars.tasks[-1], time.monotonic()
+                left = (
+                    f" of {total:,}, {(task.time_remaining or 0) / 60:.0f} min left"
+                    if total
+                    else ""
+                )
+                note(f"{title}: {done:,}{left}, {task.speed or 0:,.1f}/s")
+
+        return advance

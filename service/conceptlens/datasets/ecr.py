@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 
 from ..errors import InvalidRequest
 from ..files import replacing_folder, write_csv
-from .loading import Progress
+from ..progress import Progress
 
 Variant = Literal["plain", "half-circle", "nospot", "spot"]
 

@@ -1,7 +1,7 @@
 """Reads a data set's images on all cores, a bounded number at a time."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,10 +9,8 @@ from pathlib import Path
 from ..errors import ConceptLensError, InvalidData
 from ..images import Pixels, Preprocessing, open_image
 from ..images.header import tag_text
+from ..progress import Progress
 from .dataset import Dataset
-
-Progress = Callable[[int, int], None]
-"""Called with the number done and the total."""
 
 _CHUNK = 256
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from ..bundle.publish import check_destination, publish
 from ..datasets import Columns
-from ..datasets.loading import Progress
 from ..errors import InvalidData, InvalidRequest, Unsupported
 from ..explain.model import Model, load
 from ..explain.predictor import Predictor
+from ..progress import Progress
 from .calibration import calibrated
 from .encoding import choose_split, encode, read_for
 from .familiarity import fit_familiarity

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from ..bundle.graphs import Floats
 from ..datasets import Columns, Dataset, read_dataset
 from ..datasets.dataset import SPLITS, fold
-from ..datasets.loading import ImageStream, Progress
+from ..datasets.loading import ImageStream
 from ..errors import InvalidData
 from ..explain.predictor import Predictor
 from ..explain.sessions import Arrays
 from ..images import Pixels
+from ..progress import Progress
 from .scores import Outcomes
 
 _KEPT = ("code", "style", "features", "familiar")

@@ -10,12 +10,12 @@ from pydantic import PrivateAttr
 from ..bundle.manifest import Task
 from ..bundle.measures import Scores
 from ..datasets import Columns, Dataset
-from ..datasets.loading import Progress
 from ..errors import InvalidData, InvalidRequest
 from ..explain.model import Model
 from ..explain.predictor import Predictor
 from ..explain.results import ModelId, Result
 from ..files import write_atomically
+from ..progress import Progress
 from .encoding import Encoded, choose_split, encode, read_for
 from .scores import score
 

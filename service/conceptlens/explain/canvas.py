@@ -7,7 +7,7 @@ from PIL import Image
 
 from ..bundle.graphs import Floats
 from ..errors import InvalidRequest
-from ..images import ImageInput, open_image
+from ..images import ImageInput, OpenedImage, open_image
 from ..limits import MAX_PICTURE_SIDE
 from .concepts import View
 from .predictor import Predictor, row_of
@@ -51,7 +51,9 @@ def check_side(side: int) -> None:
 class Canvas:
     """One image at a readable size, with its own proportions and detail, and its encoding."""
 
-    def __init__(self, predictor: Predictor, image: ImageInput, side: int = DEFAULT_SIDE) -> None:
+    def __init__(
+        self, predictor: Predictor, image: ImageInput | OpenedImage, side: int = DEFAULT_SIDE
+    ) -> None:
         check_side(side)
         recipe, opened = predictor.manifest.preprocessing, open_image(image)
         self._predictor, self.case = predictor, predictor.read(opened)
@@ -62,11 +64,11 @@ class Canvas:
         full, box = opened.decode(recipe.mode, side)
         extent = (box[2] - box[0], box[3] - box[1])
         width, height = (max(recipe.size, round(side * each / max(extent))) for each in extent)
-        shown = full.resize((width, height), Image.Resampling.LANCZOS, box, reducing_gap=3)
+        self.plain = full.resize((width, height), Image.Resampling.LANCZOS, box, reducing_gap=3)
         (down_y, self._up_y), (down_x, self._up_x) = (
             _scalings(recipe.size, each) for each in (height, width)
         )
-        base = np.atleast_3d(np.asarray(shown, np.float32)) / 255
+        base = np.atleast_3d(np.asarray(self.plain, np.float32)) / 255
         # Puts back what an enlargement blurred. For a large image this adds next to nothing.
         self._base = base + self._enlarge(self.case.pixels / 255 - _apply(down_y, down_x, base))
         self.original = to_image(self._base)

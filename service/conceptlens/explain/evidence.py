@@ -1,7 +1,9 @@
 """Evidence maps: the exact split of an activation or a logit over the image's regions."""
 
 import numpy as np
+from PIL import Image
 
+from ..bundle.graphs import Floats
 from ..errors import InvalidRequest, Unsupported
 from ..images import ImageInput
 from .canvas import Canvas
@@ -28,6 +30,18 @@ def can_locate(predictor: Predictor) -> bool:
     return "cells" in predictor.blank and predictor.blank["cells"].shape[1] > 1
 
 
+def label_cells(predictor: Predictor, canvas: Canvas, label: str) -> Floats:
+    return np.tensordot(
+        predictor.weights[predictor.label_index(label)], canvas.encoding["cells"], 1
+    )
+
+
+def overlay(canvas: Canvas, cells: Floats) -> tuple[Image.Image, float]:
+    """The map over the image, and the value that gets the full colour."""
+    full = max(float(np.abs(cells).max()), _LEAST_FULL_COLOUR)
+    return canvas.overlaid(cells / full), full
+
+
 def locate(
     predictor: Predictor,
     image: ImageInput,
@@ -48,9 +62,9 @@ def locate(
         title, quantity, lines = predictor.concept_title(concept), "activation", []
     else:
         label = label or prediction.labels[0].name
-        weights = predictor.weights[predictor.label_index(label)]
+        cells = label_cells(predictor, canvas, label)
         result = next(each for each in prediction.labels if each.name == label)
-        cells, offset, value = np.tensordot(weights, by_concept, 1), result.baseline, result.logit
+        offset, value = result.baseline, result.logit
         title, quantity, lines = label, "logit", [Line(label, result.probability, result.reliable)]
 
     warnings = [each for each in prediction.warnings if each.code != "unreliable_label"]
@@ -63,8 +77,8 @@ def locate(
         cells=cells.tolist(),
         warnings=warnings,
     )
-    full = max(float(np.abs(cells).max()), _LEAST_FULL_COLOUR)
-    drawn = Tile(canvas.overlaid(cells / full), [Line(f"{quantity} {value:+.2f}")])
+    mapped, full = overlay(canvas, cells)
+    drawn = Tile(mapped, [Line(f"{quantity} {value:+.2f}")])
     row = Row(title, [Tile(canvas.original, [Line("input"), *lines]), drawn])
     notes = [
         f"Orange regions raise the {quantity} by {cells.clip(0).sum():.2f} in all and blue ones"

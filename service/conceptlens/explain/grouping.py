@@ -1,12 +1,13 @@
 """Sorts images by slot, so that a person can ask: do these belong together?"""
 
-import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ..errors import ConceptLensError, InvalidData, Unsupported
+from ..files import file_digest
+from ..progress import Progress
 from .canvas import to_image
 from .predictor import Predictor
 from .results import ModelId, Result
@@ -41,7 +42,7 @@ def group(
     predictor: Predictor,
     files: Sequence[Path],
     concept: str | None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Grouping:
     if not predictor.space.concepts[0].slots:
         raise Unsupported("This model's concepts have no slots to group by.")
@@ -54,7 +55,7 @@ def group(
         except ConceptLensError as error:
             skipped[str(file)] = str(error)
             continue
-        sha256 = hashlib.sha256(file.read_bytes()).hexdigest()
+        sha256 = file_digest(file)
         for index in indexes:
             found, familiar = prediction.concepts[index], prediction.familiar
             member = Member(

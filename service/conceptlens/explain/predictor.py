@@ -92,7 +92,7 @@ class Predictor:
         return row_of(batch, 0)
 
     def read(self, image: ImageInput | OpenedImage) -> Case:
-        opened = image if isinstance(image, OpenedImage) else open_image(image)
+        opened = open_image(image)
         return Case(opened.pixels(self.manifest.preprocessing), opened.header)
 
     def encode(self, pixels: Pixels) -> Arrays:
@@ -138,18 +138,6 @@ class Predictor:
         )
         order = sorted(range(len(labels)), key=lambda index: -probabilities[index])
         predicted = [labels[index] for index in order if row["decisions"][index]]
-        warnings = [] if row["familiar"] else [_UNFAMILIAR]
-        warnings += [
-            Notice(code="outside_intended_use", message=message)
-            for message in contradictions(header, self.manifest.intended_use)
-        ]
-        warnings += [
-            Notice(
-                code="unreliable_label", message=f"{each.name} is unreliable: {each.unreliable}."
-            )
-            for each in predicted
-            if each.unreliable
-        ]
         return Prediction(
             model=self.id,
             predicted=[label.name for label in predicted],
@@ -177,8 +165,23 @@ class Predictor:
                     self.space.concepts, self.space.describe(row), strict=True
                 )
             ],
-            warnings=warnings,
+            warnings=self.warnings(row, header),
         )
+
+    def warnings(self, row: Arrays, header: DicomHeader | None) -> list[Notice]:
+        """For one image's encoding and scores."""
+        warnings = [] if row["familiar"] else [_UNFAMILIAR]
+        warnings += [
+            Notice(code="outside_intended_use", message=message)
+            for message in contradictions(header, self.manifest.intended_use)
+        ]
+        return warnings + [
+            Notice(
+                code="unreliable_label", message=f"{each.name} is unreliable: {each.unreliable}."
+            )
+            for each, predicted in zip(self.manifest.labels, row["decisions"], strict=True)
+            if predicted and each.unreliable
+        ]
 
     def names(self) -> Annotations:
         return self.annotations.read() if self.annotations else Annotations(concept_space="")

@@ -13,6 +13,7 @@ from pydantic import PrivateAttr
 
 from ..errors import InvalidRequest
 from ..files import write_atomically
+from .canvas import SPEAKS_AGAINST, SPEAKS_FOR
 from .results import Result
 
 SYNTHETIC = "SYNTHETIC: drawn or altered by a model. For research only; not a medical device."
@@ -83,6 +84,21 @@ def _draw_line(draw: ImageDraw.ImageDraw, line: Line, x: int, y: int, width: int
         draw.text((x + width - 3, y + 2), number, _INK, font, anchor="ra")
     room = width - font.getlength(number) - 8
     draw.text((x + 2, y + 2), _shortened(line.text, font, room), _INK, font)
+
+
+def bar_chart(bars: Sequence[tuple[str, float]], width: int) -> Image.Image:
+    """Named, signed values: orange to the right and blue to the left."""
+    step, middle = _LINE + 14, width // 2
+    chart = Image.new("RGB", (width, step * len(bars)), "white")
+    draw, unit = ImageDraw.Draw(chart), (middle - 4) / max(1, *(abs(value) for _, value in bars))
+    for row, (name, value) in enumerate(bars):
+        top, ends = row * step, sorted((middle, middle + round(value * unit)))
+        draw.text((width - 3, top + 2), f"{value:+.2f}", _INK, _font(12), anchor="ra")
+        _draw_line(draw, Line(name), 0, top, width - 40)
+        draw.rectangle((0, top + _LINE, width, top + _LINE + 8), _TRACK)
+        colour = SPEAKS_FOR if value > 0 else SPEAKS_AGAINST
+        draw.rectangle((ends[0], top + _LINE, ends[1], top + _LINE + 8), colour)
+    return chart
 
 
 def _with_notes(image: Image.Image, notes: Sequence[str], colour: str) -> Image.Image:

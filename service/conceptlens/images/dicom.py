@@ -45,11 +45,15 @@ def is_bare(data: bytes) -> bool:
 
 
 def parse(data: bytes) -> Dataset:
-    """The data set of a single-frame image within the limits, not yet decoded."""
+    """The data set, which may yet turn out to hold no image that can be decoded."""
     if data[:4] == b"DICM" and not has_preamble(data):
         data = bytes(128) + data
     _refuse_deflate_bomb(data)
-    dataset = pydicom.dcmread(io.BytesIO(data), force=True)
+    return pydicom.dcmread(io.BytesIO(data), force=True)
+
+
+def _prepare(dataset: Dataset) -> None:
+    """Refuses all but a single frame within the limits, and supplies a missing transfer syntax."""
     if not any(name in dataset for name in _PIXEL_TAGS):
         raise _without_pixels(dataset)
     if not dataset.get("Rows") or not dataset.get("Columns"):
@@ -62,7 +66,6 @@ def parse(data: bytes) -> Dataset:
         implicit, little = dataset.original_encoding
         explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
         dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else explicit
-    return dataset
 
 
 def _refuse_deflate_bomb(data: bytes) -> None:
@@ -91,6 +94,7 @@ def _without_pixels(dataset: Dataset) -> Exception:
 
 def decode(dataset: Dataset, mode: str, at_least: int) -> tuple[Image.Image, raster.Box | None]:
     """An L or RGB image, and the part of it that is the picture if that isn't all."""
+    _prepare(dataset)
     syntax = dataset.file_meta.TransferSyntaxUID
     try:
         if syntax not in _JPEG_FAMILY:

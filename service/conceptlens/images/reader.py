@@ -91,14 +91,16 @@ class OpenedImage:
         return np.asarray(image).reshape(size, size, recipe.channels)
 
 
-def open_image(source: ImageInput) -> OpenedImage:
+def open_image(source: ImageInput | OpenedImage) -> OpenedImage:
+    if isinstance(source, OpenedImage):
+        return source
     if isinstance(source, Image.Image):
         check_pixels(*source.size)
         if not source.width or not source.height:
             raise UnreadableImage("The image has no pixels.")
         raster.refuse_frames(source)
         return OpenedImage(source, source.format or "image")
-    data = bytes(source) if isinstance(source, bytes | bytearray) else _read_file(Path(source))
+    data = bytes(source) if isinstance(source, bytes | bytearray) else read_file(Path(source))
     check_bytes(len(data))
     # A DICOM preamble may hold a TIFF header, so DICOM comes first.
     format = None if dicom.has_preamble(data) else raster.sniff(data)
@@ -114,7 +116,7 @@ def open_image(source: ImageInput) -> OpenedImage:
     raise NotAnImage(f"The file is {kind}not a PNG, JPEG, TIFF, BMP, WebP or DICOM image.")
 
 
-def _read_file(path: Path) -> bytes:
+def read_file(path: Path) -> bytes:
     try:
         check_bytes(path.stat().st_size)
         if not path.is_file():

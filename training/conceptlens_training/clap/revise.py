@@ -4,10 +4,10 @@ import numpy as np
 import torch
 
 from conceptlens.feedback import Plan
+from conceptlens.progress import Reporter
 
 from ..cache import Cache, to_tensor
 from ..heads import Comparison, compare_heads, fit_head
-from ..loop import Reporter
 from ..run import Run
 from .editor_stage import inherited_editor
 from .stages import new_model

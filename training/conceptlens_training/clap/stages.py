@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 
 from conceptlens.evaluation.scores import mean_auroc
+from conceptlens.progress import Reporter
 
 from ..augment import augment
 from ..cache import Cache, Rows, to_tensor
-from ..loop import Reporter, Stage, train_stage
+from ..loop import Stage, train_stage
 from ..optimizer import Optimizer
 from ..run import Run, RunRecord
 from . import loss

@@ -28,6 +28,8 @@ class IcsnConfig(Strict):
     """Weight of: a pair's shared concepts get the same slot."""
     apart: float = Field(default=0.04, ge=0)
     """Weight of: its other concepts get different slots. Use 0 if pairs list only some."""
+    guess: float = Field(default=0.1, ge=0)
+    """Weight, early in the training, of a first guess at the slots that is made from the pairs."""
 
     def slots_of(self, concept: str) -> int:
         return self.slots if isinstance(self.slots, int) else self.slots.get(concept, 6)

@@ -1,7 +1,7 @@
-"""A first guess at a new concept's slots, from its pairs alone.
+"""A first guess at a concept's slots, from its pairs alone.
 
-A trained encoder has learned to ignore all that its concepts don't need, so a new concept's loss
-starts with no gradient to follow. Discriminant analysis on the pixels needs none.
+The pair terms start with hardly a gradient for a small difference, and with none for one that a
+trained encoder has learned to ignore. Discriminant analysis on the pixels needs no gradient.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..cache import Cache, to_tensor
 
-_MOST_PAIRS, _MOST_COMPONENTS = 1500, 96
+_MOST_PAIRS, _MOST_COMPONENTS = 5000, 96
 _LEAST_GAIN = 0.5  # P(same slot | shared) - P(same slot | not shared), for a guess to be used
 
 

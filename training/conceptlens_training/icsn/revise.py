@@ -9,18 +9,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from conceptlens.feedback import Assign, Plan
+from conceptlens.progress import Reporter
 
 from ..cache import Cache, Rows
 from ..heads import Comparison, compare_heads, fit_head
-from ..loop import Reporter, train_stage
+from ..loop import train_stage
 from ..run import Run
 from . import loss
-from .guess import first_guess
 from .model import Icsn
 from .stage import PairStage, new_model, pair_agreement, winning_slots
 
 _TAUGHT_PER_STEP = 12
-_GUESS_UNTIL = 0.4  # of the steps; then the pairs alone decide
 _FEEDBACK, _REHEARSAL, _HABIT = 0.1, 0.05, 0.002  # weights, on the scale of the pair terms
 
 
@@ -33,15 +32,13 @@ class RevisionStage(PairStage):
     def __init__(
         self, run: Run, model: Icsn, cache: Cache, plan: Plan, old: Tensor, device: torch.device
     ) -> None:
-        super().__init__(run.record, model, _overruled(cache, plan, old.numpy()), device)
+        super().__init__(
+            run.record, model, _overruled(cache, plan, old.numpy()), old.shape[1], device
+        )
         self._wanted = [
             _wanted(index, model.slots[index], old[:, index], cache, plan).to(device)
             for index in range(old.shape[1])
         ]
-        self._guesses = {
-            index: first_guess(cache, index, model.slots[index]).to(device)
-            for index in range(old.shape[1], len(model.slots))
-        }
         # A few pairs for a new concept mustn't drown among the old ones.
         new = np.isfinite(cache.shared[self._pairs, old.shape[1] :]).any(1)
         if 0 < new.sum() < (~new).sum():
@@ -56,19 +53,14 @@ class RevisionStage(PairStage):
             else taught
         )
 
-    def _further_terms(
-        self, rows: Rows, similarities: list[Tensor], progress: float
-    ) -> dict[str, Tensor]:
+    def _further_terms(self, rows: Rows, similarities: list[Tensor]) -> dict[str, Tensor]:
         weights = {"feedback": _FEEDBACK, "rehearsal": _REHEARSAL, "habit": _HABIT}
         old_concepts = list(zip(similarities, self._wanted, strict=False))
-        terms = {
+        return {
             name: weight
             * torch.stack([loss.belonging(s, w[k, rows]) for s, w in old_concepts]).sum()
             for k, (name, weight) in enumerate(weights.items())
         }
-        for index, guess in self._guesses.items() if progress < _GUESS_UNTIL else ():
-            terms[f"guess {index}"] = _FEEDBACK * loss.belonging(similarities[index], guess[rows])
-        return terms
 
 
 def _overruled(cache: Cache, plan: Plan, old: Rows) -> Cache:

@@ -5,15 +5,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from conceptlens.progress import Reporter
+
 from ..augment import augment
 from ..cache import Cache, Rows, to_tensor
-from ..loop import Reporter, Stage, train_stage
+from ..loop import Stage, train_stage
 from ..optimizer import Optimizer
 from ..run import Run, RunRecord
 from . import loss
+from .guess import first_guess
 from .model import Icsn
 
 _VALIDATION_PAIRS = 500
+_GUESS_UNTIL = 0.4  # of the steps; then the pairs alone decide
 
 
 def new_model(record: RunRecord) -> Icsn:
@@ -45,7 +49,10 @@ def pair_agreement(slots: Tensor, shared: Tensor) -> Tensor:
 class PairStage(Stage):
     name = "model"
 
-    def __init__(self, record: RunRecord, model: Icsn, cache: Cache, device: torch.device) -> None:
+    def __init__(
+        self, record: RunRecord, model: Icsn, cache: Cache, known: int, device: torch.device
+    ) -> None:
+        """The first `known` concepts have been trained before."""
         self._config = config = record.config
         self._cache, self._device, self._pairs = cache, device, cache.pairs_of("train")
         self.steps, self.batch_size = config.steps, config.batch_size
@@ -55,6 +62,11 @@ class PairStage(Stage):
         learning = [each for each in model.parameters() if each.requires_grad]
         muon = config.optimizer == "muon"
         self.optimizers = {"model": Optimizer(learning, muon, config.weight_decay, 0.9)}
+        self._guesses = {
+            index: first_guess(cache, index, model.slots[index]).to(device)
+            for index in range(known, len(model.slots))
+            if config.icsn.guess
+        }
 
     def _rows_and_shared(self, pairs: Rows) -> tuple[Rows, Tensor]:
         shared = torch.tensor(self._cache.shared[pairs], device=self._device)
@@ -64,9 +76,7 @@ class PairStage(Stage):
         """Images outside the pairs, for `_further_terms`."""
         return np.empty(0, np.intp)
 
-    def _further_terms(
-        self, rows: Rows, similarities: list[Tensor], progress: float
-    ) -> dict[str, Tensor]:
+    def _further_terms(self, rows: Rows, similarities: list[Tensor]) -> dict[str, Tensor]:
         """Already weighted."""
         return {}
 
@@ -91,7 +101,11 @@ class PairStage(Stage):
                 [loss.likeness(each[:count], shared[:, j]) for j, each in enumerate(encodings)]
             ).sum(),
         }
-        further = self._further_terms(rows, similarities, progress)
+        further = self._further_terms(rows, similarities)
+        for index, guess in self._guesses.items() if progress < _GUESS_UNTIL else ():
+            further[f"guess {index}"] = config.guess * loss.belonging(
+                similarities[index], guess[rows]
+            )
         total = (
             terms["reconstruction"]
             + config.together * terms["together"]
@@ -124,4 +138,5 @@ def train_icsn(run: Run, cache: Cache, device: torch.device, reporter: Reporter)
     model = new_model(run.record)
     if run.record.parent:
         model.load_state_dict(run.inherited("icsn."))
-    train_stage(PairStage(run.record, model, cache, device), run, reporter)
+    known = len(model.slots) if run.record.parent else 0
+    train_stage(PairStage(run.record, model, cache, known, device), run, reporter)

@@ -1,0 +1,1 @@
+"""Batch scoring of whole archives. See docs/scoring.md."""

@@ -1,0 +1,163 @@
+"""A job's memory, format 1: an SQLite file with a row for every file, settled or not."""
+
+import json
+import sqlite3
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from ..errors import InvalidData, InvalidRequest
+from .task import Item, Request, Row
+
+FORMAT = 1
+_APPLICATION = 0x434C454E  # "CLEN"
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE job (request TEXT NOT NULL);
+CREATE TABLE tables (sha256 TEXT PRIMARY KEY);
+CREATE TABLE files (
+    name BLOB PRIMARY KEY, place BLOB NOT NULL, status TEXT, reason TEXT NOT NULL,
+    tags TEXT NOT NULL DEFAULT '[]', code BLOB NOT NULL DEFAULT x'', familiar INTEGER,
+    warnings TEXT NOT NULL DEFAULT ''
+) WITHOUT ROWID;
+PRAGMA application_id = {_APPLICATION};
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+def _blob(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _text(blob: bytes) -> str:
+    return blob.decode(errors="surrogateescape")
+
+
+def printable(text: str) -> str:
+    """Bytes of a name that aren't UTF-8 become \\xe9 and the like."""
+    return _blob(text).decode(errors="backslashreplace")
+
+
+class Ledger:
+    def __init__(self, path: Path, request: Request) -> None:
+        # SQLite's default journal, unlike its write-ahead log, also works on network drives.
+        self._db = db = sqlite3.connect(path)
+        if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+            db.executescript(_SCHEMA)
+        marks = [
+            db.execute(f"PRAGMA {name}").fetchone()[0]
+            for name in ("application_id", "user_version")
+        ]
+        if marks != [_APPLICATION, FORMAT]:
+            raise InvalidData(f"{path} isn't a scoring job, or is one of a later release.")
+        stored = db.execute("SELECT request FROM job").fetchone()
+        if stored and db.execute("SELECT 1 FROM files WHERE status NOT NULL").fetchone():
+            _refuse_changes(Request.model_validate(json.loads(stored[0])), request, path.parent)
+            return
+        with db:  # nothing is done yet, so nothing can be mixed
+            db.execute("DELETE FROM files")
+            db.execute("DELETE FROM job")
+            db.execute("INSERT INTO job VALUES (?)", [json.dumps(request.model_dump())])
+
+    def close(self) -> None:
+        self._db.close()
+
+    def forget_failures(self) -> None:
+        with self._db:
+            self._db.execute("DELETE FROM files WHERE status = 'failed'")
+
+    def add(self, items: Iterable[Item]) -> Iterator[int]:
+        """Known names stay as they are. Yields the count so far."""
+        rows = ((_blob(i.name), _blob(i.place), i.status, printable(i.reason)) for i in items)
+        count = 0
+        while some := list(islice(rows, 5000)):
+            with self._db:
+                self._db.executemany(
+                    "INSERT INTO files (name, place, status, reason) VALUES (?, ?, ?, ?)"
+                    " ON CONFLICT DO UPDATE SET place = excluded.place WHERE status IS NULL",
+                    some,
+                )
+            count += len(some)
+            yield count
+
+    def pending(self, size: int) -> Iterator[list[Item]]:
+        query = (
+            "SELECT name, place FROM files WHERE name > ? AND status IS NULL ORDER BY name LIMIT ?"
+        )
+        last = b""
+        while found := self._db.execute(query, (last, size)).fetchall():
+            last = found[-1][0]
+            yield [Item(_text(name), _text(place)) for name, place in found]
+
+    def settle(self, items: Sequence[Item], rows: Sequence[Row]) -> None:
+        """It lasts once `commit` is called."""
+        self._db.executemany(
+            "UPDATE files SET status = ?, reason = ?, tags = ?, code = ?, familiar = ?, warnings = ?"
+            " WHERE name = ?",
+            [
+                (
+                    row.status,
+                    printable(row.reason),
+                    json.dumps(row.tags),
+                    array("f", row.code).tobytes(),
+                    row.familiar,
+                    "|".join(row.warnings),
+                    _blob(item.name),
+                )
+                for item, row in zip(items, rows, strict=True)
+            ],
+        )
+
+    def commit(self) -> None:
+        self._db.commit()
+
+    def counts(self) -> dict[str | None, int]:
+        return dict(self._db.execute("SELECT status, count(*) FROM files GROUP BY status"))
+
+    def unfamiliar(self) -> int:
+        return self._db.execute("SELECT count(*) FROM files WHERE familiar = 0").fetchone()[0]
+
+    def commonest_reasons(self) -> list[tuple[str, str, int]]:
+        return self._db.execute(
+            "SELECT status, reason, count(*) FROM files WHERE reason != ''"
+            " GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT 8"
+        ).fetchall()
+
+    def rows(self, size: int) -> Iterator[list[tuple[str, Row]]]:
+        """In the order of the names' bytes."""
+        cursor = self._db.execute(
+            "SELECT name, status, reason, tags, code, familiar, warnings FROM files ORDER BY name"
+        )
+        while found := cursor.fetchmany(size):
+            yield [
+                (
+                    printable(_text(name)),
+                    Row(
+                        status,
+                        reason,
+                        tuple(json.loads(tags)),
+                        tuple(array("f", code)),
+                        None if familiar is None else bool(familiar),
+                        tuple(warnings.split("|")),
+                    ),
+                )
+                for name, status, reason, tags, code, familiar, warnings in found
+            ]
+
+    def claim_table(self, sha256: str) -> None:
+        with self._db:
+            self._db.execute("INSERT OR IGNORE INTO tables VALUES (?)", [sha256])
+
+    def wrote_table(self, sha256: str) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM tables WHERE sha256 = ?", [sha256]).fetchone())
+
+
+def _refuse_changes(old: Request, new: Request, job: Path) -> None:
+    for name, value in old:
+        if value != getattr(new, name):
+            raise InvalidRequest(
+                f"This result was begun with another {name.replace('_', ' ')} ({value or 'none'}),"
+                f" and the two can't be mixed. Choose a new --out, or delete it and {job}."
+            )

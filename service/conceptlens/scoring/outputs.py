@@ -1,0 +1,67 @@
+"""What a worker writes for each image beside its row: a sheet, and DICOM results."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydicom import Dataset
+
+from ..explain.predictor import Predictor
+from ..explain.sheets import captioned, to_png
+from ..files import replacing, write_atomically
+from ..images import OpenedImage
+from .case_sheet import CaseSheet
+from .sources import is_url
+from .task import Item, Row, Task
+
+if TYPE_CHECKING:
+    from .dicomweb import Server
+
+
+def sheet_path(name: str) -> Path:
+    """Safe, short and distinct, whatever the file is called."""
+    digest = hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()
+    stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", name)[-80:].lstrip(".-")
+    return Path(digest[:2], f"{stem}.{digest[:12]}.png")
+
+
+class Outputs:
+    """Doing an image again gives the same names and UIDs, so nothing is ever doubled."""
+
+    def __init__(
+        self, task: Task, predictor: Predictor, watched: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        self._request, self._predictor, self._watched = task.request, predictor, watched
+        self.wanted = bool(task.request.sheets or task.request.dicom_out)
+        self._server: Server | None = None
+        if task.request.dicom_out and is_url(task.request.dicom_out):
+            from . import dicomweb
+
+            self._server = dicomweb.Server(task.request.dicom_out, task.out_token)
+
+    def write(self, item: Item, image: OpenedImage, row: Row) -> Row:
+        objects: list[Dataset] = []
+        with self._watched():
+            case = CaseSheet(self._predictor, image)
+            if self._request.dicom_out:
+                from .dicom_results import NoDicomResult, results_for
+
+                try:
+                    objects = results_for(image.dataset, case)
+                except NoDicomResult as error:
+                    row = row._replace(reason=f"No DICOM result: {error}")
+        if self._request.sheets:
+            sheet = to_png(captioned(case.picture))
+            write_atomically(Path(self._request.sheets, sheet_path(item.name)), sheet)
+        if objects and self._server:
+            if not self._server.store(objects):
+                return row._replace(status="failed", reason="The server refused its DICOM results.")
+        else:
+            for each in objects:
+                folder = Path(self._request.dicom_out or "", each.SOPInstanceUID[-2:])
+                with replacing(folder / f"{each.SOPInstanceUID}.dcm") as temporary:
+                    each.save_as(temporary, enforce_file_format=True)
+        return row

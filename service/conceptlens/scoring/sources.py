@@ -1,0 +1,190 @@
+"""Where a job's files come from: a folder tree, a zip, a table of paths, or a DICOMweb server."""
+
+import json
+import os
+import stat
+import zipfile
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from pathlib import Path
+
+from ..datasets.dataset import fold
+from ..datasets.paths import FileFinder
+from ..datasets.sheet import SUFFIXES, NoHeader, read_sheet
+from ..datasets.table import FILE_NAMES
+from ..errors import InvalidData, InvalidRequest, NotFound, UnreadableImage
+from ..files import read_text
+from ..images.reader import read_file
+from ..limits import MAX_BYTES, check_bytes
+from .task import Item, Request
+
+
+class Source(ABC):
+    @abstractmethod
+    def items(self, own: Collection[str]) -> Iterator[Item]:
+        """In any order. `own` are the real paths of the job's outputs, which are left out."""
+
+    @abstractmethod
+    def read(self, item: Item) -> bytes: ...
+
+
+def is_url(place: str) -> bool:
+    return place.lower().startswith(("http://", "https://"))
+
+
+def open_source(request: Request, token: str | None) -> Source:
+    if is_url(request.source):
+        from .dicomweb import WebSource
+
+        return WebSource(request.source, request.query, token)
+    path = Path(request.source)
+    if request.query:
+        raise InvalidRequest("--query is for a DICOMweb server, and the source isn't a URL.")
+    if path.is_dir():
+        return Folder(path)
+    if not path.exists():
+        raise NotFound(f"There is no file or folder {path}.")
+    if path.suffix.lower() in (*SUFFIXES, ".txt"):
+        return PathTable(path, request.file_column)
+    if path.suffix.lower() == ".zip" or zipfile.is_zipfile(path):
+        return Zip(path)
+    raise InvalidRequest(
+        f"{path} isn't a folder, a zip or a table of paths. For single images, use predict."
+    )
+
+
+class Folder(Source):
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def items(self, own: Collection[str]) -> Iterator[Item]:
+        """A link to a folder is followed unless that would list some file twice."""
+        root = os.path.realpath(self._root)
+        os.scandir(root).close()  # if the root itself can't be read, the job can't start
+        listed, links = {root}, list[tuple[str, str]]()
+        yield from self._walk("", root, own, listed, links)
+        while links:
+            name, target = links.pop(links.index(min(links)))
+            inside = any(Path(target).is_relative_to(each) for each in listed)
+            if inside or Path(root).is_relative_to(target):
+                yield Item(name, "", "skipped", "It is a link to a folder that is listed already.")
+            else:
+                listed.add(target)
+                yield from self._walk(f"{name}/", target, own, listed, links)
+
+    def _walk(
+        self,
+        prefix: str,
+        top: str,
+        own: Collection[str],
+        listed: Collection[str],
+        links: list[tuple[str, str]],
+    ) -> Iterator[Item]:
+        waiting = [(prefix, top)]
+        while waiting:
+            prefix, folder = waiting.pop()
+            try:
+                with os.scandir(folder) as entries:
+                    for entry in entries:
+                        name = prefix + entry.name
+                        if entry.path in own or entry.path in listed:
+                            continue
+                        if entry.is_dir(follow_symlinks=False):
+                            waiting.append((f"{name}/", entry.path))
+                        elif entry.is_symlink() and os.path.isdir(entry.path):
+                            links.append((name, os.path.realpath(entry.path)))
+                        else:
+                            yield Item(name)
+            except OSError as error:
+                yield Item(
+                    prefix or "./", "", "failed", f"The folder can't be read: {error.strerror}."
+                )
+
+    def read(self, item: Item) -> bytes:
+        if not self._root.is_dir():  # a lost mount mustn't turn into a million failed rows
+            raise SourceLost(f"{self._root} is gone.")
+        return read_file(self._root / item.name)
+
+
+class SourceLost(OSError):
+    """No file's own fault. The job stops, and can go on later."""
+
+
+class PathTable(Source):
+    """A table with a file column, or a .txt file with one path on each line."""
+
+    def __init__(self, path: Path, column: str | None) -> None:
+        self._path, self._column = path, column
+
+    def items(self, own: Collection[str]) -> Iterator[Item]:
+        try:
+            sheet = read_sheet(self._path, [fold(self._column)] if self._column else FILE_NAMES)
+        except NoHeader:
+            if self._path.suffix.lower() != ".txt" or self._column:
+                raise
+            lines = (line.strip().strip('"') for line in read_text(self._path).splitlines())
+            yield from (Item(line, str(self._path.parent / line)) for line in lines if line)
+            return
+        finder, column = FileFinder(sheet), sheet.find(self._column, FILE_NAMES, "--file-column")
+        for row, cell in enumerate(sheet.columns[column or ""]):
+            try:
+                yield Item(cell, str(finder.find(row, cell)))
+            except InvalidData as error:
+                yield Item(cell or f"(line {sheet.lines[row]})", "", "failed", str(error))
+
+    def read(self, item: Item) -> bytes:
+        return read_file(Path(item.place))
+
+
+_MEMBER = ("header_offset", "compress_type", "compress_size", "file_size", "flag_bits", "CRC")
+
+
+class _Unlisted(zipfile.ZipFile):
+    """Opens members from their `ZipInfo`, so that no worker holds a million entries in memory."""
+
+    def _RealGetContents(self) -> None:
+        pass
+
+
+class Zip(Source):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def items(self, own: Collection[str]) -> Iterator[Item]:
+        try:
+            with zipfile.ZipFile(self._path) as archive:
+                members = archive.infolist()
+        except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
+            raise InvalidData(f"{self._path} is a damaged or incomplete zip: {error}") from error
+        seen = Counter[str]()
+        for member in (each for each in members if not each.is_dir()):
+            seen[member.filename] += 1
+            count = seen[member.filename]
+            name = member.filename + f" ({count})" * (count > 1)
+            if stat.S_ISLNK(member.external_attr >> 16):
+                yield Item(name, "", "skipped", "It is a link.")
+            else:
+                fields = [member.orig_filename, *(getattr(member, field) for field in _MEMBER)]
+                yield Item(name, json.dumps(fields))
+
+    @cached_property
+    def _archive(self) -> zipfile.ZipFile:
+        return _Unlisted(self._path)
+
+    def read(self, item: Item) -> bytes:
+        name, *values = json.loads(item.place)
+        member, archive = zipfile.ZipInfo(name), self._archive
+        for field, value in zip(_MEMBER, values, strict=True):
+            setattr(member, field, value)
+        check_bytes(member.file_size)
+        if member.flag_bits & 1:
+            raise UnreadableImage("The file is encrypted in the zip.")
+        try:
+            with archive.open(member) as file:
+                return file.read(MAX_BYTES + 1)
+        except Exception as error:  # each compression method has errors of its own
+            raise UnreadableImage.caused_by(
+                "The file can't be taken from the zip", error
+            ) from error

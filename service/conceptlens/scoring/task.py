@@ -1,0 +1,60 @@
+"""What a job asks for, and what passes between it and its workers."""
+
+from typing import Literal, NamedTuple
+
+from ..explain.sessions import Device
+from ..schema import Strict
+
+Status = Literal["scored", "skipped", "failed"]
+
+UID_TAGS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
+MANUFACTURER = "ConceptLens"
+"""Marks the DICOM objects that we write."""
+
+
+class Request(Strict):
+    """All that determines a job's results. A job goes on only with the same."""
+
+    source: str
+    """An absolute path or a URL."""
+    query: dict[str, str] = {}
+    file_column: str | None = None
+    model_version: str
+    tags: tuple[str, ...] = ()
+    any_use: bool = False
+    """Score files whose tags contradict the bundle, too."""
+    sheets: str | None = None
+    dicom_out: str | None = None
+
+
+class Task(Strict):
+    """All that a worker needs."""
+
+    request: Request
+    bundle: str
+    annotations: str | None
+    device: Device
+    token: str | None
+    out_token: str | None
+    file_seconds: float
+
+
+class Item(NamedTuple):
+    name: str
+    """As the table shows it. May hold undecodable bytes as surrogates."""
+    place: str = ""
+    """Where it is, if the source needs more than the name."""
+    status: Status | None = None
+    """Set if listing has settled it."""
+    reason: str = ""
+
+
+class Row(NamedTuple):
+    status: Status
+    reason: str = ""
+    tags: tuple[str, ...] = ()
+    """`UID_TAGS`, then the requested ones."""
+    code: tuple[float, ...] = ()
+    """The head's input. Probabilities and contributions are worked out from it for the table."""
+    familiar: bool | None = None
+    warnings: tuple[str, ...] = ()
