@@ -34,8 +34,8 @@ from conceptlens_training.revise import revise
 from conceptlens_training.train import train
 
 FACTORS = ["colour", "shape", "size"]
-SHOWN = 20  # images of each of the two merged shapes that the feedback assigns
-FAULTY_STEPS = 300
+SHOWN = 50  # images of each of the two merged shapes that the feedback assigns
+FAULTY_STEPS = 120
 
 
 class Silent:

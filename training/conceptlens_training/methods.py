@@ -52,7 +52,7 @@ METHODS: dict[Kind, Method] = {
         measure=measure_clap,
     ),
     "icsn": Method(
-        defaults={"steps": 500, "batch_size": 32, "augment": {"shift": 0.02, "light": 0.05}},
+        defaults={"steps": 400, "batch_size": 32, "augment": {"shift": 0.02, "light": 0.05}},
         read=read_pairs,
         train=train_icsn,
         revise=revise_icsn,

@@ -29,7 +29,7 @@ from .parents import ParentModel
 from .splitting import ADDED
 from .starting import choose_device, new_record, running
 
-_STEPS = 300
+_STEPS = 200
 _DIGEST = re.compile(r"(?:sha256:)?([0-9a-f]{64})", re.IGNORECASE)
 
 

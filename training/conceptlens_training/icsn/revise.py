@@ -102,6 +102,10 @@ def _wanted(index: int, slots: int, old: Tensor, cache: Cache, plan: Plan) -> Te
     # What the old model made of images that it never saw is only a guess.
     rehearsal, habit = may_be[old] * torch.tensor(~cache.added)[:, None], heirs[old]
     rehearsal[rows] = habit[rows] = 0
+    # Where feedback shows what stays as well as what leaves, habit would only blur that line.
+    for slot in assigned:
+        if may_be[slot].sum() > 1:
+            habit[old == slot] = 0
     return torch.stack([feedback, rehearsal, habit])
 
 
