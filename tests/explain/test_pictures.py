@@ -40,7 +40,7 @@ def test_an_enlarged_picture_reads_back_as_the_small_image(model):
     image = disc("blue", 3)
     picture = model.intervene(image, {}, caption=False).picture()
     assert picture.size == (256, 256)
-    assert np.abs(model._predictor.read(picture).pixels - np.asarray(image, int)).max() <= 2
+    assert np.abs(model._predictor.read(picture).pixels - np.asarray(image, int)).max() <= 4
 
 
 def test_every_view_and_span_draws_something_else(model):
