@@ -26,9 +26,11 @@ from conceptlens.evaluation.encoding import encode_all
 from conceptlens.explain.predictor import Predictor
 from conceptlens.images import Pixels
 from conceptlens_training.augment import AugmentConfig, perturb
-from conceptlens_training.cache import Cache, to_tensor
+from conceptlens_training.cache import Cache, to_pixels, to_tensor
 from conceptlens_training.clap.measure import swaps
+from conceptlens_training.measure import partners
 from conceptlens_training.run import Run
+from conceptlens_training.shortcuts import replace_region
 
 JUDGE_EPOCHS, JUDGE_BATCH = 14, 64
 SHEET_COLUMNS = 10
@@ -120,6 +122,11 @@ def main() -> None:
         "judge_agrees_with_model_on_real_images": np.mean(unchanged == predicted),
         "pictures_familiar": encode_all(predictor, [redrawn])["familiar"].mean(),
     }
+    for region in run.record.config.augment.shortcuts:  # the judge never saw these replaced
+        images = to_tensor(pixels)
+        donors = images[[donor for _, donor in partners(cache.targets[rows])]]
+        moved = verdicts(judge, to_pixels(replace_region(images, donors, region)))
+        bounds[f"judge_decisions_changed_by_{region}"] = np.mean(moved != unchanged)
     print(json.dumps({**test.model_dump(), **bounds}, indent=1))
 
     if options.sheet:

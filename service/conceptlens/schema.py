@@ -14,7 +14,9 @@ class Strict(BaseModel):
 def describe(error: ValidationError) -> str:
     """The first few problems, each with the name of its field."""
     problems = []
-    for problem in error.errors()[:3]:
+    # A list whose only item is invalid is also reported as too short.
+    found = [each for each in error.errors() if each["type"] != "too_short"] or error.errors()
+    for problem in found[:3]:
         where = ".".join(str(part) for part in problem["loc"])
         unknown = problem["type"] == "extra_forbidden"
         what = "no such setting" if unknown else problem["msg"].removeprefix("Value error, ")

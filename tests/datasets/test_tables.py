@@ -82,6 +82,11 @@ def test_blank_and_minus_one_are_unknown(table):
     np.testing.assert_array_equal(dataset.targets, [[1, np.nan], [np.nan, 0], [0, 1]])
 
 
+def test_flags_may_be_any_spelling_of_their_number_and_na_is_no_group(table):
+    dataset = table("file;x;group\na.png;1,00E+00;N/A\nb.png;\u22121.0;N/A\nc.png;\uff10;7\n")
+    assert (dataset.targets.tolist(), dataset.groups) == ([[1], [0]], ["", "7"])
+
+
 def test_one_hot_columns_are_exclusive_unless_told_otherwise(table):
     content = "file,x,y\na.png,1,0\nb.png,0,1"
     assert table(content).task == "exclusive"

@@ -1,5 +1,6 @@
 """Label names or 0/1 cells, turned into a matrix of targets."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -13,23 +14,41 @@ from .sheet import Sheet
 Targets = NDArray[np.float32]
 
 _UNKNOWN = ("", "n/a", "#n/a", "nan", "null", "?")
-_FLAGS = {
-    **dict.fromkeys(("1", "1.0", "1,0", "1.00", "1,00", "true", "yes"), 1.0),
-    **dict.fromkeys(("0", "0.0", "0,0", "0.00", "0,00", "false", "no"), 0.0),
-    **dict.fromkeys(("-1", "\u22121", "-1.0", "-1,0", "-1.00", "-1,00", "na", *_UNKNOWN), np.nan),
+_WORDS = {
+    "true": "1",
+    "yes": "1",
+    "false": "0",
+    "no": "0",
+    **dict.fromkeys(("na", *_UNKNOWN), "-1"),
 }
+
+
+def _flag(cell: str) -> float | None:
+    """1, 0 or NaN, however the number is written; None for anything else."""
+    text = unicodedata.normalize("NFKC", cell).casefold().replace("\u2212", "-")
+    try:
+        return {1.0: 1.0, 0.0: 0.0, -1.0: np.nan}.get(
+            float(_WORDS.get(text, text.replace(",", ".")))
+        )
+    except ValueError:
+        return None
+
+
+def known(cell: str) -> str:
+    """The cell, or nothing if it stands for a blank."""
+    return "" if cell.casefold() in _UNKNOWN else cell
 
 
 def split_list(cell: str) -> list[str]:
     """`a|b` as a list; empty for a blank."""
-    return [] if cell.casefold() in _UNKNOWN else [n.strip() for n in cell.split("|") if n.strip()]
+    return [name.strip() for name in known(cell).split("|") if name.strip()]
 
 
 def from_names(lists: Sequence[Sequence[str]]) -> tuple[list[str], Targets]:
     """Spellings of one label are merged under the commonest. No names at all is unknown."""
     spelling: dict[str, str] = {}
     for name, _ in Counter(name for names in lists for name in names).most_common():
-        spelling.setdefault(fold(name), name)
+        spelling.setdefault(fold(name), unicodedata.normalize("NFC", name))
     column = {key: index for index, key in enumerate(sorted(spelling))}
     targets = np.zeros((len(lists), len(column)), np.float32)
     for row, names in enumerate(lists):
@@ -41,31 +60,31 @@ def from_names(lists: Sequence[Sequence[str]]) -> tuple[list[str], Targets]:
 
 def refuse_other_separators(sheet: Sheet, name: str, labels: Sequence[str]) -> None:
     """`a;b` beside the labels `a` and `b` would silently be a third class."""
-    known = set(map(fold, labels))
+    folded = set(map(fold, labels))
     for label in labels:
         parts = label.replace(";", ",").split(",")
-        if len(parts) > 1 and any(fold(part) in known for part in parts):
+        if len(parts) > 1 and any(fold(part) in folded for part in parts):
             row = next(row for row, cell in enumerate(sheet.columns[name]) if label in cell)
             raise sheet.error(row, f"{label!r} looks like several labels. Separate them with |.")
 
 
 def looks_like_flags(cells: Sequence[str]) -> bool:
-    """Nearly all 0, 1 or blank, so that a typo in such a column is reported, not passed over."""
-    filled = [cell.casefold() for cell in cells if cell]
-    return sum(cell in _FLAGS for cell in filled) > 0.8 * len(filled)
+    """Mostly 0 and 1, so that a typo in such a column is reported, not passed over."""
+    counts = Counter(cell for cell in cells if known(cell))
+    return 2 * sum(n for cell, n in counts.items() if _flag(cell) is not None) > counts.total()
 
 
 def from_flags(sheet: Sheet, names: Sequence[str]) -> Targets:
     targets = np.empty((len(sheet.lines), len(names)), np.float32)
     for column, name in enumerate(names):
         for row, cell in enumerate(sheet.columns[name]):
-            if cell.casefold() not in _FLAGS:
+            if (flag := _flag(cell)) is None:
                 raise sheet.error(
                     row,
                     f"{cell!r} in the column {name!r} isn't 0, 1, -1 or blank. If that column"
                     " isn't a label, name those that are with --label-column.",
                 )
-            targets[row, column] = _FLAGS[cell.casefold()]
+            targets[row, column] = flag
     return targets
 
 

@@ -93,7 +93,7 @@ def _readings(path: Path) -> Iterator[Rows]:
 
 def _text(cell: object) -> str:
     whole = isinstance(cell, float) and cell.is_integer()
-    text = str(cell).removesuffix(".0" if whole else "").strip().strip("\ufeff\u200b\x1a")
+    text = str(cell).removesuffix(".0" if whole else "").strip().strip("\ufeff\u200b\x1a\0")
     return from_cell(text)
 
 

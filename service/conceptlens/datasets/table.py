@@ -35,7 +35,7 @@ def read_table(path: Path, chosen: Columns, need_labels: bool = True) -> Dataset
     blank = [""] * len(files)
     images = Dataset.unlabelled(
         files,
-        groups=[cell.casefold() for cell in sheet.columns[group]] if group else blank,
+        groups=[cells.known(cell).casefold() for cell in sheet.columns[group]] if group else blank,
         splits=read_splits(sheet, split) if split else blank,
     )
     dataset = replace(images, columns=sheet.columns)

@@ -43,7 +43,8 @@ class CaseSheet:
         )
         title = f"{label.name}: probability {label.probability:.2f}"
         if label.threshold is not None:
-            title += f", {'at or above' if label in self.findings else 'below'} its threshold of {label.threshold:.2f}"
+            side = "at or above" if label in self.findings else "below"
+            title += f", {side} its threshold of {label.threshold:.2f}"
         return Row(title, tiles)
 
     @cached_property

@@ -94,8 +94,8 @@ class Ledger:
     def settle(self, items: Sequence[Item], rows: Sequence[Row]) -> None:
         """It lasts once `commit` is called."""
         self._db.executemany(
-            "UPDATE files SET status = ?, reason = ?, tags = ?, code = ?, familiar = ?, warnings = ?"
-            " WHERE name = ?",
+            "UPDATE files SET status = ?, reason = ?, tags = ?, code = ?, familiar = ?,"
+            " warnings = ? WHERE name = ?",
             [
                 (
                     row.status,

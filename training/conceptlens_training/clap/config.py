@@ -51,6 +51,8 @@ class EditorConfig(Strict):
     """Weight of: the picture has the feature statistics of a real image with those activations."""
     realism: float = Field(default=1.0, ge=0)
     """Weight of the adversarial term."""
+    second_opinion: float = Field(default=0, ge=0)
+    """Weight of: the critic, which then also learns the probabilities of real images, agrees."""
     grain: float = Field(default=10.0, ge=0)
     """Weight of fine grain that the picture has and the image hadn't. Higher suits X-rays."""
     restraint: float = Field(default=2.0, ge=0)

@@ -99,11 +99,14 @@ class Critic(nn.Module):
         self.whole = nn.Linear(7 * width, 1)
         self.condition = nn.Sequential(nn.Linear(concepts, 96), nn.SiLU(), nn.Linear(96, 7 * width))
 
-    def forward(self, images: Tensor, activations: Tensor, conditioned: Tensor) -> list[Tensor]:
+    def forward(
+        self, images: Tensor, activations: Tensor, conditioned: Tensor
+    ) -> tuple[list[Tensor], Tensor]:
+        """The scores, and the pooled features."""
         x, maps = (images - 0.5) * 8, []
         for layer in self.layers:
             x = F.leaky_relu(layer(x), 0.2)
             maps.append(x)
         pooled = torch.cat([each.mean((2, 3)) for each in maps[-2:]], 1)
         suits = (self.condition(activations) * pooled).sum(1) * conditioned
-        return [self.patch(maps[-3]), self.whole(pooled)[:, 0] + suits]
+        return [self.patch(maps[-3]), self.whole(pooled)[:, 0] + suits], pooled

@@ -81,6 +81,9 @@ class EditorStage(Stage):
 
         self._editor = new_editor(record, len(clap.live))
         self._critic = Critic(len(clap.live), recipe.channels, recipe.size, config.width)
+        self._reader: nn.Module | None = None
+        if config.second_opinion:  # reads activations from the critic's features
+            self._reader = self._critic.reader = nn.Linear(7 * config.width, len(clap.live))
         self._average = copy.deepcopy(self._editor)
         parts = {"editor": self._average, "learner": self._editor, "critic": self._critic}
         self.networks = nn.ModuleDict(parts).to(device)
@@ -134,20 +137,25 @@ class EditorStage(Stage):
         texture = own + (new - old) @ self._texture_slopes
         texture = torch.lerp(texture, own.roll(1, 0), swapped[:, None] / 2)
         shown = perturb(pictures, _CRITIC_VIEW)
+        scores, seen = self._critic(shown, new, swapped)
         terms = {
             "cycle": (F.smooth_l1_loss(found, new, reduction="none", beta=0.5) * weights).mean(),
             "agreement": self._agreement(found, new),
             "texture": ((_texture(features) - texture) / self._texture_spread).square().mean(),
-            "realism": _critic_loss(self._critic(shown, new, swapped), real=True),
+            "realism": _critic_loss(scores, real=True),
             "grain": F.relu(_grain(pictures) - _grain(images)).mean(),
             "restraint": change.abs().mean() + 4 * (images + change - pictures).abs().mean(),
         }
+        if self._reader:
+            terms["second_opinion"] = self._agreement(self._reader(seen), new)
         total = torch.stack([getattr(config, name) * term for name, term in terms.items()]).sum()
         self.optimizers["learner"].step(total, rate)
 
-        terms["critic"] = _critic_loss(self._critic(shown.detach(), new, swapped), real=False)
-        real = self._critic(perturb(images, _CRITIC_VIEW), old, swapped)
-        terms["critic"] = terms["critic"] + _critic_loss(real, real=True)
+        terms["critic"] = _critic_loss(self._critic(shown.detach(), new, swapped)[0], real=False)
+        scores, seen = self._critic(perturb(images, _CRITIC_VIEW), old, swapped)
+        terms["critic"] = terms["critic"] + _critic_loss(scores, real=True)
+        if self._reader:
+            terms["critic"] = terms["critic"] + 2 * self._agreement(self._reader(seen), old)
         self.optimizers["critic"].step(terms["critic"], rate)
 
         weight = max(_AVERAGING, 1 / (1 + progress * self.steps))
