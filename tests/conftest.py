@@ -9,6 +9,8 @@ import conceptlens
 from conceptlens.datasets.ecr import write_ecr
 from helpers import COLOURS, command, disc, exported, marks, serving, trained
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # test files run side by side, one on each core
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -78,12 +78,24 @@ def test_the_best_checkpoint_is_the_best_on_validation(discs_run):
     assert Run.open(discs_run).load("model", "last")["position"][1] == max(scores)
 
 
-def test_sparsity_takes_concepts_out_of_the_bundle(marks_bundle, marks_model):
-    run = Run.open(marks_bundle.with_name("run"))
-    live = run.load("model", "best")["active"].nonzero()[:, 0].tolist()
-    assert 2 <= len(live) < run.record.config.clap.concepts
-    assert [concept.id for concept in marks_model.info().concepts] == [f"c{i}" for i in live]
-    assert run.record.preprocessing.channels == 1
+def test_sparsity_takes_needless_concepts_out_of_the_bundle(few, tmp_path):
+    settings = {"width": 4, "concepts": 6, "label_weight": 2000, "sparsity": 300}
+    quickly(
+        few,
+        tmp_path / "run",
+        steps=120,
+        learning_rate=0.02,
+        clap=settings,
+        editor={"steps_ratio": 0},
+    )
+    live = Run.open(tmp_path / "run").load("model", "best")["active"].nonzero()[:, 0].tolist()
+    model = conceptlens.load(exported(tmp_path / "run", tmp_path / "b"))
+    assert len(live) <= 3 and [each.id for each in model.info().concepts] == [f"c{i}" for i in live]
+    assert [model.predict(disc(c, 9999)).predicted for c in ("red", "blue")] == [["red"], ["blue"]]
+
+
+def test_grey_images_give_a_grey_model(marks_model):
+    assert marks_model.info().preprocessing.channels == 1
 
 
 @pytest.mark.parametrize("size", [128, 256])
@@ -178,4 +190,5 @@ def test_a_replaced_background_leaves_the_object_and_brings_no_other():
     replaced = replace_region(red, blue * 0.5, "background")
     torch.testing.assert_close(replaced[..., 30:34, 30:34], red[..., 30:34, 30:34])
     torch.testing.assert_close(replaced[..., :4, :4], blue[..., :4, :4] * 0.5)
-    assert (replaced[0, 2] - replaced[0, 0]).max() < 0.1
+    blueness = [(each[0, 2] - each[0, 0]).clamp(min=0).sum() for each in (replaced, blue * 0.5)]
+    assert blueness[0] < 0.05 * blueness[1]

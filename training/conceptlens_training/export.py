@@ -27,8 +27,8 @@ from .parents import names_for, remember_export
 from .run import Run
 
 BATCH_SIZES = (1, 2, 7, 32)
-TOLERANCE = 1e-4
-_FEATURE_TOLERANCE = 1e-3  # they are logarithms and ratios of small means
+_LOGIT_TOLERANCE = 1e-4
+_TOLERANCE = 1e-3  # activations and features are divided by spreads, which may be tiny
 _LEAST_FOR_A_MEAN = 10  # images; the mean of fewer would be close to one patient's
 
 
@@ -53,13 +53,14 @@ def check_parity(files: dict[str, bytes], source: Exportable) -> None:
         for size in BATCH_SIZES:
             actual = graph(**{key: value[:size].numpy() for key, value in each.inputs.items()})
             for output, tensor in zip(each.outputs, expected, strict=True):
-                tolerance = _FEATURE_TOLERANCE if output == "features" else TOLERANCE
-                _check_agreement(f"the {name}'s {output}", actual[output], tensor[:size], tolerance)
+                _check_agreement(
+                    f"the {name}'s {output}", actual[output], tensor[:size], _TOLERANCE
+                )
             if "code" in actual and source.logits is not None:
                 logits = Graph("head.onnx", files["head.onnx"], "cpu")(code=actual["code"])[
                     "logits"
                 ]
-                _check_agreement("the logits", logits, source.logits[:size], TOLERANCE)
+                _check_agreement("the logits", logits, source.logits[:size], _LOGIT_TOLERANCE)
 
 
 def _typical(source: Exportable, targets: Floats) -> list[list[float]]:

@@ -205,11 +205,12 @@ class Predictor:
         name = self.names().of(concept).marked() or source
         return f"{concept}: {name}" if name else concept
 
-    def value_text(self, concept: str, value: float) -> str:
+    def value_text(self, concept: str, value: float, marked: bool = True) -> str:
         """For readers: an activation, or a slot with its name."""
         if not self.space.concepts[0].slots:
             return f"{value:+.2f}"
-        return f"slot {value:g} {self.names().of(concept, int(value)).marked()}".strip()
+        named = self.names().of(concept, int(value))
+        return f"slot {value:g} {named.marked() if marked else named.name or ''}".strip()
 
     def typical(self, label: str | None = None) -> tuple[Floats, Floats]:
         """The code and the style of a typical training image, or of one with that label."""

@@ -157,7 +157,9 @@ def _row(predictor: Predictor, canvas: Canvas, concept: ConceptTraversal) -> Row
         return Tile(image, [Line(heading), *bars])
 
     own = {label.name: label.probability for label in labels}
-    text = partial(predictor.value_text, concept.id)
+    text = partial(predictor.value_text, concept.id, marked=False)
     tiles = [tile(canvas.original, f"input: {text(concept.value)}", own)]
     tiles += [tile(frame._image, text(frame.value), frame.probabilities) for frame in frames]
-    return Row(predictor.concept_title(concept.id), tiles)
+    by_model = any(predictor.names().of(concept.id, int(f.value)).model_labelled for f in frames)
+    title = predictor.concept_title(concept.id) + ", with model-labelled slot names" * by_model
+    return Row(title, tiles)
