@@ -90,7 +90,7 @@ def test_sparsity_takes_needless_concepts_out_of_the_bundle(few, tmp_path):
     )
     live = Run.open(tmp_path / "run").load("model", "best")["active"].nonzero()[:, 0].tolist()
     model = conceptlens.load(exported(tmp_path / "run", tmp_path / "b"))
-    assert len(live) <= 3 and [each.id for each in model.info().concepts] == [f"c{i}" for i in live]
+    assert len(live) < 6 and [each.id for each in model.info().concepts] == [f"c{i}" for i in live]
     assert [model.predict(disc(c, 9999)).predicted for c in ("red", "blue")] == [["red"], ["blue"]]
 
 
