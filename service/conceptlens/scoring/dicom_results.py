@@ -156,7 +156,7 @@ def _capture(source: Dataset, case: CaseSheet) -> Dataset:
         patient_orientation=("L", "F"),
         **_identity(source, case, "capture"),  # type: ignore[arg-type]
     )
-    capture.PatientOrientation, capture.Laterality = "", ""  # a sheet has neither
+    capture.PatientOrientation, capture.Laterality = [], ""  # a sheet has neither
     capture.ImageComments, capture.BurnedInAnnotation = RESEARCH_USE, "YES"
     reference = Dataset()
     reference.ReferencedSOPClassUID = source.SOPClassUID

@@ -62,7 +62,8 @@ def score_on_cluster(task: Task, chunks: Iterator[Sequence[Item]], address: str)
         with distributed.Client(address, timeout=_CLUSTER_SECONDS, set_as_default=False) as client:
             client.wait_for_workers(1, timeout=_CLUSTER_SECONDS)
             finished = distributed.as_completed(loop=client.loop)
-            running, window, done = {}, 0, 0
+            running: dict[distributed.Future[list[Row]], Sequence[Item]] = {}
+            window = done = 0
             while True:
                 if done % 100 == 0:  # workers come and go
                     window = 4 * max(2, sum(client.nthreads().values()))
