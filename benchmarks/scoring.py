@@ -24,7 +24,7 @@ CORES = os.cpu_count() or 1
 EXPORTED = Path(__file__).parents[1] / "exported"
 KINDS = {  # folder, model, channels, files
     "JPEG DICOM, 1024 px": ("dicom", "chestxray14", 1, 1500),
-    "JPEG X-rays, about 1500 px": ("pneumonia", "pneumonia", 1, 2500),
+    "JPEG X-rays": ("pneumonia", "pneumonia", 1, 2500),
     "JPEG leaves, 256 px": ("tomato", "tomato", 3, 10000),
     "PNG X-rays, 1024 px": ("chestxray14", "chestxray14", 1, 1200),
 }
