@@ -42,6 +42,7 @@ def test_pairs_without_labels_give_a_model_of_concepts_alone(ecr, tmp_path):
     assert {c.name: len(c.similarities) for c in prediction.concepts} == settings["slots"]
     assert min(each.right for each in info.metrics.slots) > 0.8
     assert (tmp_path / "bundle/codebooks.onnx").exists() and "Pairs right" in model.card()
+    assert model.version in model.card() and (tmp_path / "run/exports" / model.version).is_dir()
     assert model.traverse(image).png() and model.intervene(image, {}).png()
     with pytest.raises(Unsupported):
         model.counterfactual(image, "warm")

@@ -42,9 +42,9 @@ class Slot(Strict):
 
 class Concept(Strict):
     id: str = Field(pattern=r"^c\d+$")
-    low: float = 0
+    low: float = 0.0  # not 0: the version must be the same once the manifest is read back
     """The 1st percentile of the activation over the training images."""
-    high: float = 0
+    high: float = 0.0
     """The 99th percentile."""
     slots: tuple[Slot, ...] = ()
     """For a discrete concept, in place of the range."""
