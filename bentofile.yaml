@@ -3,6 +3,7 @@ description: "file: README.md"
 # Only what is listed here is packed.
 include:
   - /service/conceptlens/**/*.py
+  - /service/conceptlens/server/page/**
   - /exported/*/*.onnx
   - /exported/*/training.safetensors
   - /exported/*/manifest.json

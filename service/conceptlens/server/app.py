@@ -4,7 +4,7 @@ from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
+from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 
@@ -13,15 +13,10 @@ from ..bundle.card import NOT_A_DEVICE
 from ..errors import InvalidRequest
 from ..images import silence_decoders
 from ..settings import Settings
-from . import image_routes, model_routes, naming_routes
+from . import image_routes, model_routes, naming_routes, page_routes
 from .middleware import Supervision
 from .responses import Failure, as_failure
 from .worker import Worker
-
-_INDEX = f"""<!doctype html><html lang="en"><meta charset="utf-8"><title>ConceptLens</title>
-<h1>ConceptLens</h1><p>{NOT_A_DEVICE}</p>
-<p><a href="models">Models</a>, <a href="docs.json">OpenAPI</a>, <a href="metrics">metrics</a></p>
-</html>"""
 
 
 async def _bad_option(request: Request, error: Exception) -> Response:
@@ -54,10 +49,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.include_router(image_routes.router)
     app.include_router(model_routes.router)
     app.include_router(naming_routes.router)
-
-    @app.get("/", include_in_schema=False)
-    async def index() -> Response:
-        return HTMLResponse(_INDEX)
+    app.include_router(page_routes.router)
 
     @app.get("/metrics", response_class=PlainTextResponse)
     def metrics() -> Response:
