@@ -1,12 +1,20 @@
-# docker build -t conceptlens . && docker run --rm -p 127.0.0.1:3000:3000 conceptlens
-FROM python:3.11-slim
+# docker build -t conceptlens .                              for a CPU
+# docker build -t conceptlens:cuda --build-arg EXTRA=cuda .  adds NVIDIA's libraries
+ARG BASE=python:3.11-slim
 
+FROM ${BASE} AS build
+ARG EXTRA=
 COPY . /source
-RUN pip install --no-cache-dir --constraint /source/constraints.txt /source \
-    && useradd --create-home --uid 10001 conceptlens
+RUN python3 -m venv /opt/conceptlens \
+    && /opt/conceptlens/bin/pip install --no-cache-dir --constraint /source/constraints.txt \
+        "/source${EXTRA:+[$EXTRA]}"
 
+FROM ${BASE}
+COPY --from=build /opt/conceptlens /opt/conceptlens
+RUN useradd --create-home --uid 10001 conceptlens
+ENV PATH=/opt/conceptlens/bin:/usr/local/bin:/usr/bin:/bin NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001
 WORKDIR /home/conceptlens
 EXPOSE 3000
-HEALTHCHECK --start-period=60s CMD ["python", "-c", "import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:3000/readyz')"]
+HEALTHCHECK --start-period=60s CMD ["python", "-m", "conceptlens.server.probe"]
 ENTRYPOINT ["conceptlens", "serve", "--host", "0.0.0.0"]

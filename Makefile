@@ -17,7 +17,7 @@ lint: .venv/developing
 	$(BIN)/mypy
 
 bento: .venv/serving
-	BENTOML_DO_NOT_TRACK=true $(BIN)/bentoml build
+	$(BIN)/conceptlens bento $(ARGS)
 
 .venv/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'

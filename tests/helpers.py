@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 from PIL import Image, ImageDraw
+from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parents[1]
 COLOURS = {"red": (200, 50, 40), "green": (50, 170, 60), "blue": (50, 80, 210)}
@@ -53,7 +55,7 @@ def command(*arguments, succeeds=True, program=(sys.executable, "-m", "conceptle
         [*program, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
     )
     assert "Traceback" not in done.stderr, done.stderr
-    assert (done.returncode == 0) == succeeds, done.stderr
+    assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
     return done
 
 
@@ -63,8 +65,11 @@ def free_port():
 
 
 @contextlib.contextmanager
-def serving(*arguments, program=(sys.executable, "-m", "conceptlens"), **options):
-    """A client of a real server on loopback. `client.log()` is what the server has printed."""
+def serving(*arguments, program=(sys.executable, "-m", "conceptlens"), trust=None, **options):
+    """A client of a real server on loopback. `client.log()` is what the server has printed.
+
+    With `trust`, a certificate, it speaks HTTPS.
+    """
     port = free_port()
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen(
@@ -75,9 +80,10 @@ def serving(*arguments, program=(sys.executable, "-m", "conceptlens"), **options
             **options,
         )
         try:
-            url = f"http://127.0.0.1:{port}"
-            with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
-                client.log = Path(log.name).read_text
+            url = f"http{'s' * bool(trust)}://127.0.0.1:{port}"
+            verify = ssl.create_default_context(cafile=trust) if trust else True
+            with httpx.Client(base_url=url, timeout=120, trust_env=False, verify=verify) as client:
+                client.log, client.process = Path(log.name).read_text, process
                 deadline = time.monotonic() + 180
                 while not _is_ready(client):
                     assert process.poll() is None and time.monotonic() < deadline, client.log()
@@ -96,6 +102,25 @@ def _is_ready(client):
         return client.get("/readyz", timeout=5).status_code == 200
     except httpx.TransportError:
         return False
+
+
+def eventually(condition, seconds=90):
+    """The first true value that `condition` gives."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+    return value
+
+
+def total(server, name, /, **labels):
+    """The sum of a metric's series that have those labels."""
+    return sum(
+        sample.value
+        for family in text_string_to_metric_families(server.get("/metrics").text)
+        for sample in family.samples
+        if sample.name == f"conceptlens_{name}" and labels.items() <= sample.labels.items()
+    )
 
 
 class Quiet:

@@ -26,6 +26,10 @@ class Unsupported(ConceptLensError):
     code, status = "unsupported", 422
 
 
+class Unauthorized(ConceptLensError):
+    code, status = "unauthorized", 401
+
+
 class Forbidden(ConceptLensError):
     code, status = "forbidden", 403
 

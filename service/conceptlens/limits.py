@@ -9,6 +9,13 @@ MAX_STEPS = 25
 MAX_PICTURE_SIDE = 1024
 MAX_TRAVERSAL_PIXELS = 24_000_000  # all frames together
 DECODE_SECONDS = 60  # for the DICOM decoders that run in a process of their own
+MAX_HEADER_BYTES = 64 * 2**10
+STALL_SECONDS = 30  # without a byte of an upload
+
+# For each worker. Past these, it answers 503.
+MAX_UPLOADS = 256
+MAX_HELD_BYTES = 2 * MAX_BYTES  # of all uploads together
+MAX_DRAWINGS = 32
 
 
 def check_bytes(count: int) -> None:

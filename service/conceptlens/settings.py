@@ -18,6 +18,7 @@ class Settings(Strict):
     workers: int = Field(default=1, ge=1)
     device: Literal["auto", "cpu", "cuda"] = "auto"
     annotations: Path | None = None
+    api_key_file: Path | None = None
 
     @classmethod
     def from_environment(cls) -> "Settings":

@@ -24,7 +24,12 @@ def test_a_slot_has_a_prototype_and_every_worker_uses_its_new_name(server):
 
 @pytest.mark.parametrize(
     "headers",
-    [{"Origin": "https://example.org"}, {"Host": "example.org"}, {"X-Forwarded-For": "192.0.2.1"}],
+    [
+        {"Origin": "https://example.org"},
+        {"Host": "example.org"},
+        {"X-Forwarded-For": "192.0.2.1"},
+        {"Sec-Fetch-Site": "same-site"},
+    ],
 )
 def test_other_sites_and_proxies_cant_write(server, headers):
     assert server.patch(URL, json={"name": "x"}, headers=headers).status_code == 403

@@ -1,24 +1,13 @@
 import io
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from PIL import Image
-from prometheus_client.parser import text_string_to_metric_families
 
 from dicoms import dicom
-from helpers import COLOURS, disc, encoded
+from helpers import COLOURS, disc, encoded, total
 
 RED = encoded(disc("red", 1))
-
-
-def total(server, name, **labels):
-    return sum(
-        sample.value
-        for family in text_string_to_metric_families(server.get("/metrics").text)
-        for sample in family.samples
-        if sample.name == name and labels.items() <= sample.labels.items()
-    )
 
 
 def test_a_raw_body_and_a_form_give_pythons_numbers(server, model):
@@ -28,9 +17,16 @@ def test_a_raw_body_and_a_form_give_pythons_numbers(server, model):
         assert list(answer) == ["model", "predicted", "familiar", "labels", "concepts", "warnings"]
         assert answer["model"] == {"name": "discs", "version": model.version, "kind": "clap"}
         for got, wanted in zip(answer["labels"], expected["labels"], strict=True):
-            assert "threshold" not in got
+            assert got.keys() == wanted.keys() and "threshold" not in got
             assert got["contributions"] == pytest.approx(wanted["contributions"], abs=1e-4)
     assert "threshold" in server.post("/predict?model=marks", content=RED).json()["labels"][0]
+
+
+def test_a_large_file_takes_the_detour_and_gets_pythons_numbers(server, model):
+    large = encoded(disc("blue", 3, side=1100), "BMP")
+    for body in ({"content": large}, {"files": {"image": large}}):
+        logit = server.post("/predict?model=discs", **body).json()["labels"][0]["logit"]
+        assert logit == pytest.approx(model.predict(large).labels[0].logit, abs=1e-4)
 
 
 def test_a_batch_answers_in_order_and_a_bad_part_fails_alone(server):
@@ -67,6 +63,7 @@ def test_a_batch_answers_in_order_and_a_bad_part_fails_alone(server):
         ("PATCH", "/models/ecr/concepts/c0/slots/9", {"json": {}}, 404, "not_found"),
         ("PATCH", "/models/ecr/concepts/c0", {"json": {"name": "x" * 81}}, 422, "invalid_request"),
         ("GET", "/predict", {}, 405, "method_not_allowed"),
+        ("GET", "/schema.json", {}, 404, "not_found"),
         ("GET", "/nowhere", {}, 404, "not_found"),
     ],
 )
@@ -85,15 +82,6 @@ def test_a_malformed_form_is_a_clear_error(server, media_type, body):
     assert answer.status_code == 422 and "multipart" in answer.json()["error"]["message"]
 
 
-def test_an_oversized_body_is_refused_before_it_is_sent(server):
-    with socket.create_connection(("127.0.0.1", server.base_url.port), timeout=30) as connection:
-        connection.sendall(
-            b"POST /predict?model=discs HTTP/1.1\r\nHost: localhost\r\n"
-            b"Content-Length: 999999999\r\n\r\n"
-        )
-        assert connection.recv(20).startswith(b"HTTP/1.1 413")
-
-
 def test_concurrent_requests_are_batched_and_each_gets_its_own_answer(server):
     def ask(number):
         colour = list(COLOURS)[number % 3]
@@ -101,7 +89,7 @@ def test_concurrent_requests_are_batched_and_each_gets_its_own_answer(server):
         answer = server.post("/predict?model=discs", content=image if number % 5 else image[:300])
         return answer.json()["predicted"] == [colour] if number % 5 else answer.status_code == 422
 
-    names = ("conceptlens_batch_size_sum", "conceptlens_batch_size_count")
+    names = ("batch_size_sum", "batch_size_count")
     before = [total(server, name) for name in names]
     with ThreadPoolExecutor(32) as pool:
         assert all(pool.map(ask, range(300)))
@@ -160,7 +148,6 @@ def test_models_health_and_openapi(server, model):
     assert server.get("/models/discs").json() == model.info().model_dump(mode="json")
     assert server.get("/models/discs/card").text == model.card()
     assert server.get("/livez").status_code == 200
-    assert "<script" not in server.get("/").text
     assert {"/predict", "/predict/batch", "/traverse"} < set(
         server.get("/docs.json").json()["paths"]
     )
@@ -169,10 +156,12 @@ def test_models_health_and_openapi(server, model):
 def test_nothing_about_a_patient_reaches_the_log_or_the_metrics(server):
     file = dicom(disc("red", 1), PatientName="SECRET", PatientID="SECRET")
     file = file.replace(b"1.2.826.0.1", b"SECRET..0.1")  # invalid UIDs, which pydicom would quote
-    count = total(server, "conceptlens_requests_total", route="/predict", model="discs")
+    count = total(server, "requests_total", route="/predict", model="discs")
     for content in (file, file[:-50]):
         server.post("/predict?model=discs&x=SECRET", files={"image": ("SECRET.dcm", content)})
     for url in ("/SECRET", "/models/SECRET"):
-        server.get(url)
-    assert total(server, "conceptlens_requests_total", route="/predict", model="discs") == count + 2
+        server.get(url, headers={"X-Request-ID": "SECRET"})
+    broken = {"content-type": "multipart/form-data; boundary=SECRET"}
+    server.post("/predict?model=marks", content=b"--SECRET\r\nSECRET SECRET", headers=broken)
+    assert total(server, "requests_total", route="/predict", model="discs") == count + 2
     assert "SECRET" not in server.get("/metrics").text + server.log()

@@ -15,6 +15,7 @@ from conceptlens.evaluation.calibration import calibrated
 from conceptlens.evaluation.encoding import encode_all
 from conceptlens.evaluation.familiarity import fit_familiarity
 from conceptlens.explain.predictor import Predictor
+from conceptlens.explain.reference import with_reference
 from conceptlens.explain.sessions import Graph
 from conceptlens.progress import Reporter
 
@@ -127,7 +128,7 @@ def export(
         files["head.onnx"] = source.head.to_onnx()
     check_parity(files, source)
     advance(2, 4)
-    bundle = _assemble(run, cache, source, files)
+    bundle = with_reference(_assemble(run, cache, source, files))
     advance(3, 4)
     predictor = Predictor(bundle, out.name)
     figures = method.measure(predictor, cache, split)

@@ -33,12 +33,34 @@ def to_onnx(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]
     model = program.model_proto
     graph = model.graph
     del graph.value_info[:]
+    _drop_zero_biases(graph)
     parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
     for part in parts:
         del part.metadata_props[:]  # stack traces, with the paths of this computer
         part.doc_string = ""
     content: bytes = model.SerializeToString()
     return content
+
+
+def _drop_zero_biases(graph: onnx.GraphProto) -> None:
+    """The exporter computes zeros at run time for a convolution without a bias.
+
+    That keeps ONNX Runtime from folding batch norm into it and from using its fastest kernels.
+    """
+    makers = {name: node.op_type for node in graph.node for name in node.output}
+    for node in graph.node:
+        if (
+            node.op_type == "Conv"
+            and len(node.input) == 3
+            and makers.get(node.input[2]) == "Expand"
+        ):
+            del node.input[2]
+    needed = {output.name for output in graph.output}
+    for index in reversed(range(len(graph.node))):
+        if needed.isdisjoint(graph.node[index].output):
+            del graph.node[index]
+        else:
+            needed.update(graph.node[index].input)
 
 
 def _graph_weights(files: Mapping[str, bytes]) -> dict[str, Tensor]:

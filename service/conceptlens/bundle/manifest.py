@@ -103,6 +103,8 @@ class Manifest(Strict):
     parent: Parent | None = None
     training: dict[str, Any]
     """The training config."""
+    reference: dict[FileName, dict[str, list[float]]] = {}
+    """For each graph, some of its outputs for fixed inputs."""
     sha256: dict[FileName, str]
 
     @model_validator(mode="after")

@@ -86,8 +86,9 @@ class Bundle:
 
     def changed(self, files: Mapping[str, bytes] | None = None, **fields: object) -> "Bundle":
         """A copy with other files or manifest fields."""
+        reference = {n: r for n, r in self.manifest.reference.items() if n not in (files or {})}
         files = {**self.files, **(files or {})}
-        fields = {**dict(self.manifest), **fields, "sha256": digests(files)}
+        fields = {**dict(self.manifest), "reference": reference, **fields, "sha256": digests(files)}
         return Bundle(Manifest.model_validate(fields), files)
 
     def write(self, folder: Path) -> None:

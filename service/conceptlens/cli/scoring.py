@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import typer
 from typer import Argument, Option
 
+from ..cores import usable_cores
 from ..errors import InvalidRequest, Unsupported
 from .options import AnnotationFolder, DeviceName, FileColumn, Json, ModelName, open_model
 from .terminal import Progress, note, say, show_table
@@ -118,11 +119,11 @@ def score(
         or (token if same_server else None),
         file_seconds=file_seconds,
     )
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    workers = workers or usable_cores()
     try:
         with Progress() as progress:
             summary = run_job(
-                task, loaded._predictor, out, workers or cores or 1, cluster, retry_failed, progress
+                task, loaded._predictor, out, workers, cluster, retry_failed, progress
             )
     except KeyboardInterrupt:
         note("Stopped. Repeat the command to go on from here.")

@@ -1,5 +1,6 @@
-"""The `serve` command."""
+"""The commands that serve models, and pack them for serving."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,26 +11,50 @@ from .terminal import note
 
 app = typer.Typer()
 
+Models = Annotated[
+    list[str] | None,
+    Argument(metavar="[MODEL]...", help="Bundle folders or shipped names. Default: all shipped."),
+]
+
 
 @app.command()
 def serve(
-    models: Annotated[
-        list[str] | None,
-        Argument(
-            metavar="[MODEL]...", help="Bundle folders or shipped names. Default: all shipped."
-        ),
-    ] = None,
+    models: Models = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=1, max=65535)] = 3000,
     workers: Annotated[int, Option(min=1, help="Processes, each with its own models.")] = 1,
     device: DeviceName = "auto",
     annotations: AnnotationFolder = None,
+    api_key_file: Annotated[
+        Path | None,
+        Option(
+            envvar="CONCEPTLENS_API_KEY_FILE",
+            help="API keys, one on each line. CONCEPTLENS_API_KEYS may hold them instead.",
+        ),
+    ] = None,
+    ssl_certfile: Annotated[Path | None, Option(help="A certificate, to serve HTTPS.")] = None,
+    ssl_keyfile: Annotated[Path | None, Option(help="Its private key.")] = None,
 ) -> None:
     """Serve models over HTTP, with BentoML."""
     from ..server.launch import launch
     from ..settings import Settings
 
     settings = Settings(
-        models=models or [], workers=workers, device=device, annotations=annotations
+        models=models or [],
+        workers=workers,
+        device=device,
+        annotations=annotations,
+        api_key_file=api_key_file,
     )
-    launch(settings, host, port, note)
+    launch(settings, host, port, ssl_certfile, ssl_keyfile, note)
+
+
+@app.command()
+def bento(models: Models = None, annotations: AnnotationFolder = None) -> None:
+    """Pack these models and the service with `bentoml build`, and print the Bento's tag."""
+    from ..server.bento import build_bento
+    from ..settings import Settings
+
+    tag = build_bento(Settings(models=models or [], device="cpu", annotations=annotations))
+    note(f"Next: bentoml serve {tag}")
+    print(tag)

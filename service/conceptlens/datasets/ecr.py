@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 from PIL import Image, ImageDraw
 
-from ..errors import InvalidRequest
-from ..files import replacing_folder, write_csv
+from ..files import write_csv
 from ..progress import Progress
+from .writing import label_cell, new_folder
 
 Variant = Literal["plain", "half-circle", "nospot", "spot"]
 
@@ -41,7 +41,7 @@ class Thing:
             "large_polygon": self.size == "large" and "circle" not in self.shape,
             "blue_or_triangle": self.colour == "blue" or self.shape == "triangle",
         }
-        return "|".join(name for name, holds in rules.items() if holds) or "No Finding"
+        return label_cell(rules)
 
 
 def draw(thing: Thing, random: np.random.Generator) -> Image.Image:
@@ -70,8 +70,6 @@ def write_ecr(
     out: Path, variant: Variant, seed: int, pairs: int, singles: int, progress: Progress
 ) -> None:
     """`pairs` is for training, with a twentieth as many for validation and for test."""
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InvalidRequest(f"{out} already exists. Choose a new folder.")
     random, spots = np.random.default_rng(seed), ["no", "yes"][: 1 + ("spot" in variant)]
     shapes = [*_SHAPES, *["half-circle"] * (variant == "half-circle")]
     things = [Thing(*each) for each in itertools.product(_COLOURS, shapes, _SIZES, spots)]
@@ -84,7 +82,7 @@ def write_ecr(
     def any_thing() -> Thing:
         return things[random.integers(len(things))]
 
-    with replacing_folder(out) as folder:
+    with new_folder(out) as folder:
 
         def saved(thing: Thing) -> str:
             number = next(numbers)

@@ -1,11 +1,11 @@
 """Reads a data set's images on all cores, a bounded number at a time."""
 
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..cores import usable_cores
 from ..errors import ConceptLensError, InvalidData
 from ..images import Pixels, Preprocessing, open_image
 from ..images.header import tag_text
@@ -47,7 +47,7 @@ class ImageStream:
 
     def __iter__(self) -> Iterator[Sequence[Pixels]]:
         files = self._dataset.files
-        with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+        with ThreadPoolExecutor(min(16, usable_cores())) as pool:
             for start in range(0, len(files), _CHUNK):
                 chunk = []
                 results = pool.map(self._read, files[start : start + _CHUNK])

@@ -10,6 +10,7 @@ from ..datasets import Columns
 from ..errors import InvalidData, InvalidRequest, Unsupported
 from ..explain.model import Model, load
 from ..explain.predictor import Predictor
+from ..explain.reference import with_reference
 from ..progress import Progress
 from .calibration import calibrated
 from .encoding import choose_split, encode, read_for
@@ -60,7 +61,7 @@ def run_calibration(
         "calibrated_from": model.version,
     }
     bundle = bundle.changed(metrics=bundle.manifest.metrics.model_copy(update=update))
-    publish(bundle, out, predictor.names())
+    publish(with_reference(bundle), out, predictor.names())
 
     notes = list(dataset.notes)
     if (flagged := 1 - np.mean(fitted.batch["familiar"])) > 0.2:

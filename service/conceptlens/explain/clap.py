@@ -18,7 +18,7 @@ class ClapConcepts(ConceptSpace):
     unit = "Values are in standard deviations from the training mean."
 
     def encode(self, pixels: Pixels) -> Arrays:
-        return self._graphs["encoder"](pixels=pixels)
+        return self.graphs["encoder"](pixels=pixels)
 
     def describe(self, encoding: Arrays) -> list[dict[str, Any]]:
         return [{"activation": value} for value in self.values(encoding["code"])]
@@ -28,9 +28,9 @@ class ClapConcepts(ConceptSpace):
         return activations
 
     def change(self, pixels: Pixels, encoding: Arrays, codes: Floats, styles: Floats) -> Floats:
-        if "editor" not in self._graphs or (styles != encoding["style"]).any():
+        if "editor" not in self.graphs or (styles != encoding["style"]).any():
             return super().change(pixels, encoding, codes, styles)
-        return self._graphs["editor"](
+        return self.graphs["editor"](
             pixels=np.repeat(pixels[None], len(codes), 0),
             old=np.tile(encoding["code"], (len(codes), 1)),
             new=codes,

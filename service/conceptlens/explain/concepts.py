@@ -1,7 +1,7 @@
 """The interface behind which the kinds of model differ."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -40,7 +40,8 @@ class ConceptSpace(ABC):
     """If so, only large ones are unfamiliar."""
 
     def __init__(self, manifest: Manifest, graphs: Mapping[str, Graph]) -> None:
-        self.concepts, self._graphs = manifest.concepts, graphs
+        self.concepts = manifest.concepts
+        self.graphs: dict[str, Callable[..., Arrays]] = dict(graphs)
         self.ids = [concept.id for concept in manifest.concepts]
 
     def index(self, concept: str) -> int:
@@ -50,7 +51,7 @@ class ConceptSpace(ABC):
 
     def decode(self, codes: Floats, styles: Floats) -> Floats:
         """(pictures, height, width, channels) in 0..1."""
-        return self._graphs["decoder"](code=codes, style=styles)["picture"]
+        return self.graphs["decoder"](code=codes, style=styles)["picture"]
 
     def change(self, pixels: Pixels, encoding: Arrays, codes: Floats, styles: Floats) -> Floats:
         """What to add to the image, in 0..1, so that it shows each of the codes and styles."""

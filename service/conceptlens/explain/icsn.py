@@ -28,8 +28,8 @@ class IcsnConcepts(ConceptSpace):
 
     def encode(self, pixels: Pixels) -> Arrays:
         """Its `features` are the reconstruction's mean error, and that of its worst patch."""
-        batch = self._graphs["encoder"](pixels=pixels)
-        batch |= self._graphs["codebooks"](encodings=batch.pop("encodings"))
+        batch = self.graphs["encoder"](pixels=pixels)
+        batch |= self.graphs["codebooks"](encodings=batch.pop("encodings"))
         error = np.abs(self.decode(batch["code"], batch["style"]) - pixels / np.float32(255))
         side = pixels.shape[1] // _PATCHES
         rows = error.reshape(len(pixels), _PATCHES, side, -1).mean(2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +17,11 @@ from .clap import ClapConcepts
 from .concepts import ConceptSpace
 from .icsn import IcsnConcepts
 from .intended_use import contradictions
-from .results import ConceptResult, LabelResult, ModelId, Notice, Prediction
+from .results import ModelId, Notice, Prediction
 from .sessions import Arrays, Device, Graph
+
+Record = dict[str, Any]
+"""A `Prediction`'s fields. The server writes them as JSON without building the objects."""
 
 _SPACES: dict[str, type[ConceptSpace]] = {"clap": ClapConcepts, "icsn": IcsnConcepts}
 _TINY_GRAPHS = ("head", "familiarity")  # faster on one CPU thread than anywhere else
@@ -60,13 +64,13 @@ class Predictor:
         self.bundle, self.annotations = bundle, annotations
         self.manifest = manifest = bundle.manifest
         self.id = ModelId(name=name, version=manifest.version(), kind=manifest.kind)
-        self._graphs = {
+        self.graphs = {
             stem: Graph(file, content, *(("cpu", 1) if stem in _TINY_GRAPHS else (device, threads)))
             for file, content in bundle.files.items()
             if (stem := file.removesuffix(".onnx")) != file
         }
-        self.provider = self._graphs["encoder"].provider
-        self.space = _SPACES[manifest.kind](manifest, self._graphs)
+        self.provider = self.graphs["encoder"].provider
+        self.space = _SPACES[manifest.kind](manifest, self.graphs)
         self.labels = [label.name for label in manifest.labels]
 
         self.blank = self._try_out()
@@ -98,12 +102,12 @@ class Predictor:
     def encode(self, pixels: Pixels) -> Arrays:
         """A batch's encodings, with `familiar`."""
         batch = self.space.encode(pixels)
-        distance = self._graphs["familiarity"](features=batch["features"])["distance"]
+        distance = self.graphs["familiarity"](features=batch["features"])["distance"]
         return {**batch, "familiar": distance <= 1}
 
     def _head(self, codes: Floats) -> Arrays:
-        if "head" in self._graphs:
-            return self._graphs["head"](code=codes)
+        if "head" in self.graphs:
+            return self.graphs["head"](code=codes)
         contributions = np.zeros((len(codes), 0, len(self.space.ids)))
         return {"logits": contributions.sum(2), "contributions": contributions}
 
@@ -115,7 +119,7 @@ class Predictor:
 
     def decide(self, probabilities: Floats) -> NDArray[np.bool_]:
         if self.manifest.task == "exclusive":
-            return np.eye(len(self.labels), dtype=bool)[probabilities.argmax(1)]
+            return probabilities.argmax(1)[:, None] == np.arange(len(self.labels))
         return probabilities >= np.array([label.threshold for label in self.manifest.labels])
 
     def predict(self, cases: Sequence[Case]) -> list[Prediction]:
@@ -123,50 +127,46 @@ class Predictor:
         return self.explain(batch, [case.header for case in cases])
 
     def explain(self, batch: Arrays, headers: Sequence[DicomHeader | None]) -> list[Prediction]:
-        batch, names = {**batch, **self.score(batch["code"])}, self.names()
-        return [
-            self._prediction(row_of(batch, row), header, names)
-            for row, header in enumerate(headers)
-        ]
+        return list(map(Prediction.model_validate, self.records(batch, headers)))
 
-    def _prediction(
-        self, row: Arrays, header: DicomHeader | None, names: Annotations
-    ) -> Prediction:
-        labels, ids = self.manifest.labels, self.space.ids
-        probabilities, logits, contributions = (
-            row[name].tolist() for name in ("probabilities", "logits", "contributions")
+    def records(self, batch: Arrays, headers: Sequence[DicomHeader | None]) -> list[Record]:
+        batch, names = {**batch, **self.score(batch["code"])}, self.names()
+        return [self._record(row_of(batch, row), each, names) for row, each in enumerate(headers)]
+
+    def _record(self, row: Arrays, header: DicomHeader | None, names: Annotations) -> Record:
+        probabilities, logits, contributions, decisions = (
+            row[name].tolist() for name in ("probabilities", "logits", "contributions", "decisions")
         )
-        order = sorted(range(len(labels)), key=lambda index: -probabilities[index])
-        predicted = [labels[index] for index in order if row["decisions"][index]]
-        return Prediction(
-            model=self.id,
-            predicted=[label.name for label in predicted],
-            familiar=bool(row["familiar"]),
-            labels=[
-                LabelResult(
-                    name=labels[index].name,
-                    probability=probabilities[index],
-                    logit=logits[index],
-                    baseline=self.baseline[index],
-                    contributions=dict(zip(ids, contributions[index], strict=True)),
-                    reliable=not labels[index].unreliable,
-                    threshold=labels[index].threshold,
-                )
-                for index in order
-            ],
-            concepts=[
-                ConceptResult(
-                    id=concept.id,
-                    name=names.of(concept.id).name or concept.source or concept.id,
-                    slot_name=names.of(concept.id, fields["slot"]).name if concept.slots else None,
-                    **fields,
-                )
-                for concept, fields in zip(
-                    self.space.concepts, self.space.describe(row), strict=True
-                )
-            ],
-            warnings=self.warnings(row, header),
-        )
+        order = sorted(range(len(self.labels)), key=probabilities.__getitem__, reverse=True)
+        labels = []
+        for index in order:
+            label = self.manifest.labels[index]
+            labels.append(
+                {
+                    "name": label.name,
+                    "probability": probabilities[index],
+                    "logit": logits[index],
+                    "baseline": self.baseline[index],
+                    "contributions": dict(zip(self.space.ids, contributions[index], strict=True)),
+                    "reliable": not label.unreliable,
+                }
+            )
+            if label.threshold is not None:
+                labels[-1]["threshold"] = label.threshold
+        concepts = []
+        for concept, fields in zip(self.space.concepts, self.space.describe(row), strict=True):
+            name = names.of(concept.id).name or concept.source or concept.id
+            concepts.append({"id": concept.id, "name": name, **fields})
+            if concept.slots and (slot_name := names.of(concept.id, fields["slot"]).name):
+                concepts[-1]["slot_name"] = slot_name
+        return {
+            "model": self.id,
+            "predicted": [self.labels[index] for index in order if decisions[index]],
+            "familiar": bool(row["familiar"]),
+            "labels": labels,
+            "concepts": concepts,
+            "warnings": self.warnings(row, header),
+        }
 
     def warnings(self, row: Arrays, header: DicomHeader | None) -> list[Notice]:
         """For one image's encoding and scores."""

@@ -3,11 +3,14 @@
 import ctypes
 import os
 import sys
+import threading
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..cores import usable_cores
 from ..errors import DeviceUnavailable, InvalidBundle, InvalidRequest
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
@@ -17,18 +20,26 @@ import onnxruntime as ort
 Device = Literal["auto", "cpu", "cuda"]
 Arrays = dict[str, NDArray[Any]]
 
-_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
-# TF32 would break agreement with the CPU; an exhaustive search would stall each new batch size.
+CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+CUDA_BATCHES = (8, 32)
+"""A session plans its convolutions anew whenever the batch size changes. So on CUDA each of these
+sizes has its own session, and batches are padded to one of them."""
+
+# TF32 would break agreement with the CPU; an exhaustive search would slow the start.
 _CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
+_NO_LIBRARIES = "its libraries didn't load; install the extra named cuda"
 
 
+@cache
 def _why_no_cuda() -> str | None:
-    if _CUDA not in ort.get_available_providers():
+    if CUDA not in ort.get_available_providers():
         return "this build of ONNX Runtime has no CUDA provider"
     try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return "no NVIDIA driver is installed"
+    if driver.cuInit(0):
+        return "the NVIDIA driver shows this process no GPU"
     ort.preload_dlls()
     return None
 
@@ -38,25 +49,63 @@ class Graph:
         if device not in ("auto", "cpu", "cuda"):
             raise InvalidRequest(f"The device must be auto, cpu or cuda, not {device!r}.")
         ort.disable_telemetry_events()
+        self._name, self._content, self._threads = name, content, threads or usable_cores()
+        self._padded: dict[int, ort.InferenceSession] = {}
+        self._turn = threading.Lock()
+        self.why_cpu = "the CPU was asked for" if device == "cpu" else _why_no_cuda()
+        self._session = self._open(None if self.why_cpu else CUDA_BATCHES[0])
+        # Without its libraries, ONNX Runtime runs on the CPU and still lists CUDA as available.
+        if not self.why_cpu and self._session.get_providers()[0] != CUDA:
+            self.why_cpu = _NO_LIBRARIES
+            self._session = self._open(None)
+        if device == "cuda" and self.why_cpu:
+            raise DeviceUnavailable(f"CUDA was asked for and can't be used: {self.why_cpu}.")
+        self.provider = _CPU if self.why_cpu else CUDA
+        if not self.why_cpu:
+            self._padded[CUDA_BATCHES[0]] = self._session
+        self._outputs = [output.name for output in self._session.get_outputs()]
+        self.inputs: dict[str, tuple[list[int], str]] = {
+            each.name: (each.shape[1:], each.type) for each in self._session.get_inputs()
+        }
+        """The shape of one row, and ONNX's name for the type."""
+
+    def _open(self, cuda_batch: int | None) -> ort.InferenceSession:
         options = ort.SessionOptions()
-        options.intra_op_num_threads = threads
+        options.intra_op_num_threads = 1 if cuda_batch else self._threads
         options.log_severity_level = 3
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        obstacle = "the CPU was asked for" if device == "cpu" else _why_no_cuda()
-        providers: list[Any] = [_CPU] if obstacle else [(_CUDA, _CUDA_OPTIONS), _CPU]
+        providers: list[Any] = [_CPU]
+        if cuda_batch:
+            options.add_free_dimension_override_by_name("N", cuda_batch)
+            providers.insert(0, (CUDA, _CUDA_OPTIONS))
         try:
-            self._session = ort.InferenceSession(content, options, providers)
+            session = ort.InferenceSession(self._content, options, providers)
         except Exception as error:  # ONNX Runtime's errors share no base class
-            raise InvalidBundle(f"{name} can't be loaded: {error}") from error
-        # Without its libraries, ONNX Runtime runs on the CPU and still lists CUDA as available.
-        self.provider: str = self._session.get_providers()[0]
-        if device == "cuda" and self.provider != _CUDA:
-            cause = obstacle or "its libraries didn't load; install the extra named cuda"
-            raise DeviceUnavailable(f"CUDA was asked for and can't be used: {cause}.")
-        self._outputs = [output.name for output in self._session.get_outputs()]
+            raise InvalidBundle(f"{self._name} can't be loaded: {error}") from error
+        session.disable_fallback()  # or a failed run would move the session to the CPU unseen
+        return session
 
     def __call__(self, **inputs: NDArray[Any]) -> Arrays:
         inputs = {
             n: x.astype(np.float32) if x.dtype == np.float64 else x for n, x in inputs.items()
         }
-        return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
+        if self.why_cpu:
+            return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
+        rows, most = len(next(iter(inputs.values()))), CUDA_BATCHES[-1]
+        parts = [
+            self._run_padded({n: x[start : start + most] for n, x in inputs.items()})
+            for start in range(0, rows, most)
+        ]
+        return dict(zip(self._outputs, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+
+    def _run_padded(self, inputs: Arrays) -> list[NDArray[Any]]:
+        rows = len(next(iter(inputs.values())))
+        size = min(each for each in CUDA_BATCHES if each >= rows)
+        filled = np.minimum(np.arange(size), rows - 1)
+        with self._turn:
+            if size not in self._padded:
+                self._padded[size] = self._open(size)
+            outputs = self._padded[size].run(
+                self._outputs, {n: x[filled] for n, x in inputs.items()}
+            )
+        return [each[:rows] for each in outputs]

@@ -44,6 +44,18 @@ def is_bare(data: bytes) -> bool:
     )
 
 
+def may_be_deflated(data: bytes) -> bool:
+    return uid.DeflatedExplicitVRLittleEndian.encode() in data[:4096]
+
+
+def is_quick(dataset: Dataset, most_pixels: int) -> bool:
+    """Small, and either uncompressed or a grey JPEG."""
+    syntax = dataset.file_meta.get("TransferSyntaxUID")
+    grey_jpeg = syntax == uid.JPEGBaseline8Bit and dataset.get("SamplesPerPixel") == 1
+    pixels = (dataset.get("Rows") or 0) * (dataset.get("Columns") or 0)
+    return pixels <= most_pixels and (grey_jpeg or syntax in uid.UncompressedTransferSyntaxes)
+
+
 def parse(data: bytes) -> Dataset:
     """The data set, which may yet turn out to hold no image that can be decoded."""
     if data[:4] == b"DICM" and not has_preamble(data):
@@ -70,7 +82,7 @@ def _prepare(dataset: Dataset) -> None:
 
 def _refuse_deflate_bomb(data: bytes) -> None:
     """pydicom inflates a deflated file whole, however large it grows."""
-    if uid.DeflatedExplicitVRLittleEndian.encode() not in data[:4096]:
+    if not may_be_deflated(data):
         return
     stream = io.BytesIO(data)
     stream.seek(132 if has_preamble(data) else 0)

@@ -50,9 +50,10 @@ def draft(image: Image.Image, mode: str, at_least: int) -> Box | None:
     return drafted[1] if drafted else None
 
 
-def decode(data: bytes, format: str, mode: str, at_least: int) -> tuple[Image.Image, Box | None]:
+def decode(
+    image: ImageFile.ImageFile, data: bytes, mode: str, at_least: int
+) -> tuple[Image.Image, Box | None]:
     """An upright L or RGB image, and the part of it that is the picture if that isn't all."""
-    image = open_header(data, format)
     refuse_frames(image)
     box = draft(image, mode, at_least)
     decoded = _deep_colour(image, data) or image

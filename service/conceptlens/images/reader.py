@@ -24,6 +24,7 @@ ImageInput = str | os.PathLike[str] | bytes | Image.Image
 Pixels = NDArray[np.uint8]
 """(height, width, channels), or a batch of those."""
 
+_QUICK_BYTES, _QUICK_PIXELS = 2**18, 1024**2
 _OTHER_FILES = {
     b"\0\0\0\1Bud1": "a macOS .DS_Store file",
     b"\0\5\x16\7": "a macOS resource fork",
@@ -34,6 +35,10 @@ _OTHER_FILES = {
     b"<": "XML or HTML",
     b"{": "JSON",
 }
+
+
+class NotQuick(ConceptLensError):
+    """The file may take more than some milliseconds to decode."""
 
 
 class Preprocessing(Strict):
@@ -61,6 +66,7 @@ class OpenedImage:
 
     content: bytes | Dataset | Image.Image
     format: str
+    quick_only: bool = False
 
     @property
     def dataset(self) -> Dataset | None:
@@ -74,9 +80,14 @@ class OpenedImage:
         """The image in that mode, perhaps reduced, and the part of it that is the picture."""
         with _naming_the_damage(self.format):
             if isinstance(self.content, Dataset):
+                if self.quick_only and not dicom.is_quick(self.content, _QUICK_PIXELS):
+                    raise NotQuick
                 image, box = dicom.decode(self.content, mode, at_least)
             elif isinstance(self.content, bytes):
-                image, box = raster.decode(self.content, self.format, mode, at_least)
+                header = raster.open_header(self.content, self.format)
+                if self.quick_only and header.width * header.height > _QUICK_PIXELS:
+                    raise NotQuick
+                image, box = raster.decode(header, self.content, mode, at_least)
             else:
                 image, box = raster.as_shown(self.content)
             converted = image if image.mode == mode else image.convert(mode)
@@ -91,7 +102,8 @@ class OpenedImage:
         return np.asarray(image).reshape(size, size, recipe.channels)
 
 
-def open_image(source: ImageInput | OpenedImage) -> OpenedImage:
+def open_image(source: ImageInput | OpenedImage, quick_only: bool = False) -> OpenedImage:
+    """With `quick_only`, opening or decoding raises `NotQuick` rather than take long."""
     if isinstance(source, OpenedImage):
         return source
     if isinstance(source, Image.Image):
@@ -102,13 +114,15 @@ def open_image(source: ImageInput | OpenedImage) -> OpenedImage:
         return OpenedImage(source, source.format or "image")
     data = bytes(source) if isinstance(source, bytes | bytearray) else read_file(Path(source))
     check_bytes(len(data))
+    if quick_only and (len(data) > _QUICK_BYTES or dicom.may_be_deflated(data)):
+        raise NotQuick
     # A DICOM preamble may hold a TIFF header, so DICOM comes first.
     format = None if dicom.has_preamble(data) else raster.sniff(data)
     if format:
-        return OpenedImage(data, format)
+        return OpenedImage(data, format, quick_only)
     if dicom.has_preamble(data) or dicom.is_bare(data):
         with _naming_the_damage("DICOM"):
-            return OpenedImage(dicom.parse(data), "DICOM")
+            return OpenedImage(dicom.parse(data), "DICOM", quick_only)
     if not data:
         raise UnreadableImage("The file is empty.")
     start = data[:64].removeprefix(b"\xef\xbb\xbf").lstrip()

@@ -1,50 +1,106 @@
-"""Batches that form by themselves: what arrives while the model is busy goes in together."""
+"""Batches that form by themselves: what arrives while the threads are busy goes in together."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
-from typing import Generic, TypeVar
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..explain.sessions import Arrays
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 
 class Batcher(Generic[Item, Answer]):
-    """There is no timer, so a lone request never waits. Use it from one event loop."""
+    """There is no timer, so a lone item never waits. `run` may answer an item with an error."""
 
     def __init__(
-        self, run: Callable[[Sequence[Item]], Sequence[Answer]], executor: Executor, largest: int
+        self,
+        run: Callable[[Sequence[Item]], Sequence[Answer | Exception]],
+        threads: int,
+        largest: int,
     ) -> None:
-        self._run, self._executor, self._largest = run, executor, largest
-        self._waiting: list[tuple[Item, asyncio.Future[Answer]]] = []
-        self._draining: asyncio.Task[None] | None = None
+        self._run, self._largest = run, largest
+        self._waiting: SimpleQueue[tuple[Item, Callable[[Answer | Exception], object]]]
+        self._waiting = SimpleQueue()
+        for _ in range(threads):
+            threading.Thread(target=self._serve, daemon=True).start()
 
     async def submit(self, item: Item) -> Answer:
-        future: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-        self._waiting.append((item, future))
-        if self._draining is None or self._draining.done():
-            self._draining = asyncio.create_task(self._drain())
-        return await future
-
-    async def _drain(self) -> None:
-        while self._waiting:
-            batch, self._waiting = self._waiting[: self._largest], self._waiting[self._largest :]
-            await self._answer(batch)
-
-    async def _answer(self, batch: list[tuple[Item, asyncio.Future[Answer]]]) -> None:
-        batch = [(item, future) for item, future in batch if not future.cancelled()]
-        if not batch:
-            return
-        items, loop = [item for item, _ in batch], asyncio.get_running_loop()
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[Answer | Exception] = loop.create_future()
+        self._waiting.put((item, partial(loop.call_soon_threadsafe, _settle, future)))
         try:
-            answers = await loop.run_in_executor(self._executor, self._run, items)
+            return _raised(await future)
+        finally:
+            del future  # or an error and its traceback would keep each other, and the upload
+
+    def call(self, item: Item) -> Answer:
+        """`submit`, for threads."""
+        reply: SimpleQueue[Answer | Exception] = SimpleQueue()
+        self._waiting.put((item, reply.put))
+        return _raised(reply.get())
+
+    def _serve(self) -> None:
+        while True:
+            self._serve_one_batch()
+
+    def _serve_one_batch(self) -> None:
+        batch = [self._waiting.get()]
+        with suppress(Empty):
+            while len(batch) < self._largest:
+                batch.append(self._waiting.get_nowait())
+        answers = self._answers([item for item, _ in batch])
+        for (_, reply), answer in zip(batch, answers, strict=True):
+            reply(answer)
+
+    def _answers(self, items: Sequence[Item]) -> Sequence[Answer | Exception]:
+        try:
+            return self._run(items)
         except Exception as error:
-            if len(batch) > 1:  # one by one, so that only the item at fault fails
-                for entry in batch:
-                    await self._answer([entry])
-            elif not batch[0][1].cancelled():
-                batch[0][1].set_exception(error)
-            return
-        for (_, future), answer in zip(batch, answers, strict=True):
-            if not future.cancelled():
-                future.set_result(answer)
+            if len(items) == 1:
+                return [error]
+            return [self._answers([item])[0] for item in items]  # only the one at fault fails
+
+
+def _settle(future: "asyncio.Future[Answer]", answer: Answer) -> None:
+    if not future.cancelled():
+        future.set_result(answer)
+
+
+def _raised(answer: Answer | Exception) -> Answer:
+    try:
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+    finally:
+        del answer  # as in `submit`
+
+
+class SharedGraph:
+    """Stands in for a graph, and joins the calls of several threads into one run."""
+
+    def __init__(
+        self, graph: Callable[..., Arrays], threads: int, on_run: Callable[[int], None]
+    ) -> None:
+        self._graph, self._on_run = graph, on_run
+        self._batcher: Batcher[Arrays, Arrays] = Batcher(self._run, threads, largest=8)
+
+    def __call__(self, **inputs: NDArray[Any]) -> Arrays:
+        return self._batcher.call(inputs)
+
+    def _run(self, calls: Sequence[Arrays]) -> list[Arrays]:
+        joined = {name: np.concatenate([call[name] for call in calls]) for name in calls[0]}
+        ends = np.cumsum([len(next(iter(call.values()))) for call in calls]).tolist()
+        outputs = self._graph(**joined)
+        self._on_run(len(calls))
+        return [
+            {name: output[start:end] for name, output in outputs.items()}
+            for start, end in zip([0, *ends], ends, strict=False)
+        ]

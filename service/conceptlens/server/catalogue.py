@@ -3,6 +3,7 @@
 from ..bundle.store import shipped
 from ..errors import InvalidRequest, NotFound
 from ..explain.model import Model, load
+from ..explain.reference import warm_and_check
 from ..settings import Settings
 
 
@@ -11,6 +12,7 @@ def load_models(settings: Settings) -> dict[str, Model]:
     for source in settings.models or map(str, shipped().values()):
         # One thread for each run: requests and workers share out the cores between them.
         model = load(source, device=settings.device, annotations=settings.annotations, threads=1)
+        warm_and_check(model._predictor)
         if models.setdefault(model.name, model) is not model:
             raise InvalidRequest(f"Two models are named {model.name!r}. Rename one's folder.")
     if not models:

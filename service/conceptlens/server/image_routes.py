@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from ..errors import ConceptLensError
 from ..explain.canvas import DEFAULT_SIDE
@@ -22,6 +23,8 @@ from .worker import worker_and_model
 
 router = APIRouter()
 
+_AT_ONCE = 32
+
 ModelName = Annotated[str | None, Query(description="May be left out if one model is served.")]
 Steps = Annotated[int, Query(ge=2, le=MAX_STEPS)]
 Size = Annotated[int, Query(ge=64, le=MAX_PICTURE_SIDE, description="A picture's longer side.")]
@@ -37,7 +40,7 @@ class BatchResult(BaseModel):
 async def predict(request: Request, model: ModelName = None) -> Response:
     """The prediction, with each concept's activation and its exact contribution to each label."""
     worker, chosen = worker_and_model(request, model)
-    return as_json(await worker.predict(chosen, await read_image(request)))
+    return as_json(await worker.predictions[chosen.name].json(await read_image(request)))
 
 
 @router.post("/predict/batch", response_model=BatchResult, openapi_extra=image_body(several=True))
@@ -45,14 +48,17 @@ async def predict_batch(request: Request, model: ModelName = None) -> Response:
     """For each `image` part in order, a prediction or an error."""
     worker, chosen = worker_and_model(request, model)
 
-    async def answer(image: bytes) -> Prediction | Failure:
+    async def answer(image: bytes) -> bytes:
         try:
-            return await worker.predict(chosen, image)
+            return await worker.predictions[chosen.name].json(image)
         except ConceptLensError as error:
-            return Failure.model_validate(error.body())
+            return to_json(error.body())
 
-    results = await asyncio.gather(*map(answer, await read_images(request)))
-    return as_json(BatchResult(results=results))
+    # A few at a time, so that single images get their turn in between.
+    images, results = await read_images(request), []
+    for start in range(0, len(images), _AT_ONCE):
+        results += await asyncio.gather(*map(answer, images[start : start + _AT_ONCE]))
+    return as_json(b'{"results":[%s]}' % b",".join(results))
 
 
 async def _draw(

@@ -2,12 +2,14 @@
 
 import os
 import socket
+import ssl
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 
+from ..bundle.store import find
 from ..errors import InvalidRequest
 from ..settings import Settings
-from .catalogue import load_models
 
 
 def _free_address(host: str, port: int) -> str:
@@ -20,15 +22,34 @@ def _free_address(host: str, port: int) -> str:
     return str(address[0])
 
 
-def launch(settings: Settings, host: str, port: int, note: Callable[[str], None]) -> None:
-    address, models = _free_address(host, port), load_models(settings)
-    for model in models.values():
-        note(f"Serving {model.name} {model.version} with {model.info().provider}.")
-    absolute = {
-        "models": [str(model._folder) for model in models.values()],
+def _check_certificate(certificate: Path | None, key: Path | None) -> None:
+    if key and not certificate:
+        raise InvalidRequest("--ssl-keyfile needs --ssl-certfile.")
+    if certificate:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+        except OSError as error:
+            raise InvalidRequest(
+                f"TLS needs a certificate and its unencrypted key, both as PEM: {error.strerror}."
+            ) from error
+
+
+def launch(
+    settings: Settings,
+    host: str,
+    port: int,
+    certificate: Path | None,
+    key: Path | None,
+    note: Callable[[str], None],
+) -> None:
+    address = _free_address(host, port)
+    _check_certificate(certificate, key)
+    absolute = {  # the workers run in another folder
+        "models": [str(find(model)) for model in settings.models],
         "annotations": settings.annotations and settings.annotations.absolute(),
+        "api_key_file": settings.api_key_file and settings.api_key_file.absolute(),
     }
-    del models, model  # only the workers need them
+    tls = [str(file.absolute()) if file else None for file in (certificate, key)]
     # A home of its own, or a second server would wipe this one's metrics.
     with tempfile.TemporaryDirectory(prefix="conceptlens-") as home:
         os.environ.update(
@@ -37,8 +58,17 @@ def launch(settings: Settings, host: str, port: int, note: Callable[[str], None]
             BENTOML_DO_NOT_TRACK="true",
         )
         import bentoml
-        from bentoml._internal.log import configure_server_logging
 
-        configure_server_logging()
-        service = f"{__package__}.service:ConceptLens"
-        bentoml.serve(service, host=address, port=port, working_dir=home, blocking=True)
+        shown = f"[{host}]" if ":" in host else host
+        note(
+            f"Starting. The review page will be at http{'s' * bool(certificate)}://{shown}:{port}/"
+        )
+        bentoml.serve(
+            f"{__package__}.service:ConceptLens",
+            host=address,
+            port=port,
+            working_dir=home,
+            ssl_certfile=tls[0],
+            ssl_keyfile=tls[1],
+            blocking=True,
+        )

@@ -1,59 +1,119 @@
-"""Around every route: a bound on the work in flight, the metrics, and errors as JSON."""
+"""Around every route: the key, bounds on uploads, errors as JSON, metrics and the log."""
 
-import logging
-import time
-import traceback
+import asyncio
+from time import perf_counter
 
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..errors import ConceptLensError, Overloaded
+from ..limits import MAX_HELD_BYTES, MAX_UPLOADS, STALL_SECONDS
+from .access import Access
+from .logs import describe_failure, log, request_id
 from .metrics import Metrics
 from .responses import as_failure
 
-_MOST_IN_FLIGHT = 256  # uploads, for each worker
-_DISCONNECTED = 499
-
-_log = logging.getLogger("bentoml.conceptlens")
+_BUSY = "The server is busy. Try again shortly."
+_METHODS = {"GET", "HEAD", "POST", "PATCH", "PUT", "DELETE", "OPTIONS"}
 
 
 class _InternalError(ConceptLensError):
     code, status = "internal_error", 500
 
 
+class _Stalled(ConceptLensError):
+    code, status = "upload_stalled", 408
+
+
+class _Disconnected(ConceptLensError):
+    code, status = "disconnected", 499
+
+
+def _is_page_file(scope: Scope) -> bool:
+    """They hold no data, and a browser must have them before it can be given a key."""
+    path: str = scope["path"]
+    return scope["method"] in ("GET", "HEAD") and (path == "/" or path.startswith("/page/"))
+
+
 class Supervision:
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
-        self._app, self._metrics, self._in_flight = app, metrics, 0
+    def __init__(self, app: ASGIApp, metrics: Metrics, access: Access) -> None:
+        self._app, self._metrics, self._access = app, metrics, access
+        self._uploads = self._held = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        started, status, upload = time.perf_counter(), _DISCONNECTED, scope["method"] == "POST"
+        started, headers, method = perf_counter(), Headers(scope=scope), scope["method"]
+        id, upload = request_id(headers.get("x-request-id", "")), method in ("POST", "PATCH")
+        status, held, failure = 0, 0, dict[str, str]()
+
+        async def receiving() -> Message:
+            nonlocal held
+            if not upload:
+                return await receive()
+            try:
+                async with asyncio.timeout(STALL_SECONDS):
+                    message = await receive()
+            except TimeoutError:
+                raise _Stalled(f"Nothing of the upload came for {STALL_SECONDS} s.") from None
+            size = len(message.get("body", b""))
+            held, self._held = held + size, self._held + size
+            if self._held > MAX_HELD_BYTES:
+                raise Overloaded(_BUSY)
+            return message
 
         async def sending(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                message["headers"] = [*message["headers"], (b"x-content-type-options", b"nosniff")]
+                added = [(b"x-content-type-options", b"nosniff"), (b"x-request-id", id.encode())]
+                if upload:
+                    added.append((b"cache-control", b"no-store"))
+                message["headers"] = [*message["headers"], *added]
             await send(message)
 
-        self._in_flight += upload
+        self._uploads += upload
         try:
-            if upload and self._in_flight > _MOST_IN_FLIGHT:
-                raise Overloaded("The server is busy. Try again shortly.")
-            await self._app(scope, receive, sending)
-        except ClientDisconnect:
-            await as_failure(ConceptLensError("The upload was cut short."))(scope, receive, send)
-        except ConceptLensError as error:
-            await as_failure(error)(scope, receive, sending)
+            if self._access.needs_key and not _is_page_file(scope):
+                self._access.check_key(headers)
+            if upload and self._uploads > MAX_UPLOADS:
+                raise Overloaded(_BUSY)
+            await self._app(scope, receiving, sending)
         except Exception as error:
-            # Where it happened, but not its message: that might quote the request.
-            stack = "".join(traceback.format_tb(error.__traceback__))
-            _log.error("Unexpected %s\n%s", type(error).__name__, stack)
-            failure = _InternalError("The server failed. Its log says where.")
-            await as_failure(failure)(scope, receive, sending)
+            known = _as_known(error)
+            failure = {"error": known.code}
+            if known.status == 500:
+                failure |= describe_failure(error)
+            if not status:
+                await as_failure(known)(scope, receive, sending)
+            del known  # or this frame and the error would keep each other, and the upload, alive
         finally:
-            self._in_flight -= upload
-            route = getattr(scope.get("route"), "path", "unknown")
-            self._metrics.requests.labels(route, scope.get("conceptlens.model", ""), status).inc()
-            self._metrics.seconds.labels(route).observe(time.perf_counter() - started)
+            self._uploads -= upload
+            self._held -= held
+            self._report(scope, id, status, perf_counter() - started, failure)
+
+    def _report(
+        self, scope: Scope, id: str, status: int, seconds: float, failure: dict[str, str]
+    ) -> None:
+        route = getattr(scope.get("route"), "path", "unknown")
+        model = scope.get("conceptlens.model", "")
+        self._metrics.requests(route, model, status).inc()
+        self._metrics.seconds(route).observe(seconds)
+        log(
+            "error" if "exception" in failure else "info",
+            "request",
+            request_id=id,
+            method=scope["method"] if scope["method"] in _METHODS else "other",
+            route=route,
+            model=model,
+            status=status,
+            ms=round(seconds * 1000, 1),
+            **failure,
+        )
+
+
+def _as_known(error: Exception) -> ConceptLensError:
+    if isinstance(error, ConceptLensError):
+        return error
+    if isinstance(error, ClientDisconnect):
+        return _Disconnected("The upload was cut short.")
+    return _InternalError("The server failed. Its log says where, under this request's id.")

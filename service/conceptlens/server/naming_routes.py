@@ -1,8 +1,6 @@
 """The routes that write: names and notes for concepts and slots."""
 
-import ipaddress
 from typing import Annotated
-from urllib.parse import urlsplit
 
 from fastapi import APIRouter, Header, Request, Response
 from pydantic import ValidationError
@@ -23,33 +21,10 @@ _CONTENT = {"application/json": {"schema": Annotation.model_json_schema()}}
 _BODY = {"requestBody": {"required": True, "content": _CONTENT}}
 
 
-def _is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
-
-
-def _refuse_strangers(request: Request) -> None:
-    """Nobody is authenticated, so only this computer may write, and not for another web site.
-
-    The Host header's name is checked too: a site can point its own name at 127.0.0.1.
-    """
-    headers, listening = request.headers, request.scope.get("server") or (None,)
-    host, origin = headers.get("host", ""), headers.get("origin")
-    try:
-        local = _is_loopback(listening[0]) and _is_loopback(urlsplit(f"//{host}").hostname)
-        same_site = origin is None or urlsplit(origin).netloc == host
-    except ValueError:
-        local = same_site = False
-    if not (local and same_site) or "x-forwarded-for" in headers or "forwarded" in headers:
-        raise Forbidden("Names can be changed only from the server's own computer.")
-
-
 async def _change(
     request: Request, name: str, concept: str, slot: int | None, etag: str | None
 ) -> Response:
-    _refuse_strangers(request)
+    request.app.state.access.check_write(request.headers)
     predictor = worker_and_model(request, name)[1]._predictor
     try:
         given = Annotation.model_validate_json(await read_body(request))

@@ -9,10 +9,21 @@ from ..errors import ConceptLensError
 from ..explain.results import Notice
 
 _BINARY = {"type": "string", "format": "binary"}
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    408: {"Connection": "close"},
+    503: {"Retry-After": "1"},
+}
 
 
 class Failure(BaseModel):
     error: Notice
+
+
+FAILURE = {  # as a `model`, it would be declared with each route's own media type
+    "description": "An error",
+    "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}},
+}
 
 
 def image_body(several: bool = False) -> dict[str, Any]:
@@ -33,8 +44,9 @@ class PngResponse(Response):
     media_type = "image/png"
 
 
-def as_json(result: BaseModel) -> Response:
-    return Response(result.model_dump_json(), media_type="application/json")
+def as_json(result: BaseModel | bytes) -> Response:
+    content = result if isinstance(result, bytes) else result.model_dump_json()
+    return Response(content, media_type="application/json")
 
 
 def as_format(result: Any, format: str) -> Response:
@@ -44,5 +56,4 @@ def as_format(result: Any, format: str) -> Response:
 
 
 def as_failure(error: ConceptLensError) -> Response:
-    headers = {"Retry-After": "1"} if error.status == 503 else None
-    return JSONResponse(error.body(), error.status, headers)
+    return JSONResponse(error.body(), error.status, _HEADERS.get(error.status))

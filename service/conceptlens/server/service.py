@@ -1,48 +1,80 @@
-"""The BentoML service. BentoML runs the workers; the routes are a mounted FastAPI app.
+"""The BentoML service. BentoML runs the workers and answers health checks; the rest is our app.
 
 BentoML's own `@api` methods don't suit patient data: they fetch text in a file field as a URL,
 copy uploads to temporary files, and fail a whole batch for one bad image.
 """
 
+import gc
 import os
+import sys
 
 import bentoml
 from bentoml._internal.utils.analytics import usage_stats
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from ..errors import ConceptLensError
 from ..settings import Settings
+from .logs import log, take_over_logging
+from .preflight import preflight
+from .protocol import use_bounded_parser
 
 # `bentoml serve` has read this variable before it imports the service, and remembers the answer.
 os.environ["BENTOML_DO_NOT_TRACK"] = "true"
 usage_stats.do_not_track.cache_clear()
+use_bounded_parser()
+
+_HEALTH = {"/livez", "/readyz", "/healthz"}
 
 _settings = Settings.from_environment()
 
 
-class _Mount:
-    """Lets each worker build the app: the supervisor and `bentoml build` needn't load models."""
+class _Routes:
+    """Takes requests before BentoML's router, whose own pages and routes thus stay out of reach."""
 
-    app: ASGIApp
+    ours: ASGIApp
+    """Each worker builds it: the supervisor and `bentoml build` needn't load models."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._bentoml = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self.app(scope, receive, send)
+        if scope["type"] == "websocket":
+            return await send({"type": "websocket.close"})
+        theirs = scope["type"] == "lifespan" or scope["path"] in _HEALTH
+        await (self._bentoml if theirs else _Routes.ours)(scope, receive, send)
 
 
-_mount = _Mount()
-
-
-@bentoml.asgi_app(_mount, path="/")
 @bentoml.service(
     name="conceptlens",
     workers=_settings.workers,
     http={"host": "127.0.0.1"},
-    traffic={"timeout": 300},
+    traffic={"timeout": 600},
     metrics={"enabled": False},  # its own would add a label for every unknown URL
     logging={"access": {"enabled": False}},  # a URL may hold a file's name
     tracing={"excluded_urls": ".*"},
 )
 class ConceptLens:
+    @bentoml.on_deployment  # type: ignore[misc]
+    def try_out() -> None:
+        take_over_logging()
+        os.environ.pop("BENTOML_CONTAINERIZED", None)  # or a killed worker wouldn't come back
+        for note in preflight(_settings):
+            log("info", note)
+
     def __init__(self) -> None:
         from .app import create_app
+        from .gpus import take_gpu
 
-        _mount.app = create_app(_settings)
+        take_over_logging()
+        if _settings.device != "cpu":
+            take_gpu((bentoml.server_context.worker_index or 1) - 1)
+        try:
+            _Routes.ours = create_app(_settings)
+        except ConceptLensError as error:
+            log("error", str(error))
+            raise
+        gc.freeze()  # a collection needn't look through the libraries' objects
+        sys.setswitchinterval(0.001)  # a drawing thread hands over to a prediction this soon
+
+
+ConceptLens.add_asgi_middleware(_Routes)

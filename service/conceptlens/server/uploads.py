@@ -2,6 +2,7 @@
 
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from ..errors import InvalidRequest, TooLarge
@@ -9,6 +10,7 @@ from ..limits import MAX_BATCH_IMAGES, check_bytes
 
 _FIELD = b"image"
 _MOST_PARTS = 2 * MAX_BATCH_IMAGES  # of any name
+_PARSED_IN_PASSING = 2**18  # bytes; a larger form would hold up the other requests
 
 
 async def read_body(request: Request) -> bytes:
@@ -69,10 +71,17 @@ async def read_images(request: Request) -> list[bytes]:
         if not body:
             raise InvalidRequest("Send an image as the body, or as the multipart field 'image'.")
         return [body]
+    boundary = options.get(b"boundary", b"")
+    if len(body) > _PARSED_IN_PASSING:
+        return await run_in_threadpool(_images_of_form, body, boundary)
+    return _images_of_form(body, boundary)
+
+
+def _images_of_form(body: bytes, boundary: bytes) -> list[bytes]:
     parts = _Parts()
     callbacks = {name: getattr(parts, name) for name in dir(parts) if name.startswith("on_")}
     try:
-        MultipartParser(options.get(b"boundary", b""), callbacks).write(body)  # type: ignore[arg-type]
+        MultipartParser(boundary, callbacks).write(body)  # type: ignore[arg-type]
         images = parts.named(_FIELD)
     except (FormParserError, ValueError) as error:
         raise InvalidRequest("The multipart body is malformed, or lacks its boundary.") from error

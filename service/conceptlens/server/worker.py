@@ -1,62 +1,70 @@
-"""What one worker process holds: its models, threads, batchers and metrics."""
+"""What one worker process holds: its models, threads and metrics."""
 
 import asyncio
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import TypeVar
 
 from starlette.requests import Request
 
+from ..cores import usable_cores
+from ..errors import Overloaded
 from ..explain.model import Model
-from ..explain.predictor import Case
-from ..explain.results import Prediction
+from ..limits import MAX_DRAWINGS
 from ..settings import Settings
-from .batching import Batcher
+from .batching import SharedGraph
 from .catalogue import choose, load_models
 from .metrics import Metrics
+from .predictions import Predictions
 
-_LARGEST_BATCH = 32
+_MOST_THREADS = 4  # beyond this they wait for Python's lock: more cores need more workers
 
 T = TypeVar("T")
 
 
 class Worker:
     def __init__(self, settings: Settings) -> None:
-        self.models, self.metrics = load_models(settings), Metrics()
-        # Pools of their own, so that neither a large file nor a traversal holds up the model.
-        cores = max(2, (os.cpu_count() or 1) // settings.workers)
-        self._decoding, self._drawing = ThreadPoolExecutor(min(8, 2 * cores)), ThreadPoolExecutor(2)
-        self._batchers = {
-            name: Batcher(partial(self._run, model), ThreadPoolExecutor(1), _LARGEST_BATCH)
-            for name, model in self.models.items()
+        self.models = load_models(settings)
+        predictors = {name: model._predictor for name, model in self.models.items()}
+        self.metrics = metrics = Metrics(predictors.values())
+        threads = min(_MOST_THREADS, max(1, usable_cores() // settings.workers))
+        # Pools of their own, so that neither a large file nor a traversal holds up a prediction.
+        slow_files, self._drawing = ThreadPoolExecutor(threads + 1), ThreadPoolExecutor(threads + 2)
+        self._drawings = 0
+        self.predictions = {
+            name: Predictions(predictor, metrics, threads, slow_files)
+            for name, predictor in predictors.items()
         }
-        for model in self.models.values():
-            self.metrics.model_info.labels(model.name, model.version, model.info().provider).set(1)
-
-    def _run(self, model: Model, cases: Sequence[Case]) -> list[Prediction]:
-        predictions = model._predictor.predict(cases)
-        self.metrics.batch_size.labels(model.name).observe(len(cases))
-        self.metrics.unfamiliar.labels(model.name).inc(
-            sum(p.familiar is False for p in predictions)
-        )
-        for prediction in predictions:
-            for label in prediction.predicted:
-                self.metrics.predictions.labels(model.name, label).inc()
-        return predictions
-
-    async def predict(self, model: Model, image: bytes) -> Prediction:
-        loop = asyncio.get_running_loop()
-        case = await loop.run_in_executor(self._decoding, model._predictor.read, image)
-        return await self._batchers[model.name].submit(case)
+        for name, predictor in predictors.items():
+            graphs, observe = (
+                predictor.space.graphs,
+                metrics.drawing_batch_size.labels(name).observe,
+            )
+            for graph in graphs.keys() & {"decoder", "editor"}:
+                graphs[graph] = SharedGraph(graphs[graph], max(1, threads // 2), observe)
+        self._timed = metrics.stages.labels("drawing").time
+        self._depth = metrics.queue_depth.labels("drawing")
+        metrics.workers.set(1)
 
     async def draw(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._drawing, work)
+        if self._drawings >= MAX_DRAWINGS:
+            raise Overloaded("Too many pictures are waiting to be drawn. Try again shortly.")
+        self._drawings += 1
+        try:
+            with self._depth.track_inprogress():
+                return await asyncio.get_running_loop().run_in_executor(
+                    self._drawing, self._draw, work
+                )
+        finally:
+            self._drawings -= 1
+
+    def _draw(self, work: Callable[[], T]) -> T:
+        with self._timed():
+            return work()
 
 
 def worker_and_model(request: Request, name: str | None) -> tuple[Worker, Model]:
     worker: Worker = request.app.state.worker
     model = choose(worker.models, name)
-    request.scope["conceptlens.model"] = model.name  # for the metrics
+    request.scope["conceptlens.model"] = model.name  # for the metrics and the log
     return worker, model

@@ -1,0 +1,45 @@
+"""Builds a Bento that holds the chosen bundles, from a checkout or from an installed package."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from ..bundle.annotations import FILE
+from ..bundle.store import CARD
+from ..errors import ConceptLensError
+from ..settings import Settings
+from .catalogue import load_models
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+_RECIPE = ("bentofile.yaml", "requirements.txt", "README.md", "LICENSE", "NOTICE")
+
+
+def build_bento(settings: Settings) -> str:
+    """Lays the files out as in a checkout, runs `bentoml build` there, and gives the tag."""
+    models = load_models(settings)
+    recipe = _PACKAGE / "recipe" if (_PACKAGE / "recipe").is_dir() else _PACKAGE.parents[1]
+    with tempfile.TemporaryDirectory(prefix="conceptlens-") as temporary:
+        project = Path(temporary)
+        unwanted = shutil.ignore_patterns("exported", "recipe", "__pycache__")
+        shutil.copytree(_PACKAGE, project / "service/conceptlens", ignore=unwanted)
+        for name in _RECIPE:
+            shutil.copyfile(recipe / name, project / name)
+        for name, model in models.items():
+            folder = project / "exported" / name
+            model._predictor.bundle.write(folder)
+            (folder / FILE).write_text(model._predictor.names().model_dump_json(indent=1), "utf-8")
+            if (model._folder / CARD).is_file():
+                shutil.copyfile(model._folder / CARD, folder / CARD)
+        done = subprocess.run(
+            [sys.executable, "-m", "bentoml", "build", "--output", "tag", project],
+            env=os.environ | {"BENTOML_DO_NOT_TRACK": "true"},
+            capture_output=True,
+            text=True,
+        )
+    if done.returncode:
+        cause = (done.stderr or done.stdout).strip().rpartition("\n")[2]
+        raise ConceptLensError(f"bentoml build failed: {cause}")
+    return done.stdout.rpartition("__tag__:")[2].strip()

@@ -1,0 +1,30 @@
+"""uvicorn's fast HTTP parser, with the limit on headers that only its slow one has."""
+
+from uvicorn.protocols.http import auto
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from ..limits import MAX_HEADER_BYTES
+
+
+class _Bounded(HttpToolsProtocol):
+    _unfinished = 0
+    """Bytes since the parser last finished the headers or delivered some of a body."""
+
+    def data_received(self, data: bytes) -> None:
+        self._unfinished += len(data)
+        super().data_received(data)
+        if self._unfinished > MAX_HEADER_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"The headers are longer than {MAX_HEADER_BYTES} bytes.")
+
+    def on_headers_complete(self) -> None:
+        self._unfinished = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._unfinished = 0
+        super().on_body(body)
+
+
+def use_bounded_parser() -> None:
+    """BentoML has no setting for the parser, and leaves the choice to this variable."""
+    auto.AutoHTTPProtocol = _Bounded
