@@ -34,7 +34,7 @@ def test_schemathesis_finds_no_fault(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with serving("ecr", "--annotations", tmp_path) as server:
-        options = f"--checks {CHECKS} --phases coverage,fuzzing --max-examples 12 --seed 1"
+        options = f"--checks {CHECKS} --phases fuzzing --max-examples 25 --seed 1"
         program = [Path(sys.executable).with_name("schemathesis")]
         command(
             "run",

@@ -89,9 +89,15 @@ class Predictor:
         try:
             batch = self.encode(np.zeros((1, recipe.size, recipe.size, recipe.channels), np.uint8))
             shape = self._head(batch["code"])["contributions"].shape
+            typical = np.array(self.manifest.typical)
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise InvalidBundle(problem) from error
-        if shape != (1, len(self.labels), len(self.space.ids)):
+        inputs, styles = batch["code"].shape[1], batch["style"].shape[1]
+        if (
+            shape != (1, len(self.labels), len(self.space.ids))
+            or typical.shape != (1 + len(self.labels), inputs + styles)
+            or inputs != sum(len(concept.slots) or 1 for concept in self.space.concepts)
+        ):
             raise InvalidBundle(problem)
         return row_of(batch, 0)
 

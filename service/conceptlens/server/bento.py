@@ -34,7 +34,8 @@ def build_bento(settings: Settings) -> str:
             if (model._folder / CARD).is_file():
                 shutil.copyfile(model._folder / CARD, folder / CARD)
         done = subprocess.run(
-            [sys.executable, "-m", "bentoml", "build", "--output", "tag", project],
+            [sys.executable, "-m", "bentoml", "build", "--output", "tag"],
+            cwd=project,
             env=os.environ | {"BENTOML_DO_NOT_TRACK": "true"},
             capture_output=True,
             text=True,
