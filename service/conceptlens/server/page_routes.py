@@ -1,18 +1,55 @@
-"""The review page's own files."""
+"""The review page's own files. They hold no data, and the page uses only the public routes."""
 
-from fastapi import APIRouter, Response
-from fastapi.responses import HTMLResponse
+import hashlib
+from pathlib import Path
 
-from ..bundle.card import NOT_A_DEVICE
+from fastapi import APIRouter, Request, Response
 
-router = APIRouter(include_in_schema=False)
+from ..errors import NotFound
+from . import preview_routes
 
-_INDEX = f"""<!doctype html><html lang="en"><meta charset="utf-8"><title>ConceptLens</title>
-<h1>ConceptLens</h1><p>{NOT_A_DEVICE}</p>
-<p><a href="models">Models</a>, <a href="docs.json">OpenAPI</a>, <a href="metrics">metrics</a></p>
-</html>"""
+router = APIRouter()
+router.include_router(preview_routes.router)
+
+_FOLDER = Path(__file__).with_name("page")
+# Not from `mimetypes`: some systems call a script text/plain, and browsers then refuse it.
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+_FILES = {
+    file.relative_to(_FOLDER).as_posix(): file.read_bytes()
+    for file in _FOLDER.rglob("*")
+    if file.suffix in _TYPES
+}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:;"
+    " connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
+    " require-trusted-types-for 'script'"
+)
 
 
-@router.get("/")
-async def index() -> Response:
-    return HTMLResponse(_INDEX)
+def _file(request: Request, name: str) -> Response:
+    if name not in _FILES:
+        raise NotFound("The review page has no such file.")
+    headers = {
+        "Content-Security-Policy": _POLICY,
+        "Referrer-Policy": "same-origin",
+        "Cache-Control": "no-cache",  # ask each time, so that an upgrade never mixes two versions
+        "ETag": f'"{hashlib.sha256(_FILES[name]).hexdigest()[:16]}"',
+    }
+    if request.headers.get("if-none-match") == headers["ETag"]:
+        return Response(status_code=304, headers=headers)
+    return Response(_FILES[name], headers=headers, media_type=_TYPES[Path(name).suffix])
+
+
+@router.get("/", include_in_schema=False)
+async def index(request: Request) -> Response:
+    return _file(request, "index.html")
+
+
+@router.get("/page/{name:path}", include_in_schema=False)
+async def asset(request: Request, name: str) -> Response:
+    return _file(request, name)

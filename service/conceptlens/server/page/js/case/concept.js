@@ -1,0 +1,69 @@
+// The chosen concept in this image: where it lies, and its traversal.
+
+import { postJson } from "../api.js";
+import { fill, h } from "../dom.js";
+import { labelText, percent, signed, valueText } from "../format.js";
+import { conceptName, hint, loaded } from "../parts.js";
+import { filmstrip, picture, synthetic } from "../pictures.js";
+import { watch, watchAnew } from "../state.js";
+import { ownValue } from "./contributions.js";
+
+// As in the server's own maps.
+const RAISES = [230, 97, 1];
+const LOWERS = [5, 113, 176];
+const LEAST_FULL_COLOUR = 0.05;
+
+function evidenceMap({ cells }, preview) {
+  const values = cells.flat();
+  const full = Math.max(LEAST_FULL_COLOUR, ...values.map(Math.abs));
+  const pixels = values.flatMap((value) => [...(value > 0 ? RAISES : LOWERS), (204 * Math.abs(value)) / full]);
+  const canvas = h("canvas", { width: cells[0].length, height: cells.length });
+  canvas.getContext("2d").putImageData(new ImageData(Uint8ClampedArray.from(pixels), canvas.width), 0, 0);
+  const sum = (sign) => signed(values.reduce((total, value) => total + (sign * value > 0 ? value : 0), 0));
+  return h(
+    "figure",
+    h("div.map", picture(preview, "The image, with a map of the concept over it"), canvas),
+    h("p.legend", h("span.key.for", `raises ${sum(1)}`), h("span.key.against", `lowers ${sum(-1)}`)),
+    synthetic("Read it as “around here”."),
+  );
+}
+
+async function traversal(model, found, concept, signal) {
+  const query = { concept: concept.id, format: "json", size: 224, caption: false };
+  const [{ frames }] = (await postJson("traverse", model, found.image, query, signal)).concepts;
+  const strip = h("div");
+  const show = () => {
+    const { label } = found;
+    const how = concept.slots ? "The model's picture with each slot in turn." : "This image, from the low end of the concept to the high end.";
+    const below = (frame) => label && h("span.hint", percent(frame.probabilities[label]));
+    fill(strip, filmstrip(concept, frames, label ? `${how} Below: the probability of ${labelText(label)}.` : how, below));
+  };
+  watch(["label"], show, signal);
+  return strip;
+}
+
+export function conceptCard(model, found, preview, signal) {
+  const section = h("section.card", { "aria-label": "Chosen concept" });
+  const show = (untilNext) => {
+    const concept = model.concepts.find(({ id }) => id === found.concept);
+    const value = valueText(concept, ownValue(found, concept));
+    const locate = async () => {
+      const query = { concept: concept.id, format: "json" };
+      return evidenceMap(await postJson("locate", model, found.image, query, untilNext), preview);
+    };
+    const mapped = model.capabilities.includes("locate");
+    fill(
+      section,
+      h("h2", conceptName(concept)),
+      hint(concept.slots ? `In this image: ${value}. ` : `In this image: ${value} standard deviations from the training mean. `, concept.note),
+      h(
+        "div.concept-pictures",
+        mapped && h("div.where", h("h3", "Where it lies"), loaded("Locating", locate)),
+        h("div", h("h3", "Traversal"), loaded("Drawing", () => traversal(model, found, concept, untilNext))),
+      ),
+      !mapped && hint("This model's concepts aren't sums over regions, so it has no map of where one lies."),
+    );
+  };
+  watchAnew(["concept"], show, signal);
+  return section;
+}

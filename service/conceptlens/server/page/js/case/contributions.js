@@ -1,0 +1,88 @@
+// The chart that leads from a label's baseline to its logit, one concept at a time.
+
+import { fill, h } from "../dom.js";
+import { labelText, percent, signed, valueText } from "../format.js";
+import { button, card, hint, modelLabelled } from "../parts.js";
+import { changed, watch } from "../state.js";
+
+export function ownValue(found, concept) {
+  const { slot, activation } = found.prediction.concepts.find(({ id }) => id === concept.id);
+  return slot ?? activation;
+}
+
+const byModel = (found, concept) =>
+  concept.model_labelled || Boolean(concept.slots?.[ownValue(found, concept)].model_labelled);
+
+function conceptRow(found, concept, ...cells) {
+  const choose = () => {
+    found.concept = concept.id;
+    changed("concept");
+  };
+  const slot = concept.slots ? `: ${valueText(concept, ownValue(found, concept))}` : "";
+  const name = h(
+    "span.concept-name",
+    h("span.id", concept.id),
+    ` ${concept.name === concept.id ? "unnamed" : concept.name}${slot}`,
+    byModel(found, concept) && h("sup", { title: "model-labelled" }, "†"),
+  );
+  return button([name, cells], choose, { "aria-pressed": concept.id === found.concept, "data-key": concept.id }, ".row");
+}
+
+function waterfall(model, found, label) {
+  const amount = (concept) => label.contributions[concept.id];
+  const concepts = [...model.concepts].sort((a, b) => Math.abs(amount(b)) - Math.abs(amount(a)));
+  const sums = [label.baseline];
+  for (const concept of concepts) sums.push(sums.at(-1) + amount(concept));
+
+  const cut = Math.log(label.threshold / (1 - label.threshold));
+  const cuts = Number.isFinite(cut) ? [cut] : [];
+  const low = Math.min(...sums, ...cuts);
+  const span = Math.max(Math.max(...sums, ...cuts) - low, 1);
+  const place = (logit) => 0.03 + (0.94 * (logit - low)) / span;
+  const mark = (look, logit) => h(`span.${look}`, { vars: { at: place(logit) } });
+  const lane = (...marks) => h("span.lane", cuts.map((each) => mark("cut", each)), marks);
+
+  const total = (name, logit) => h("div.row.total", h("span", name), lane(mark("dot", logit)), h("span.number", signed(logit)));
+  const step = (concept, index) => {
+    const [from, to] = sums.slice(index, index + 2).map(place).sort((a, b) => a - b);
+    const bar = h(`span.bar.${amount(concept) < 0 ? "against" : "for"}`, { vars: { from, to } });
+    const links = [mark("link.up", sums[index]), mark("link.down", sums[index + 1])];
+    return conceptRow(found, concept, lane(links, bar), h("span.number", signed(amount(concept))));
+  };
+  return [
+    h(
+      "div.rows.waterfall",
+      total("Baseline", label.baseline),
+      concepts.map(step),
+      total(`Result: ${percent(label.probability)}`, label.logit),
+    ),
+    h(
+      "p.legend",
+      h("span.key.for", "speaks for"),
+      h("span.key.against", "speaks against"),
+      cuts.length > 0 && h("span.key.threshold", `threshold (${signed(cut)})`),
+    ),
+    hint("In logits. The baseline is the mean over the training images, and the sum is exact."),
+  ];
+}
+
+export function contributionsCard(model, found, signal) {
+  const chart = h("div.stack.tight");
+  const section = card(model.labels.length ? "Why" : "Concepts", chart);
+  const show = () => {
+    const label = found.prediction.labels.find(({ name }) => name === found.label);
+    if (label) {
+      const not = found.prediction.predicted.includes(label.name) ? "" : "not ";
+      section.firstChild.textContent = `Why ${not}${labelText(label.name)}?`;
+    }
+    fill(
+      chart,
+      label ? waterfall(model, found, label) : h("div.rows", model.concepts.map((each) => conceptRow(found, each))),
+      model.concepts.some((each) => byModel(found, each)) &&
+        hint("† ", modelLabelled(), " A model chose the name. No expert has checked it."),
+      h("p.hint.on-screen", label ? "Choose a label to explain it, or a concept to look at it." : "Choose a concept to look at it."),
+    );
+  };
+  watch(["label", "concept"], show, signal);
+  return section;
+}

@@ -1,0 +1,41 @@
+// The Case view before there is an image.
+
+import { fill, h } from "../dom.js";
+import { labelText } from "../format.js";
+import { addSample } from "../images.js";
+import { chooseImages } from "../intake.js";
+import { button, card, failed, heading, hint } from "../parts.js";
+import { drawn, synthetic } from "../pictures.js";
+
+const MOST_SAMPLES = 14;
+
+export function welcome(model, signal) {
+  const problem = h("div");
+  const sample = (label) =>
+    button(
+      [drawn(model, ["sample"], { label }, "", signal), h("span", label ? labelText(label) : "typical image")],
+      () => addSample(model, label).catch((error) => fill(problem, failed(error))),
+      {},
+      ".sample",
+    );
+  const labels = model.labels.slice(0, MOST_SAMPLES).map((label) => label.name);
+  return [
+    heading(model.about.title, model.about.description),
+    h(
+      "div.empty.dropzone",
+      h("h2", "Drop images here to see what the model decides, and why"),
+      hint("PNG, JPEG, TIFF, BMP, WebP or DICOM. Drop a folder, or paste from the clipboard."),
+      button("Choose images", chooseImages, {}, ".primary"),
+      hint("Images go only to this server, which doesn't store them."),
+    ),
+    card(
+      "Or try a sample",
+      h(
+        "figure",
+        h("div.samples", labels.length ? labels.map(sample) : sample()),
+        synthetic("The model's own picture of a typical image for each label."),
+      ),
+      problem,
+    ),
+  ];
+}

@@ -1,0 +1,82 @@
+// Every concept of the model: what it looks like, what it weighs, and what people call it.
+
+import { getJson, modelPath, postJson } from "../api.js";
+import { fill, h } from "../dom.js";
+import { draftFor, editing } from "../draft.js";
+import { feedbackCard } from "../feedback.js";
+import { count } from "../format.js";
+import { editName } from "../naming.js";
+import { button, conceptName, heading, loaded } from "../parts.js";
+import { filmstrip } from "../pictures.js";
+import { changed, state, watch, watchAnew } from "../state.js";
+import { extremes } from "./extremes.js";
+import { conceptWeights, slotWeights } from "./weights.js";
+
+function retireButton(model, concept) {
+  const { retired } = draftFor(model);
+  const toggle = editing(() => retired.delete(concept.id) || retired.add(concept.id));
+  if (retired.has(concept.id)) return button("Keep", toggle, { "data-key": "retire" }, ".small");
+  const last = retired.size === model.concepts.length - 1;
+  const title = last ? "A model needs one concept." : "Have the revised model decide without it.";
+  return button("Retire", toggle, { disabled: last, title, "data-key": "retire" }, ".small");
+}
+
+function header(model, concept) {
+  return [
+    h(
+      "div",
+      h("h2", conceptName(concept), draftFor(model).retired.has(concept.id) && [" ", h("span.tag.alert", "to be retired")]),
+      concept.note && h("p.hint.note", concept.note),
+    ),
+    h(
+      "div.actions",
+      button("Name and note", () => editName(model, concept.id), { "data-key": "name" }, ".small"),
+      !concept.slots && retireButton(model, concept),
+    ),
+  ];
+}
+
+/** On the image, or without one on the model's sample. */
+async function traversal(model, concept, image, signal) {
+  const query = { format: "json", size: 192, caption: false };
+  const { concepts } = image
+    ? await postJson("traverse", model, image, { ...query, concept: concept.id }, signal)
+    : await getJson(modelPath(model, "concepts", concept.id, "traversal"), query, signal);
+  const caption = `${image?.name ?? "A typical image"}, ${concept.slots ? "with each slot in turn" : "from low to high"}.`;
+  const strip = h("div");
+  watch(["names"], () => fill(strip, filmstrip(concept, concepts[0].frames, caption)), signal);
+  return strip;
+}
+
+function conceptCard(model, concept, base, signal) {
+  const [top, strip, ends, weights] = [h("header.spread"), h("div"), h("div"), h("div.stack.tight")];
+  const draw = (untilNext) => fill(strip, loaded("Drawing", () => traversal(model, concept, base(), untilNext)));
+  watch(["names", "draft"], () => fill(top, header(model, concept)), signal);
+  watch(["names"], () => fill(weights, (concept.slots ? slotWeights : conceptWeights)(model, concept)), signal);
+  watch(["images"], () => fill(ends, extremes(model, concept)), signal);
+  watchAnew(["base"], draw, signal);
+  return h(
+    "section.card.concept",
+    { "aria-label": `Concept ${concept.id}` },
+    top,
+    h(concept.slots ? "div.body.slotted" : "div.body", h("div.stack.tight", strip, ends), weights),
+  );
+}
+
+export function conceptsView(model, signal) {
+  const own = h("input", { type: "checkbox", onchange: () => changed("base") });
+  const base = () => (own.checked ? state.chosen : null);
+  const follow = () => {
+    if (own.checked) changed("base");
+    own.disabled = !state.chosen;
+  };
+  watch(["chosen"], follow, signal);
+  const subtitle = `Everything that this model decides by: ${count(model.concepts.length, "concept")}. Names that you give appear in later predictions and batch scores.`;
+  const whenEmpty = "Does a concept show a shortcut, such as the background or a marker? Retire it, and download that as feedback.";
+  return h(
+    "div.stack",
+    heading("Concepts", subtitle, h("label.inline", own, "Draw on the chosen image")),
+    model.concepts.map((concept) => conceptCard(model, concept, base, signal)),
+    !model.capabilities.includes("slots") && feedbackCard(model, whenEmpty, signal),
+  );
+}

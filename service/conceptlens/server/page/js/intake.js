@@ -1,0 +1,55 @@
+// The ways in for images: choosing, dropping and pasting.
+
+import { h } from "./dom.js";
+import { addImages } from "./images.js";
+
+// Without `accept`: DICOM files often have no extension.
+const chooser = h("input", { type: "file", multiple: true, hidden: true });
+
+export const chooseImages = () => chooser.click();
+
+async function filesBelow(entry) {
+  if (entry.isFile) return new Promise((resolve) => entry.file(resolve, () => resolve([])));
+  const reader = entry.createReader();
+  const entries = [];
+  for (;;) {
+    const more = await new Promise((resolve) => reader.readEntries(resolve, () => resolve([])));
+    if (!more.length) break;
+    entries.push(...more.filter((each) => !each.name.startsWith(".")));
+  }
+  entries.sort((a, b) => a.name.localeCompare(b.name));
+  return (await Promise.all(entries.map(filesBelow))).flat();
+}
+
+async function droppedFiles({ items }) {
+  const found = [...items]
+    .filter((item) => item.kind === "file")
+    .map((item) => (item.webkitGetAsEntry()?.isDirectory ? filesBelow(item.webkitGetAsEntry()) : item.getAsFile()));
+  return (await Promise.all(found)).flat();
+}
+
+export function acceptImages() {
+  document.body.append(chooser);
+  chooser.addEventListener("change", () => {
+    addImages(chooser.files, "file");
+    chooser.value = "";
+  });
+  addEventListener("paste", (event) => {
+    if (!event.target.closest?.("dialog")) addImages(event.clipboardData.files, "pasted");
+  });
+
+  const hasFiles = (event) => event.dataTransfer.types.includes("Files");
+  const showTarget = (shown) => document.body.classList.toggle("dropping", shown);
+  addEventListener("dragover", (event) => {
+    if (!hasFiles(event)) return;
+    event.preventDefault();
+    showTarget(true);
+  });
+  addEventListener("dragleave", (event) => event.relatedTarget || showTarget(false));
+  addEventListener("drop", async (event) => {
+    if (!hasFiles(event)) return;
+    event.preventDefault();
+    showTarget(false);
+    addImages(await droppedFiles(event.dataTransfer), "file");
+  });
+}

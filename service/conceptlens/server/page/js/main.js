@@ -1,0 +1,66 @@
+// Starts the page, and shows the model and the view that the address names: #tomato/concepts.
+
+import { getJson, modelPath } from "./api.js";
+import { caseView } from "./case/view.js";
+import { conceptsView } from "./concepts/view.js";
+import { fill, h } from "./dom.js";
+import { readAll } from "./images.js";
+import { acceptImages } from "./intake.js";
+import { modelView } from "./model.js";
+import { loaded } from "./parts.js";
+import { changed, state, viewAddress, watchAnew } from "./state.js";
+import { teachView } from "./teach/view.js";
+import { offerThemes } from "./theme.js";
+import { tray } from "./tray.js";
+
+const VIEWS = {
+  case: { title: "Case", build: caseView },
+  concepts: { title: "Concepts", build: conceptsView },
+  teach: { title: "Teach", build: teachView },
+  model: { title: "Model", build: modelView },
+};
+
+const byId = (id) => document.getElementById(id);
+
+function addressed(models) {
+  const [name, view] = location.hash.slice(1).split("/");
+  return {
+    model: models.find((each) => encodeURIComponent(each.name) === name) ?? state.model ?? models[0],
+    view: Object.hasOwn(VIEWS, view) ? view : "case",
+  };
+}
+
+function show(models, signal) {
+  const { model, view } = addressed(models);
+  state.model = model;
+  byId("model").value = model.name;
+  document.title = `${VIEWS[view].title} · ${model.name} · ConceptLens`;
+  const link = ([name, { title }]) =>
+    h("a", { href: viewAddress(model, name), "aria-current": name === view ? "page" : null, "data-key": name }, title);
+  fill(byId("views"), Object.entries(VIEWS).map(link));
+  const load = async () => {
+    // Someone may have named a concept since, or restarted the server with another version.
+    Object.assign(model, await getJson(modelPath(model), {}, signal));
+    readAll();
+    return VIEWS[view].build(model, signal, models);
+  };
+  fill(byId("view"), loaded("Loading", load));
+  scrollTo(0, 0);
+}
+
+async function start() {
+  const { models } = await getJson("models");
+  const choice = fill(byId("model"), models.map(({ name }) => h("option", { value: name }, name)));
+  choice.disabled = false;
+  choice.addEventListener("change", () => {
+    location.hash = viewAddress(models[choice.selectedIndex], addressed(models).view);
+  });
+  addEventListener("hashchange", () => changed("view"));
+  watchAnew(["view"], (signal) => show(models, signal));
+  fill(byId("tray"), tray());
+  acceptImages();
+}
+
+offerThemes(byId("theme"));
+byId("skip").addEventListener("click", () => byId("view").focus());
+fill(byId("view"), loaded("Connecting", start));

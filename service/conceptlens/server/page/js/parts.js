@@ -1,0 +1,95 @@
+// Small pieces that every view uses.
+
+import { fill, h } from "./dom.js";
+import { labelText } from "./format.js";
+
+export const button = (text, onclick, attributes = {}, look = "") =>
+  h(`button${look}`, { type: "button", onclick, ...attributes }, text);
+
+export const card = (title, ...body) =>
+  h("section.card", { "aria-label": title }, h("h2", title), body);
+
+export const hint = (...text) => h("p.hint", text);
+
+export const field = (name, control, help) =>
+  h("div.field", h("label", h("span", name), control), help && hint(help));
+
+export const heading = (title, subtitle, ...actions) =>
+  h("header.heading", h("div", h("h1", title), hint(subtitle)), actions);
+
+export const empty = (title, ...body) => h("div.empty", h("h2", title), body);
+
+/** `kind` is info, warning or error. */
+export const notice = (kind, ...body) =>
+  h(`div.notice.${kind}`, { role: kind === "error" ? "alert" : "status" }, h("div", body));
+
+export const waiting = (text) => h("p.waiting", { role: "status" }, text);
+
+export const failed = (error, retry) =>
+  notice("error", h("span", error.message), retry && button("Try again", retry, {}, ".small"));
+
+export const modelLabelled = () =>
+  h("span.tag", { title: "A model chose this name. No expert has checked it." }, "model-labelled");
+
+/** A concept's id and name, with the mark if a model gave the name. */
+export const conceptName = (concept) =>
+  h(
+    "span.concept-name",
+    h("span.id", concept.id),
+    concept.name !== concept.id && [" ", h("span.name", concept.name)],
+    concept.model_labelled && [" ", modelLabelled()],
+  );
+
+export const labelName = (label) =>
+  h(
+    "span.label-name",
+    labelText(label.name),
+    !label.reliable && [" ", h("span.tag.alert", { title: "See the model's card." }, "unreliable")],
+  );
+
+export const table = (header, rows) =>
+  h(
+    "div.scrolls",
+    h(
+      "table",
+      h("thead", h("tr", header.map((cell) => h("th", { scope: "col" }, cell)))),
+      h("tbody", rows.map((row) => h("tr", row.map((cell) => h("td", cell))))),
+    ),
+  );
+
+/** Shows that it is waiting, and then what `load` resolves to, or the error with a way to retry. */
+export function loaded(text, load) {
+  const place = h("div.loaded");
+  const attempt = async () => {
+    fill(place, waiting(text));
+    try {
+      fill(place, await load());
+    } catch (error) {
+      if (error.name !== "AbortError") fill(place, failed(error, attempt));
+    }
+  };
+  attempt();
+  return place;
+}
+
+/** A form in a dialog, which stays open while `submit` resolves to false. Resolves to whether it was sent. */
+export function modal({ title, body, action, submit = () => true }) {
+  const send = h("button.primary", action);
+  const onsubmit = async (event) => {
+    event.preventDefault();
+    if (send.ariaDisabled) return;
+    send.ariaDisabled = "true";
+    if (await submit(send)) dialog.close("sent");
+    send.ariaDisabled = null;
+  };
+  const actions = h("div.actions", button("Cancel", () => dialog.close()), send);
+  const dialog = h("dialog", { "aria-label": title }, h("form", { onsubmit }, h("h2", title), body, actions));
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) =>
+    dialog.addEventListener("close", () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "sent");
+    }),
+  );
+}

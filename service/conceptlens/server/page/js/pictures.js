@@ -1,0 +1,40 @@
+// Pictures. They are fetched rather than linked to, because a link can't carry the API key.
+
+import { get, modelPath } from "./api.js";
+import { h } from "./dom.js";
+import { valueText } from "./format.js";
+import { loaded, modelLabelled } from "./parts.js";
+
+export const pngUrl = (base64) => `data:image/png;base64,${base64}`;
+
+export async function pictureUrl(response) {
+  const reader = new FileReader();
+  reader.readAsDataURL(await response.blob());
+  await new Promise((done) => reader.addEventListener("loadend", done));
+  return reader.result;
+}
+
+export const picture = (src, alt) => h("img.picture", { src, alt, draggable: "false" });
+
+/** The caption that goes with every drawn or altered picture. */
+export const synthetic = (...text) => h("figcaption", h("strong.synthetic", "SYNTHETIC"), " ", text);
+
+/** A picture that the model draws by itself: a sample or a prototype. */
+export const drawn = (model, path, query, alt, signal) =>
+  loaded("Drawing", async () => {
+    const response = await get(modelPath(model, ...path), { size: 192, caption: false, ...query }, signal);
+    return picture(await pictureUrl(response), alt);
+  });
+
+/** A traversal's frames side by side. `below` adds to each frame's caption. */
+export function filmstrip(concept, frames, caption, below = () => null) {
+  const tile = (frame) =>
+    h(
+      "li",
+      picture(pngUrl(frame.png), `${concept.name} at ${valueText(concept, frame.value)}`),
+      h("span", valueText(concept, frame.value)),
+      concept.slots?.[frame.value].model_labelled && modelLabelled(),
+      below(frame),
+    );
+  return h("figure.filmstrip", { vars: { frames: frames.length } }, h("ol", frames.map(tile)), synthetic(caption));
+}
