@@ -41,9 +41,11 @@ async function failure(response) {
 /** A response that is ok. Asks for a key when one is needed, and waits for a busy server. */
 function request(path, { query = {}, ...options }) {
   const url = new URL(path, ROOT);
-  url.search = new URLSearchParams(Object.entries(query).filter(([, value]) => value !== undefined));
+  url.search = new URLSearchParams(
+    Object.entries(query).filter(([, value]) => value !== undefined),
+  );
   return inTurn(async () => {
-    for (let tries = 1; ; ) {
+    for (let tries = 1; ;) {
       const key = storedKey();
       const response = await send(url, options, key);
       if (response.ok) return response;

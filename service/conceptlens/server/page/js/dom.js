@@ -1,7 +1,9 @@
 // Builds elements. Strings become text nodes, so nothing from a user or a model is ever markup.
 
 const nodes = (children) =>
-  children.flat(Infinity).filter((child) => child !== null && child !== undefined && child !== false);
+  children
+    .flat(Infinity)
+    .filter((child) => child !== null && child !== undefined && child !== false);
 
 /** `h("p.note", {title: "..."}, "text")`. The attributes may be left out; `vars` sets CSS variables. */
 export function h(selector, ...children) {
@@ -13,7 +15,8 @@ export function h(selector, ...children) {
     if (value === null || value === undefined) continue;
     if (name === "vars") setVars(element, value);
     else if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (typeof value === "boolean" && !name.startsWith("aria-")) element.toggleAttribute(name, value);
+    else if (typeof value === "boolean" && !name.startsWith("aria-"))
+      element.toggleAttribute(name, value);
     else element.setAttribute(name, value);
   }
   element.append(...nodes(children));

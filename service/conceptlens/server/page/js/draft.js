@@ -7,11 +7,8 @@ const NEARLY_FREE = 0.005; // the share of the training images up to which `revi
 
 export const isFree = (slot) => slot.share <= NEARLY_FREE && !slot.forbidden;
 
-function grouped(map) {
-  const groups = new Map();
-  for (const [key, value] of map) groups.set(value, [...(groups.get(value) ?? []), key]);
-  return [...groups];
-}
+/** Each value of the map, with the keys that have it. */
+const grouped = (map) => [...Map.groupBy(map.keys(), (key) => map.get(key))];
 
 /** What is to change about one concept's slots. */
 class SlotEdits {
@@ -42,13 +39,22 @@ class SlotEdits {
     const forget = (map, keys) => () => keys.forEach((key) => map.delete(key));
     const ended = grouped(this.fates).flatMap(([heir, gone]) =>
       heir === null
-        ? gone.map((slot) => ({ rule: { rule: "forbid", concept, slot }, undo: forget(this.fates, [slot]) }))
-        : { rule: { rule: "merge", concept, slots: [heir, ...gone] }, undo: forget(this.fates, gone) },
+        ? gone.map((slot) => ({
+            rule: { rule: "forbid", concept, slot },
+            undo: forget(this.fates, [slot]),
+          }))
+        : {
+            rule: { rule: "merge", concept, slots: [heir, ...gone] },
+            undo: forget(this.fates, gone),
+          },
     );
     const moved = grouped(this.moves).map(([slot, images]) => {
       const isNew = isFree(slots[slot]) && !this.splits.has(slot);
       const name = (isNew && this.names.get(slot)?.trim()) || undefined;
-      return { rule: { rule: isNew ? "new_value" : "assign", concept, slot, name, images }, undo: forget(this.moves, images) };
+      return {
+        rule: { rule: isNew ? "new_value" : "assign", concept, slot, name, images },
+        undo: forget(this.moves, images),
+      };
     });
     return [...ended, ...moved];
   }
@@ -71,7 +77,10 @@ class Draft {
   /** Each rule, with the function that takes it back. */
   entries() {
     return [
-      ...[...this.retired].map((concept) => ({ rule: { rule: "retire", concept }, undo: () => this.retired.delete(concept) })),
+      ...[...this.retired].map((concept) => ({
+        rule: { rule: "retire", concept },
+        undo: () => this.retired.delete(concept),
+      })),
       ...this.model.concepts.flatMap((concept) => this.slotEdits(concept).entries(concept)),
     ];
   }

@@ -10,14 +10,16 @@ export function signed(value) {
   return Number(digits) ? `${value < 0 ? "−" : "+"}${digits}` : digits;
 }
 
-export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+export const count = (number, noun) =>
+  `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
 export const labelText = (name) => name.replaceAll("_", " ");
 
 export const slotText = (slot) => slot.name ?? `slot ${slot.slot}`;
 
 /** A concept's value: an activation, or a slot. */
-export const valueText = (concept, value) => (concept.slots ? slotText(concept.slots[value]) : signed(value));
+export const valueText = (concept, value) =>
+  concept.slots ? slotText(concept.slots[value]) : signed(value);
 
 export function verdictText({ labels, predicted }) {
   if (!labels.length) return "Concepts only";

@@ -24,7 +24,9 @@ async function filesBelow(entry) {
 async function droppedFiles({ items }) {
   const found = [...items]
     .filter((item) => item.kind === "file")
-    .map((item) => (item.webkitGetAsEntry()?.isDirectory ? filesBelow(item.webkitGetAsEntry()) : item.getAsFile()));
+    .map((item) =>
+      item.webkitGetAsEntry()?.isDirectory ? filesBelow(item.webkitGetAsEntry()) : item.getAsFile(),
+    );
   return (await Promise.all(found)).flat();
 }
 

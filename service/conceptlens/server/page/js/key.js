@@ -28,7 +28,11 @@ async function ask(refused) {
     title: "This server needs an API key",
     body: [
       refused && notice("error", "The server didn't accept that key."),
-      field("API key", input, "Whoever runs the server has it. It is kept until you close this tab."),
+      field(
+        "API key",
+        input,
+        "Whoever runs the server has it. It is kept until you close this tab.",
+      ),
     ],
     action: "Continue",
   });

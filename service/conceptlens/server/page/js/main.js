@@ -25,7 +25,8 @@ const byId = (id) => document.getElementById(id);
 function addressed(models) {
   const [name, view] = location.hash.slice(1).split("/");
   return {
-    model: models.find((each) => encodeURIComponent(each.name) === name) ?? state.model ?? models[0],
+    model:
+      models.find((each) => encodeURIComponent(each.name) === name) ?? state.model ?? models[0],
     view: Object.hasOwn(VIEWS, view) ? view : "case",
   };
 }
@@ -36,7 +37,15 @@ function show(models, signal) {
   byId("model").value = model.name;
   document.title = `${VIEWS[view].title} · ${model.name} · ConceptLens`;
   const link = ([name, { title }]) =>
-    h("a", { href: viewAddress(model, name), "aria-current": name === view ? "page" : null, "data-key": name }, title);
+    h(
+      "a",
+      {
+        href: viewAddress(model, name),
+        "aria-current": name === view ? "page" : null,
+        "data-key": name,
+      },
+      title,
+    );
   fill(byId("views"), Object.entries(VIEWS).map(link));
   const load = async () => {
     // Someone may have named a concept since, or restarted the server with another version.
@@ -50,7 +59,10 @@ function show(models, signal) {
 
 async function start() {
   const { models } = await getJson("models");
-  const choice = fill(byId("model"), models.map(({ name }) => h("option", { value: name }, name)));
+  const choice = fill(
+    byId("model"),
+    models.map(({ name }) => h("option", { value: name }, name)),
+  );
   choice.disabled = false;
   choice.addEventListener("change", () => {
     location.hash = viewAddress(models[choice.selectedIndex], addressed(models).view);

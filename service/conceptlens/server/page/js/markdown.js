@@ -21,7 +21,8 @@ export function inline(text) {
   return [...parts, text.slice(end)];
 }
 
-const cells = (line) => [...line.matchAll(/((?:\\.|[^\\|])+)\|/g)].map((match) => inline(match[1].trim()));
+const cells = (line) =>
+  [...line.matchAll(/((?:\\.|[^\\|])+)\|/g)].map((match) => inline(match[1].trim()));
 
 function block(text) {
   const lines = text.split("\n");
@@ -30,7 +31,10 @@ function block(text) {
   if (text.startsWith("|")) return table(cells(lines[0]), lines.slice(2).map(cells));
   if (BULLET.test(text)) {
     const items = text.split(new RegExp(BULLET, "m")).slice(1);
-    return h("ul", items.map((item) => h("li", inline(item))));
+    return h(
+      "ul",
+      items.map((item) => h("li", inline(item))),
+    );
   }
   return h("p", inline(text));
 }
@@ -39,7 +43,10 @@ function block(text) {
 export function sections(markdown) {
   const spaced = markdown.replaceAll("\r", "").replace(new RegExp(HEADING, "gm"), "\n$&\n");
   const found = [];
-  for (const text of spaced.split(/\n\s*\n/).map((each) => each.trim()).filter(Boolean)) {
+  for (const text of spaced
+    .split(/\n\s*\n/)
+    .map((each) => each.trim())
+    .filter(Boolean)) {
     const element = block(text);
     if (element.tagName === "H2" || !found.length) found.push([]);
     found.at(-1).push(element);

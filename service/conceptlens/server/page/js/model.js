@@ -2,21 +2,26 @@
 
 import { get, modelPath } from "./api.js";
 import { h } from "./dom.js";
-import { count } from "./format.js";
+import { count, percent } from "./format.js";
 import { sections } from "./markdown.js";
 import { heading, hint, loaded } from "./parts.js";
 
 function figures({ task, metrics: { scores, split } }) {
   if (!scores) return null;
-  const figure = (name, value, note) => h("div.card.figure", h("h3", name), h("strong", value), hint(note));
-  const share = (value) => `${(100 * value).toFixed(1)}%`;
+  const figure = (name, value, note) =>
+    h("div.card.figure", h("h3", name), h("strong", value), hint(note));
   const interval = scores.mean_auroc_interval?.map((end) => end.toFixed(3)).join(" to ");
   return h(
     "div.figures",
-    scores.mean_auroc !== null && figure("Mean AUROC", scores.mean_auroc.toFixed(3), interval && `95% interval: ${interval}`),
+    scores.mean_auroc !== null &&
+      figure("Mean AUROC", scores.mean_auroc.toFixed(3), interval && `95% interval: ${interval}`),
     scores.accuracy !== null &&
-      figure(task === "exclusive" ? "Accuracy" : "Accuracy per label", share(scores.accuracy), `A constant answer gets ${share(scores.constant_accuracy)}`),
-    figure("Flagged as unfamiliar", share(scores.unfamiliar), "Of the measured images"),
+      figure(
+        task === "exclusive" ? "Accuracy" : "Accuracy per label",
+        scores.accuracy.toFixed(3),
+        `A constant answer gets ${scores.constant_accuracy.toFixed(3)}`,
+      ),
+    figure("Flagged as unfamiliar", percent(scores.unfamiliar), "Of the measured images"),
     figure("Measured on", count(scores.images, "image"), `Split: ${split}`),
   );
 }
@@ -38,5 +43,10 @@ async function modelCard(model, signal) {
 export function modelView(model, signal) {
   const kind = { clap: "CLAP", icsn: "iCSN" }[model.kind] ?? model.kind;
   const subtitle = `${model.name} ${model.version} · ${kind} · ${count(model.concepts.length, "concept")} · runs on ${model.provider}`;
-  return h("div.stack", heading("Model", subtitle), figures(model), loaded("Loading the card", () => modelCard(model, signal)));
+  return h(
+    "div.stack",
+    heading("Model", subtitle),
+    figures(model),
+    loaded("Loading the card", () => modelCard(model, signal)),
+  );
 }

@@ -22,15 +22,32 @@ export async function editName(model, id, slot) {
   };
   const stored = (key) => (key === "name" && entry.name === id ? "" : (entry[key] ?? ""));
 
-  const inputs = { name: h("input", { maxlength: 80, autocomplete: "off" }), note: h("textarea", { maxlength: 2000, rows: 4 }) };
+  const inputs = {
+    name: h("input", { maxlength: 80, autocomplete: "off" }),
+    note: h("textarea", { maxlength: 2000, rows: 4 }),
+  };
   for (const key of FIELDS) inputs[key].value = stored(key);
   const problem = h("div");
 
   const showConflict = async (edited, send) => {
     await refresh();
     for (const key of FIELDS) if (!edited.includes(key)) inputs[key].value = stored(key);
-    const theirs = h("dl", h("dt", "Their name"), h("dd", stored("name") || "none"), h("dt", "Their note"), h("dd", stored("note") || "none"));
-    fill(problem, notice("warning", h("strong", "Someone else changed this meanwhile. "), "Yours isn't saved yet.", theirs));
+    const theirs = h(
+      "dl",
+      h("dt", "Their name"),
+      h("dd", stored("name") || "none"),
+      h("dt", "Their note"),
+      h("dd", stored("note") || "none"),
+    );
+    fill(
+      problem,
+      notice(
+        "warning",
+        h("strong", "Someone else changed this meanwhile. "),
+        "Yours isn't saved yet.",
+        theirs,
+      ),
+    );
     send.textContent = "Save mine instead";
   };
 
@@ -38,9 +55,15 @@ export async function editName(model, id, slot) {
     // Only what was edited is sent, so that a new note leaves a name marked as model-labelled.
     const edited = FIELDS.filter((key) => inputs[key].value.trim() !== stored(key).trim());
     if (!edited.length) return true;
-    const changes = Object.fromEntries(edited.map((key) => [key, inputs[key].value.trim() || null]));
+    const changes = Object.fromEntries(
+      edited.map((key) => [key, inputs[key].value.trim() || null]),
+    );
     try {
-      await patch(modelPath(model, "concepts", id, ...(isSlot ? ["slots", slot] : [])), changes, entry.etag);
+      await patch(
+        modelPath(model, "concepts", id, ...(isSlot ? ["slots", slot] : [])),
+        changes,
+        entry.etag,
+      );
     } catch (error) {
       if (error.code !== "stale") throw error;
       await showConflict(edited, send);
@@ -53,8 +76,16 @@ export async function editName(model, id, slot) {
   await modal({
     title: isSlot ? `Name slot ${slot} of ${id}` : `Name concept ${id}`,
     body: [
-      field("Name", inputs.name, entry.model_labelled && "A model chose this name. If you change it, the mark goes."),
-      field("Note", inputs.note, "Everyone who uses this model sees both. Don't write anything about a patient."),
+      field(
+        "Name",
+        inputs.name,
+        entry.model_labelled && "A model chose this name. If you change it, the mark goes.",
+      ),
+      field(
+        "Note",
+        inputs.note,
+        "Everyone who uses this model sees both. Don't write anything about a patient.",
+      ),
       problem,
     ],
     action: "Save",

@@ -52,8 +52,22 @@ export const table = (header, rows) =>
     "div.scrolls",
     h(
       "table",
-      h("thead", h("tr", header.map((cell) => h("th", { scope: "col" }, cell)))),
-      h("tbody", rows.map((row) => h("tr", row.map((cell) => h("td", cell))))),
+      h(
+        "thead",
+        h(
+          "tr",
+          header.map((cell) => h("th", { scope: "col" }, cell)),
+        ),
+      ),
+      h(
+        "tbody",
+        rows.map((row) =>
+          h(
+            "tr",
+            row.map((cell) => h("td", cell)),
+          ),
+        ),
+      ),
     ),
   );
 
@@ -82,8 +96,16 @@ export function modal({ title, body, action, submit = () => true }) {
     if (await submit(send)) dialog.close("sent");
     send.ariaDisabled = null;
   };
-  const actions = h("div.actions", button("Cancel", () => dialog.close()), send);
-  const dialog = h("dialog", { "aria-label": title }, h("form", { onsubmit }, h("h2", title), body, actions));
+  const actions = h(
+    "div.actions",
+    button("Cancel", () => dialog.close()),
+    send,
+  );
+  const dialog = h(
+    "dialog",
+    { "aria-label": title },
+    h("form", { onsubmit }, h("h2", title), body, actions),
+  );
   document.body.append(dialog);
   dialog.showModal();
   return new Promise((resolve) =>

@@ -17,12 +17,17 @@ export async function pictureUrl(response) {
 export const picture = (src, alt) => h("img.picture", { src, alt, draggable: "false" });
 
 /** The caption that goes with every drawn or altered picture. */
-export const synthetic = (...text) => h("figcaption", h("strong.synthetic", "SYNTHETIC"), " ", text);
+export const synthetic = (...text) =>
+  h("figcaption", h("strong.synthetic", "SYNTHETIC"), " ", text);
 
 /** A picture that the model draws by itself: a sample or a prototype. */
 export const drawn = (model, path, query, alt, signal) =>
   loaded("Drawing", async () => {
-    const response = await get(modelPath(model, ...path), { size: 192, caption: false, ...query }, signal);
+    const response = await get(
+      modelPath(model, ...path),
+      { size: 192, caption: false, ...query },
+      signal,
+    );
     return picture(await pictureUrl(response), alt);
   });
 
@@ -36,5 +41,10 @@ export function filmstrip(concept, frames, caption, below = () => null) {
       concept.slots?.[frame.value].model_labelled && modelLabelled(),
       below(frame),
     );
-  return h("figure.filmstrip", { vars: { frames: frames.length } }, h("ol", frames.map(tile)), synthetic(caption));
+  return h(
+    "figure.filmstrip",
+    { vars: { frames: frames.length } },
+    h("ol", frames.map(tile)),
+    synthetic(caption),
+  );
 }

@@ -10,7 +10,8 @@ export const state = {
 
 const events = new EventTarget();
 
-export const changed = (...topics) => topics.forEach((topic) => events.dispatchEvent(new Event(topic)));
+export const changed = (...topics) =>
+  topics.forEach((topic) => events.dispatchEvent(new Event(topic)));
 
 /** Calls `show` now, and whenever one of the topics changes, until the signal is aborted. */
 export function watch(topics, show, signal) {

@@ -10,7 +10,9 @@ import { state, watch } from "./state.js";
 
 function summary(image, { prediction, thumbnail, error }) {
   return [
-    thumbnail ? picture(thumbnail, "") : h(error ? "span.blank" : "span.blank.waiting", error && "!"),
+    thumbnail
+      ? picture(thumbnail, "")
+      : h(error ? "span.blank" : "span.blank.waiting", error && "!"),
     h(
       "span.text",
       h("span.file", image.name),
@@ -24,7 +26,12 @@ function summary(image, { prediction, thumbnail, error }) {
 /** A list item, and the function that brings it up to date. It is kept, so no click is lost. */
 function item(image) {
   const open = button(null, () => openCase(image), { title: image.name }, ".open");
-  const remove = button("×", () => removeImages([image]), { "aria-label": `Remove ${image.name}` }, ".remove");
+  const remove = button(
+    "×",
+    () => removeImages([image]),
+    { "aria-label": `Remove ${image.name}` },
+    ".remove",
+  );
   let shown = null;
   const update = () => {
     const found = caseSoFar(image, state.model);
@@ -57,7 +64,9 @@ export function tray() {
   const nextSample = async () => {
     const { labels } = state.model;
     fill(problem);
-    await addSample(state.model, labels[samples++ % labels.length]?.name).catch((error) => fill(problem, failed(error)));
+    await addSample(state.model, labels[samples++ % labels.length]?.name).catch((error) =>
+      fill(problem, failed(error)),
+    );
   };
 
   watch(["images", "chosen", "view"], () => {
@@ -73,14 +82,19 @@ export function tray() {
     }
     const cases = state.images.map((image) => caseSoFar(image, state.model));
     const done = cases.filter((each) => each.prediction || each.error).length;
-    progress.textContent = done < cases.length ? `Reading ${done + 1} of ${cases.length}` : count(done, "image");
+    progress.textContent =
+      done < cases.length ? `Reading ${done + 1} of ${cases.length}` : count(done, "image");
     clear.hidden = !cases.length;
   });
 
   return [
     h(
       "div.intake",
-      h("div.actions", button("Add images", chooseImages, {}, ".primary"), button("Sample", nextSample)),
+      h(
+        "div.actions",
+        button("Add images", chooseImages, {}, ".primary"),
+        button("Sample", nextSample),
+      ),
       hint("Or drop or paste them anywhere."),
       problem,
       h("div.spread", progress, clear),

@@ -6,25 +6,35 @@ import { labelText, percent, signed, valueText } from "../format.js";
 import { conceptName, hint, loaded } from "../parts.js";
 import { filmstrip, picture, synthetic } from "../pictures.js";
 import { watch, watchAnew } from "../state.js";
-import { ownValue } from "./contributions.js";
+import { ownValue } from "./values.js";
 
 // As in the server's own maps.
 const RAISES = [230, 97, 1];
 const LOWERS = [5, 113, 176];
 const LEAST_FULL_COLOUR = 0.05;
 
+const MAP_SIDE = 256; // enlarged here, because a printer would show blocks
+
 function evidenceMap({ cells }, preview) {
   const values = cells.flat();
   const full = Math.max(LEAST_FULL_COLOUR, ...values.map(Math.abs));
-  const pixels = values.flatMap((value) => [...(value > 0 ? RAISES : LOWERS), (204 * Math.abs(value)) / full]);
-  const canvas = h("canvas", { width: cells[0].length, height: cells.length });
-  canvas.getContext("2d").putImageData(new ImageData(Uint8ClampedArray.from(pixels), canvas.width), 0, 0);
-  const sum = (sign) => signed(values.reduce((total, value) => total + (sign * value > 0 ? value : 0), 0));
+  const pixels = values.flatMap((value) => [
+    ...(value > 0 ? RAISES : LOWERS),
+    (204 * Math.abs(value)) / full,
+  ]);
+  const small = h("canvas", { width: cells[0].length, height: cells.length });
+  small
+    .getContext("2d")
+    .putImageData(new ImageData(Uint8ClampedArray.from(pixels), small.width), 0, 0);
+  const canvas = h("canvas", { width: MAP_SIDE, height: MAP_SIDE });
+  canvas.getContext("2d").drawImage(small, 0, 0, MAP_SIDE, MAP_SIDE);
+  const sum = (sign) =>
+    signed(values.reduce((total, value) => total + (sign * value > 0 ? value : 0), 0));
   return h(
     "figure",
     h("div.map", picture(preview, "The image, with a map of the concept over it"), canvas),
-    h("p.legend", h("span.key.for", `raises ${sum(1)}`), h("span.key.against", `lowers ${sum(-1)}`)),
-    synthetic("Read it as “around here”."),
+    h("p.legend", h("span.key.for", `more ${sum(1)}`), h("span.key.against", `less ${sum(-1)}`)),
+    synthetic("A coarse map."),
   );
 }
 
@@ -34,9 +44,19 @@ async function traversal(model, found, concept, signal) {
   const strip = h("div");
   const show = () => {
     const { label } = found;
-    const how = concept.slots ? "The model's picture with each slot in turn." : "This image, from the low end of the concept to the high end.";
+    const how = concept.slots
+      ? "The model's picture with each slot in turn."
+      : "This image, from the low end of the concept to the high end.";
     const below = (frame) => label && h("span.hint", percent(frame.probabilities[label]));
-    fill(strip, filmstrip(concept, frames, label ? `${how} Below: the probability of ${labelText(label)}.` : how, below));
+    fill(
+      strip,
+      filmstrip(
+        concept,
+        frames,
+        label ? `${how} Below: the probability of ${labelText(label)}.` : how,
+        below,
+      ),
+    );
   };
   watch(["label"], show, signal);
   return strip;
@@ -55,13 +75,23 @@ export function conceptCard(model, found, preview, signal) {
     fill(
       section,
       h("h2", conceptName(concept)),
-      hint(concept.slots ? `In this image: ${value}. ` : `In this image: ${value} standard deviations from the training mean. `, concept.note),
+      hint(
+        concept.slots
+          ? `In this image: ${value}. `
+          : `In this image: ${value} standard deviations from the training mean. `,
+        concept.note,
+      ),
       h(
         "div.concept-pictures",
         mapped && h("div.where", h("h3", "Where it lies"), loaded("Locating", locate)),
-        h("div", h("h3", "Traversal"), loaded("Drawing", () => traversal(model, found, concept, untilNext))),
+        h(
+          "div",
+          h("h3", "Traversal"),
+          loaded("Drawing", () => traversal(model, found, concept, untilNext)),
+        ),
       ),
-      !mapped && hint("This model's concepts aren't sums over regions, so it has no map of where one lies."),
+      !mapped &&
+        hint("This model's concepts aren't sums over regions, so it has no map of where one lies."),
     );
   };
   watchAnew(["concept"], show, signal);

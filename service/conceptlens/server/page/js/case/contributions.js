@@ -4,28 +4,29 @@ import { fill, h } from "../dom.js";
 import { labelText, percent, signed, valueText } from "../format.js";
 import { button, card, hint, modelLabelled } from "../parts.js";
 import { changed, watch } from "../state.js";
+import { dagger, ownValue, shortName } from "./values.js";
 
-export function ownValue(found, concept) {
-  const { slot, activation } = found.prediction.concepts.find(({ id }) => id === concept.id);
-  return slot ?? activation;
+const USUAL_WITHIN = 0.5; // standard deviations
+
+/** Without this, a concept that counts by its absence would read as if it were there. */
+function level(concept, value) {
+  if (concept.slots) return [valueText(concept, value), dagger(concept.slots[value])];
+  const word = Math.abs(value) < USUAL_WITHIN ? "about average" : value < 0 ? "low" : "high";
+  return `${word} here (${signed(value)})`;
 }
-
-const byModel = (found, concept) =>
-  concept.model_labelled || Boolean(concept.slots?.[ownValue(found, concept)].model_labelled);
 
 function conceptRow(found, concept, ...cells) {
   const choose = () => {
     found.concept = concept.id;
     changed("concept");
   };
-  const slot = concept.slots ? `: ${valueText(concept, ownValue(found, concept))}` : "";
-  const name = h(
-    "span.concept-name",
-    h("span.id", concept.id),
-    ` ${concept.name === concept.id ? "unnamed" : concept.name}${slot}`,
-    byModel(found, concept) && h("sup", { title: "model-labelled" }, "†"),
+  const name = shortName(concept, h("span.hint", level(concept, ownValue(found, concept))));
+  return button(
+    [name, cells],
+    choose,
+    { "aria-pressed": concept.id === found.concept, "data-key": concept.id },
+    ".row",
   );
-  return button([name, cells], choose, { "aria-pressed": concept.id === found.concept, "data-key": concept.id }, ".row");
 }
 
 function waterfall(model, found, label) {
@@ -40,11 +41,20 @@ function waterfall(model, found, label) {
   const span = Math.max(Math.max(...sums, ...cuts) - low, 1);
   const place = (logit) => 0.03 + (0.94 * (logit - low)) / span;
   const mark = (look, logit) => h(`span.${look}`, { vars: { at: place(logit) } });
-  const lane = (...marks) => h("span.lane", cuts.map((each) => mark("cut", each)), marks);
+  const lane = (...marks) =>
+    h(
+      "span.lane",
+      cuts.map((each) => mark("cut", each)),
+      marks,
+    );
 
-  const total = (name, logit) => h("div.row.total", h("span", name), lane(mark("dot", logit)), h("span.number", signed(logit)));
+  const total = (name, logit) =>
+    h("div.row.total", h("span", name), lane(mark("dot", logit)), h("span.number", signed(logit)));
   const step = (concept, index) => {
-    const [from, to] = sums.slice(index, index + 2).map(place).sort((a, b) => a - b);
+    const [from, to] = sums
+      .slice(index, index + 2)
+      .map(place)
+      .sort((a, b) => a - b);
     const bar = h(`span.bar.${amount(concept) < 0 ? "against" : "for"}`, { vars: { from, to } });
     const links = [mark("link.up", sums[index]), mark("link.down", sums[index + 1])];
     return conceptRow(found, concept, lane(links, bar), h("span.number", signed(amount(concept))));
@@ -67,7 +77,7 @@ function waterfall(model, found, label) {
 }
 
 export function contributionsCard(model, found, signal) {
-  const chart = h("div.stack.tight");
+  const chart = h("div.stack.tight.chart");
   const section = card(model.labels.length ? "Why" : "Concepts", chart);
   const show = () => {
     const label = found.prediction.labels.find(({ name }) => name === found.label);
@@ -77,10 +87,22 @@ export function contributionsCard(model, found, signal) {
     }
     fill(
       chart,
-      label ? waterfall(model, found, label) : h("div.rows", model.concepts.map((each) => conceptRow(found, each))),
-      model.concepts.some((each) => byModel(found, each)) &&
+      label
+        ? waterfall(model, found, label)
+        : h(
+            "div.rows",
+            model.concepts.map((each) => conceptRow(found, each)),
+          ),
+      model.concepts
+        .flatMap((each) => [each, ...(each.slots ?? [])])
+        .some((each) => each.model_labelled) &&
         hint("† ", modelLabelled(), " A model chose the name. No expert has checked it."),
-      h("p.hint.on-screen", label ? "Choose a label to explain it, or a concept to look at it." : "Choose a concept to look at it."),
+      h(
+        "p.hint.on-screen",
+        label
+          ? "Choose a label to explain it, or a concept to look at it."
+          : "Choose a concept to look at it.",
+      ),
     );
   };
   watch(["label", "concept"], show, signal);

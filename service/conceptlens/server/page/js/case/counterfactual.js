@@ -12,7 +12,10 @@ export function counterfactualForm(model, found, signal) {
     .map(({ name }) => ({ label: name, present: !predicted.includes(name) }))
     .filter((goal) => goal.present || model.task === "multilabel");
   const goalText = ({ label, present }) => `${present ? "" : "not "}${labelText(label)}`;
-  const choice = h("select", goals.map((goal) => h("option", goalText(goal))));
+  const choice = h(
+    "select",
+    goals.map((goal) => h("option", goalText(goal))),
+  );
   const answer = h("div.answer");
 
   let untilValuesChange;
@@ -39,7 +42,12 @@ export function counterfactualForm(model, found, signal) {
     }
   };
   return [
-    h("form.actions.on-screen", { onsubmit }, h("label.inline", "What would make this", choice), h("button", "Find the least change")),
+    h(
+      "form.actions.on-screen",
+      { onsubmit },
+      h("label.inline", "What would make this", choice),
+      h("button", "Find the least change"),
+    ),
     answer,
   ];
 }

@@ -6,7 +6,8 @@ import { button, hint, labelName } from "../parts.js";
 
 function reason({ labels, predicted }) {
   if (!labels.length) return "This model was trained without labels.";
-  if (predicted.length > 1) return `${predicted.length} of ${labels.length} labels reach their thresholds.`;
+  if (predicted.length > 1)
+    return `${predicted.length} of ${labels.length} labels reach their thresholds.`;
   const label = labels.find(({ name }) => name === predicted[0]);
   if (!label) return "No label reaches its threshold.";
   return `Probability ${percent(label.probability)}${"threshold" in label ? `, threshold ${percent(label.threshold)}` : ""}`;
@@ -14,7 +15,11 @@ function reason({ labels, predicted }) {
 
 export function verdict(prediction) {
   const text = verdictText(prediction);
-  return h("div.verdict", h(text.length > 40 ? "strong.long" : "strong", text), hint(reason(prediction)));
+  return h(
+    "div.verdict",
+    h(text.length > 40 ? "strong.long" : "strong", text),
+    hint(reason(prediction)),
+  );
 }
 
 /** With `choose`, each label is a button. With `before`, that prediction's order and numbers are shown too. */
@@ -32,16 +37,33 @@ export function probabilities(prediction, { chosen, choose, before }) {
         thresholds && h("span.tick", { vars: { at: label.threshold } }),
       ),
       h("span.number.probability", percent(label.probability)),
-      h("span.number.hint", before ? percent(old.probability) : thresholds && percent(label.threshold)),
+      h(
+        "span.number.hint",
+        before ? percent(old.probability) : thresholds && percent(label.threshold),
+      ),
     ];
     const look = predicted ? ".row.predicted" : ".row";
     if (!choose) return h(`div${look}`, cells);
-    return button(cells, () => choose(label.name), { "aria-pressed": label.name === chosen, "data-key": label.name }, look);
+    return button(
+      cells,
+      () => choose(label.name),
+      { "aria-pressed": label.name === chosen, "data-key": label.name },
+      look,
+    );
   };
-  const columns = ["", "Label", "", before ? "Now" : "Probability", before ? "Was" : thresholds ? "Threshold" : ""];
+  const columns = [
+    "",
+    "Label",
+    "",
+    before ? "Now" : "Probability",
+    before ? "Was" : thresholds ? "Threshold" : "",
+  ];
   return h(
     "div.rows.probabilities",
-    h("div.row.columns", columns.map((text, place) => h(place > 2 ? "span.number" : "span", text))),
+    h(
+      "div.row.columns",
+      columns.map((text, place) => h(place > 2 ? "span.number" : "span", text)),
+    ),
     (before ?? prediction).labels.map(row),
   );
 }

@@ -1,9 +1,9 @@
 // A slider for each concept. An iCSN's steps through its used slots.
 
-import { h } from "../dom.js";
+import { fill, h } from "../dom.js";
 import { valueText } from "../format.js";
 import { watch } from "../state.js";
-import { ownValue } from "./contributions.js";
+import { dagger, ownValue, shortName } from "./values.js";
 
 function scale(concept) {
   if (!concept.slots) {
@@ -16,7 +16,11 @@ function scale(concept) {
     };
   }
   const used = concept.slots.filter((slot) => slot.share > 0).map((slot) => slot.slot);
-  return { steps: used.length - 1, valueAt: (step) => used[step], stepOf: (value) => Math.max(used.indexOf(value), 0) };
+  return {
+    steps: used.length - 1,
+    valueAt: (step) => used[step],
+    stepOf: (value) => Math.max(used.indexOf(value), 0),
+  };
 }
 
 /** Writes to `found.values`, calls `moved`, and follows the topic "values". */
@@ -29,18 +33,25 @@ export function slider(found, concept, moved, signal) {
     else found.values.set(concept.id, value);
     moved();
   };
-  const input = h("input", { type: "range", min: 0, max: steps, oninput, "aria-label": `${concept.id} ${concept.name}` });
-  const text = h("span.number");
+  const input = h("input", {
+    type: "range",
+    min: 0,
+    max: steps,
+    oninput,
+    "aria-label": `${concept.id} ${concept.name}`,
+  });
+  const text = h("span.value");
   const row = h(
     "div.slider",
-    h("span.concept-name", h("span.id", concept.id), concept.name !== concept.id && ` ${concept.name}`, concept.model_labelled && h("sup", { title: "model-labelled" }, "†")),
+    shortName(concept),
     h("span.range", h("span.own", { vars: { at: stepOf(own) / (steps || 1) } }), input),
     text,
   );
   const show = () => {
     const value = found.values.get(concept.id) ?? own;
     input.value = stepOf(value);
-    input.ariaValueText = text.textContent = valueText(concept, value);
+    input.ariaValueText = valueText(concept, value);
+    fill(text, input.ariaValueText, concept.slots && dagger(concept.slots[value]));
     row.classList.toggle("changed", found.values.has(concept.id));
     row.classList.toggle("chosen", found.concept === concept.id);
   };

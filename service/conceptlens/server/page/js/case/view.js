@@ -29,7 +29,15 @@ export function caseView(model, signal) {
       return sheet(model, found, pngUrl(png), untilNext);
     };
     const subtitle = `${model.about.title} · ${model.name} ${model.version}`;
-    fill(view, heading(image.name, subtitle, button("Print", () => print())), loaded("Reading the image", load));
+    fill(
+      view,
+      heading(
+        image.name,
+        subtitle,
+        button("Print", () => print()),
+      ),
+      loaded("Reading the image", load),
+    );
   };
   watchAnew(["chosen"], show, signal);
   return view;
@@ -68,13 +76,19 @@ function sheet(model, found, preview, signal) {
     found.label = name;
     changed("label");
   };
-  watch(["label"], () => fill(labels, probabilities(prediction, { chosen: found.label, choose: explain })), signal);
+  watch(
+    ["label"],
+    () => fill(labels, probabilities(prediction, { chosen: found.label, choose: explain })),
+    signal,
+  );
 
   const side = model.preprocessing.size;
   const figure = h(
     "figure",
     picture(preview, "The image"),
-    image.origin === "sample" ? synthetic("A sample.") : h("figcaption", `The model sees it at ${side} × ${side} px.`),
+    image.origin === "sample"
+      ? synthetic("A sample.")
+      : h("figcaption", `The model sees ${side} × ${side} px.`),
   );
   const rule =
     model.task === "multilabel"

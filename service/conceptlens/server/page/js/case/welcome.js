@@ -13,7 +13,10 @@ export function welcome(model, signal) {
   const problem = h("div");
   const sample = (label) =>
     button(
-      [drawn(model, ["sample"], { label }, "", signal), h("span", label ? labelText(label) : "typical image")],
+      [
+        drawn(model, ["sample"], { label }, "", signal),
+        h("span", label ? labelText(label) : "typical image"),
+      ],
       () => addSample(model, label).catch((error) => fill(problem, failed(error))),
       {},
       ".sample",

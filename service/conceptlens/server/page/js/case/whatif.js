@@ -6,10 +6,10 @@ import { valueText, verdictText } from "../format.js";
 import { button, card, failed, hint, notice } from "../parts.js";
 import { picture, pictureUrl, synthetic } from "../pictures.js";
 import { changed, watch } from "../state.js";
-import { ownValue } from "./contributions.js";
 import { counterfactualForm } from "./counterfactual.js";
 import { probabilities } from "./prediction.js";
 import { slider } from "./sliders.js";
+import { ownValue } from "./values.js";
 
 const PICTURE_SIDE = 384;
 
@@ -30,7 +30,11 @@ function keepingUp(work) {
 }
 
 async function intervene(model, found, signal) {
-  const query = { set: [...found.values].map((each) => each.join(":")).join(), size: PICTURE_SIDE, caption: false };
+  const query = {
+    set: [...found.values].map((each) => each.join(":")).join(),
+    size: PICTURE_SIDE,
+    caption: false,
+  };
   return Promise.all([
     postJson("intervene", model, found.image, query, signal),
     post("intervene", model, found.image, { ...query, format: "png" }, signal).then(pictureUrl),
@@ -41,19 +45,36 @@ function outcome(model, found, prediction, src) {
   const altered = prediction !== found.prediction;
   const change = ({ id, after }) => {
     const concept = model.concepts.find((each) => each.id === id);
-    return h("li", h("span.id", id), ` ${valueText(concept, ownValue(found, concept))} → ${valueText(concept, after)}`);
+    return h(
+      "li",
+      h("span.id", id),
+      ` ${valueText(concept, ownValue(found, concept))} → ${valueText(concept, after)}`,
+    );
   };
-  const caption = altered ? synthetic("Altered by the model.") : found.image.origin === "sample" ? synthetic("Unchanged.") : h("figcaption", "Unchanged.");
+  const caption = altered
+    ? synthetic("Altered.")
+    : found.image.origin === "sample"
+      ? synthetic("Unchanged.")
+      : h("figcaption", "Unchanged.");
   return [
     h(
       "div.result",
-      h("figure", picture(src, altered ? "The image with the concepts changed" : "The image"), caption),
+      h(
+        "figure",
+        picture(src, altered ? "The image with the concepts changed" : "The image"),
+        caption,
+      ),
       h(
         "div.verdict",
         h("strong.long", verdictText(prediction)),
-        altered ? h("ul.changes", prediction.changes.map(change)) : hint("Move a slider to see what changes."),
+        altered
+          ? h("ul.changes", prediction.changes.map(change))
+          : hint("Move a slider to see what changes."),
         prediction.warnings.some(({ code }) => code === "picture_disagrees") &&
-          notice("warning", `Given this picture as a new image, the model says: ${verdictText({ ...prediction, ...prediction.picture_score })}.`),
+          notice(
+            "warning",
+            `Given this picture as a new image, the model says: ${verdictText({ ...prediction, ...prediction.picture_score })}.`,
+          ),
       ),
     ),
     model.labels.length > 0 && probabilities(prediction, { before: found.prediction }),
@@ -74,8 +95,15 @@ export function whatIfCard(model, found, preview, signal) {
       h(
         "div.stack.tight.controls",
         model.capabilities.includes("counterfactual") && counterfactualForm(model, found, signal),
-        h("div.sliders", model.concepts.map((concept) => slider(found, concept, moved, signal))),
-        h("div.spread.on-screen", hint("Sliders span the training range. The tick is this image's own value."), button("Reset", reset, {}, ".small")),
+        h(
+          "div.sliders",
+          model.concepts.map((concept) => slider(found, concept, moved, signal)),
+        ),
+        h(
+          "div.spread.on-screen",
+          hint("Sliders span what the model saw in training. The tick is this image's own value."),
+          button("Reset", reset, {}, ".small"),
+        ),
       ),
       shown,
     ),
@@ -84,7 +112,9 @@ export function whatIfCard(model, found, preview, signal) {
     shown.ariaBusy = "true";
     section.classList.toggle("on-screen", !found.values.size);
     try {
-      const [prediction, src] = found.values.size ? await intervene(model, found, signal) : [found.prediction, preview];
+      const [prediction, src] = found.values.size
+        ? await intervene(model, found, signal)
+        : [found.prediction, preview];
       await picture(src, "").decode(); // or the picture would blink while a slider moves
       fill(shown, outcome(model, found, prediction, src));
     } catch (error) {

@@ -5,6 +5,7 @@ import { fill, h } from "../dom.js";
 import { draftFor, editing } from "../draft.js";
 import { feedbackCard } from "../feedback.js";
 import { count } from "../format.js";
+import { ownCases } from "../images.js";
 import { editName } from "../naming.js";
 import { button, conceptName, heading, loaded } from "../parts.js";
 import { filmstrip } from "../pictures.js";
@@ -15,7 +16,13 @@ import { conceptWeights, slotWeights } from "./weights.js";
 function retireButton(model, concept) {
   const { retired } = draftFor(model);
   const toggle = editing(() => retired.delete(concept.id) || retired.add(concept.id));
-  if (retired.has(concept.id)) return button("Keep", toggle, { "data-key": "retire" }, ".small");
+  if (retired.has(concept.id)) {
+    const toFeedback = () => document.querySelector(".feedback .primary").focus();
+    return [
+      button("Keep", toggle, { "data-key": "retire" }, ".small"),
+      button("Go to feedback", toFeedback, {}, ".primary.small"),
+    ];
+  }
   const last = retired.size === model.concepts.length - 1;
   const title = last ? "A model needs one concept." : "Have the revised model decide without it.";
   return button("Retire", toggle, { disabled: last, title, "data-key": "retire" }, ".small");
@@ -25,7 +32,11 @@ function header(model, concept) {
   return [
     h(
       "div",
-      h("h2", conceptName(concept), draftFor(model).retired.has(concept.id) && [" ", h("span.tag.alert", "to be retired")]),
+      h(
+        "h2",
+        conceptName(concept),
+        draftFor(model).retired.has(concept.id) && [" ", h("span.tag.alert", "to be retired")],
+      ),
       concept.note && h("p.hint.note", concept.note),
     ),
     h(
@@ -49,10 +60,23 @@ async function traversal(model, concept, image, signal) {
 }
 
 function conceptCard(model, concept, base, signal) {
-  const [top, strip, ends, weights] = [h("header.spread"), h("div"), h("div"), h("div.stack.tight")];
-  const draw = (untilNext) => fill(strip, loaded("Drawing", () => traversal(model, concept, base(), untilNext)));
+  const [top, strip, ends, weights] = [
+    h("header.spread"),
+    h("div"),
+    h("div"),
+    h("div.stack.tight"),
+  ];
+  const draw = (untilNext) =>
+    fill(
+      strip,
+      loaded("Drawing", () => traversal(model, concept, base(), untilNext)),
+    );
   watch(["names", "draft"], () => fill(top, header(model, concept)), signal);
-  watch(["names"], () => fill(weights, (concept.slots ? slotWeights : conceptWeights)(model, concept)), signal);
+  watch(
+    ["names"],
+    () => fill(weights, (concept.slots ? slotWeights : conceptWeights)(model, concept)),
+    signal,
+  );
   watch(["images"], () => fill(ends, extremes(model, concept)), signal);
   watchAnew(["base"], draw, signal);
   return h(
@@ -64,7 +88,10 @@ function conceptCard(model, concept, base, signal) {
 }
 
 export function conceptsView(model, signal) {
-  const own = h("input", { type: "checkbox", onchange: () => changed("base") });
+  const suitable = ownCases(model).some(
+    ({ image, prediction }) => image === state.chosen && prediction.familiar !== false,
+  );
+  const own = h("input", { type: "checkbox", checked: suitable, onchange: () => changed("base") });
   const base = () => (own.checked ? state.chosen : null);
   const follow = () => {
     if (own.checked) changed("base");
@@ -72,7 +99,8 @@ export function conceptsView(model, signal) {
   };
   watch(["chosen"], follow, signal);
   const subtitle = `Everything that this model decides by: ${count(model.concepts.length, "concept")}. Names that you give appear in later predictions and batch scores.`;
-  const whenEmpty = "Does a concept show a shortcut, such as the background or a marker? Retire it, and download that as feedback.";
+  const whenEmpty =
+    "Does a concept show a shortcut, such as the background or a marker? Retire it, and download that as feedback.";
   return h(
     "div.stack",
     heading("Concepts", subtitle, h("label.inline", own, "Draw on the chosen image")),

@@ -9,7 +9,9 @@ const usedSlots = (concept) => concept.slots.filter((slot) => slot.share > 0);
 
 /** One scale for the whole model, so that concepts can be compared. */
 function largestWeight(model) {
-  const weighted = model.concepts.flatMap((concept) => (concept.slots ? usedSlots(concept) : concept));
+  const weighted = model.concepts.flatMap((concept) =>
+    concept.slots ? usedSlots(concept) : concept,
+  );
   return Math.max(1e-6, ...weighted.flatMap(({ weights }) => Object.values(weights).map(Math.abs)));
 }
 
@@ -19,7 +21,9 @@ function weightCells(weight, largest) {
     h(
       "span.lane",
       h("span.zero"),
-      h(`span.bar.${weight < 0 ? "against" : "for"}`, { vars: { from: Math.min(0.5, end), to: Math.max(0.5, end) } }),
+      h(`span.bar.${weight < 0 ? "against" : "for"}`, {
+        vars: { from: Math.min(0.5, end), to: Math.max(0.5, end) },
+      }),
     ),
     h("span.number", signed(weight)),
   ];
@@ -31,7 +35,10 @@ export function conceptWeights(model, concept) {
   const labels = [...model.labels].sort((a, b) => weight(b) - weight(a));
   return [
     h("h3", "Weight for each label"),
-    h("div.rows.weights", labels.map((label) => h("div.row", labelName(label), weightCells(weight(label), largest)))),
+    h(
+      "div.rows.weights",
+      labels.map((label) => h("div.row", labelName(label), weightCells(weight(label), largest))),
+    ),
     hint("The change of the logit for one standard deviation."),
   ];
 }
@@ -39,10 +46,24 @@ export function conceptWeights(model, concept) {
 export function slotWeights(model, concept) {
   const largest = largestWeight(model);
   const row = (slot) => [
-    [h("span.id", slot.slot), " ", slotText(slot), " ", slot.model_labelled && modelLabelled(), slot.note && hint(slot.note)],
+    [
+      h("span.id", slot.slot),
+      " ",
+      slotText(slot),
+      " ",
+      slot.model_labelled && modelLabelled(),
+      slot.note && hint(slot.note),
+    ],
     percent(slot.share),
-    ...model.labels.map((label) => h("span.weight", weightCells(slot.weights[label.name], largest))),
-    button("Name", () => editName(model, concept.id, slot.slot), { "aria-label": `Name slot ${slot.slot}`, "data-key": slot.slot }, ".quiet.small"),
+    ...model.labels.map((label) =>
+      h("span.weight", weightCells(slot.weights[label.name], largest)),
+    ),
+    button(
+      "Name",
+      () => editName(model, concept.id, slot.slot),
+      { "aria-label": `Name slot ${slot.slot}`, "data-key": slot.slot },
+      ".quiet.small",
+    ),
   ];
   return [
     h("h3", model.labels.length ? "Slots, and their weight for each label" : "Slots"),

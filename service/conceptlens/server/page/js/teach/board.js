@@ -9,27 +9,58 @@ import { drawn } from "../pictures.js";
 import { changed, watch } from "../state.js";
 import { slotRow } from "./slot.js";
 
-function toolbar({ selected, moveSelected }, cases, targets, chosen) {
+function toolbar({ edits, selected, moveSelected }, cases, targets, chosen) {
   const unfamiliar = cases.filter((found) => found.prediction.familiar === false);
   const select = (some) => () => {
     selected.clear();
     for (const found of some) selected.add(found.sha256);
     changed("selection");
   };
+  const putBack = editing(() => {
+    for (const digest of selected) edits.moves.delete(digest);
+    selected.clear();
+  });
   const option = (slot) =>
-    h("option", { value: slot.slot, selected: `${slot.slot}` === chosen }, isFree(slot) ? `free slot ${slot.slot}` : slotText(slot));
-  const target = h("select.small", { "aria-label": "Slot to move to", "data-key": "target" }, targets.map(option));
+    h(
+      "option",
+      { value: slot.slot, selected: `${slot.slot}` === chosen },
+      isFree(slot) ? `free slot ${slot.slot}` : slotText(slot),
+    );
+  const target = h(
+    "select.small",
+    { "aria-label": "Slot to move to", "data-key": "target" },
+    targets.map(option),
+  );
   return [
     h(
       "div.actions",
-      button(`Select unfamiliar (${unfamiliar.length})`, select(unfamiliar), { disabled: !unfamiliar.length, "data-key": "unfamiliar" }, ".small"),
+      button(
+        `Select unfamiliar (${unfamiliar.length})`,
+        select(unfamiliar),
+        { disabled: !unfamiliar.length, "data-key": "unfamiliar" },
+        ".small",
+      ),
       button("Select all", select(cases), { "data-key": "all" }, ".quiet.small"),
       button("Select none", select([]), { "data-key": "none" }, ".quiet.small"),
     ),
     h(
       "div.actions",
       h("label.inline", h("span", { role: "status" }, `Move ${selected.size} selected to`), target),
-      button("Move", () => moveSelected(Number(target.value)), { "aria-disabled": !selected.size, "data-key": "move" }, ".primary.small"),
+      button(
+        "Move",
+        () => moveSelected(Number(target.value)),
+        { "aria-disabled": !selected.size, "data-key": "move" },
+        ".primary.small",
+      ),
+      button(
+        "Put back",
+        putBack,
+        {
+          "aria-disabled": ![...selected].some((digest) => edits.moves.has(digest)),
+          "data-key": "back",
+        },
+        ".small",
+      ),
     ),
   ];
 }
@@ -46,7 +77,15 @@ export function slotBoard(model, concept, signal) {
   const board = { model, concept, edits, selected, predictedSlot, moveSelected };
 
   const prototypes = concept.slots.map(
-    (slot) => slot.share > 0 && drawn(model, ["concepts", concept.id, "slots", slot.slot], {}, `Prototype of slot ${slot.slot}`, signal),
+    (slot) =>
+      slot.share > 0 &&
+      drawn(
+        model,
+        ["concepts", concept.id, "slots", slot.slot],
+        {},
+        `Prototype of slot ${slot.slot}`,
+        signal,
+      ),
   );
   const [tools, rows] = [h("div.toolbar.spread"), h("div.stack.tight")];
 
@@ -54,15 +93,31 @@ export function slotBoard(model, concept, signal) {
     // Copies of one file are one image to `revise`.
     const distinct = new Map(ownCases(model).map((found) => [found.sha256, found]));
     for (const digest of selected) if (!distinct.has(digest)) selected.delete(digest);
-    const cases = [...distinct.values()].sort((a, b) => result(b).activation - result(a).activation);
-    const within = (slot) => cases.filter((found) => edits.slotOf(found.sha256, predictedSlot(found)) === slot.slot);
+    const cases = [...distinct.values()].sort(
+      (a, b) => result(b).activation - result(a).activation,
+    );
+    const within = (slot) =>
+      cases.filter((found) => edits.slotOf(found.sha256, predictedSlot(found)) === slot.slot);
     const nextFree = concept.slots.find((slot) => isFree(slot) && !within(slot).length);
     const slots = concept.slots
-      .filter((slot) => !slot.forbidden && (!isFree(slot) || slot === nextFree || within(slot).length))
+      .filter(
+        (slot) => !slot.forbidden && (!isFree(slot) || slot === nextFree || within(slot).length),
+      )
       .sort((a, b) => isFree(a) - isFree(b));
     tools.hidden = !cases.length;
-    fill(tools, toolbar(board, cases, slots.filter((slot) => !edits.fates.has(slot.slot)), tools.querySelector("select")?.value));
-    fill(rows, slots.map((slot) => slotRow(board, slot, within(slot), prototypes[slot.slot])));
+    fill(
+      tools,
+      toolbar(
+        board,
+        cases,
+        slots.filter((slot) => !edits.fates.has(slot.slot)),
+        tools.querySelector("select")?.value,
+      ),
+    );
+    fill(
+      rows,
+      slots.map((slot) => slotRow(board, slot, within(slot), prototypes[slot.slot])),
+    );
   };
   watch(["images", "draft", "names", "selection"], show, signal);
   return [tools, rows];

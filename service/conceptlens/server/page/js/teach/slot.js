@@ -24,7 +24,8 @@ function tile({ selected, edits, predictedSlot }, found) {
   return button(
     [
       picture(found.thumbnail, image.name),
-      moved !== undefined && h("span.tag.done", moved === predictedSlot(found) ? "confirmed" : "moved"),
+      moved !== undefined &&
+        h("span.tag.done", moved === predictedSlot(found) ? "confirmed" : "moved"),
       prediction.familiar === false && h("span.tag.alert", "unfamiliar"),
     ],
     toggle,
@@ -42,14 +43,40 @@ function tile({ selected, edits, predictedSlot }, found) {
 
 function usedControls({ model, concept, edits }, slot) {
   const key = (name) => ({ "data-key": `${name} ${slot.slot}` });
-  if (edits.fates.has(slot.slot)) return button("Keep", editing(() => edits.fates.delete(slot.slot)), key("fate"), ".small");
-  const others = concept.slots.filter((each) => each !== slot && !isFree(each) && !each.forbidden && !edits.fates.has(each.slot));
-  const heir = h("select.small", { "aria-label": "Slot to merge into" }, others.map((each) => h("option", { value: each.slot }, `into ${slotText(each)}`)));
+  if (edits.fates.has(slot.slot))
+    return button(
+      "Keep",
+      editing(() => edits.fates.delete(slot.slot)),
+      key("fate"),
+      ".small",
+    );
+  const others = concept.slots.filter(
+    (each) => each !== slot && !isFree(each) && !each.forbidden && !edits.fates.has(each.slot),
+  );
+  const heir = h(
+    "select.small",
+    { "aria-label": "Slot to merge into" },
+    others.map((each) => h("option", { value: each.slot }, `into ${slotText(each)}`)),
+  );
   return [
     button("Name", () => editName(model, concept.id, slot.slot), key("name"), ".small"),
     others.length > 0 && [
-      h("span.joined", button("Merge", editing(() => edits.end(slot.slot, Number(heir.value))), key("fate"), ".small"), heir),
-      button("Retire", editing(() => edits.end(slot.slot, null)), key("fate"), ".small"),
+      h(
+        "span.joined",
+        button(
+          "Merge",
+          editing(() => edits.end(slot.slot, Number(heir.value))),
+          key("fate"),
+          ".small",
+        ),
+        heir,
+      ),
+      button(
+        "Retire",
+        editing(() => edits.end(slot.slot, null)),
+        key("fate"),
+        ".small",
+      ),
     ],
   ];
 }
@@ -62,7 +89,6 @@ function freeControls({ edits }, { slot }) {
   const split = edits.splits.has(slot);
   const onchange = editing(() => edits.splits.delete(slot) || edits.splits.add(slot));
   return [
-    h("label.inline", h("input", { type: "checkbox", checked: split, onchange, "data-key": `split ${slot}` }), "Training images have it too"),
     h("input.small", {
       value: split ? "" : edits.names.get(slot),
       disabled: split,
@@ -72,6 +98,11 @@ function freeControls({ edits }, { slot }) {
       "data-key": `value ${slot}`,
       oninput,
     }),
+    h(
+      "label.inline",
+      h("input", { type: "checkbox", checked: split, onchange, "data-key": `split ${slot}` }),
+      "Not new: split from a slot",
+    ),
   ];
 }
 
@@ -100,19 +131,39 @@ export function slotRow(board, slot, cases, prototype) {
     slot.model_labelled && modelLabelled(),
     ends && [" ", h("span.tag.alert", fateText(board, slot))],
   );
-  const about = free ? "For a value that has no slot yet." : `${percent(slot.share)} of the training images`;
+  const about = free
+    ? "For a value that has no slot yet"
+    : `${percent(slot.share)} of the training images`;
   const row = h(
     `section.card.slot${free ? ".free" : ""}${ends ? ".ends" : ""}`,
-    { "aria-label": `Slot ${slot.slot}`, ondragover, ondrop, ondragleave: () => row.classList.remove("target") },
-    prototype ? h("figure", prototype, synthetic("Prototype")) : h("div.no-prototype", { "aria-hidden": true }, "+"),
+    {
+      "aria-label": `Slot ${slot.slot}`,
+      ondragover,
+      ondrop,
+      ondragleave: () => row.classList.remove("target"),
+    },
+    prototype
+      ? h("figure", prototype, synthetic("Prototype"))
+      : h("div.no-prototype", { "aria-hidden": true }, "+"),
     h(
       "div.stack.tight",
       h(
         "header.spread",
-        h("div", title, hint(about, cases.length > 0 && ` · ${count(cases.length, "image")} of yours`)),
-        h("div.actions", free ? cases.length > 0 && freeControls(board, slot) : usedControls(board, slot)),
+        h(
+          "div",
+          title,
+          hint(about, cases.length > 0 && ` · ${count(cases.length, "image")} of yours`),
+        ),
+        h(
+          "div.actions",
+          free ? cases.length > 0 && freeControls(board, slot) : usedControls(board, slot),
+        ),
       ),
-      cases.length > 0 && h("div.tiles", cases.map((found) => tile(board, found))),
+      cases.length > 0 &&
+        h(
+          "div.tiles",
+          cases.map((found) => tile(board, found)),
+        ),
     ),
   );
   return row;

@@ -14,7 +14,9 @@ function withoutSlots(model, models) {
   const link = (to, view, text) => h("a.button", { href: viewAddress(to, view) }, text);
   return empty(
     "This model has no slots to teach",
-    hint("Teaching is for iCSN models, which sort images into slots. This model's concepts are numbers: you correct it by retiring one."),
+    hint(
+      "Teaching is for iCSN models, which sort images into slots. This model's concepts are numbers: you correct it by retiring one.",
+    ),
     h(
       "div.actions",
       link(model, "concepts", "Go to its concepts"),
@@ -26,24 +28,41 @@ function withoutSlots(model, models) {
 export function teachView(model, signal, models) {
   if (!hasSlots(model)) return withoutSlots(model, models);
   let [chosen] = model.concepts;
-  const [tabs, invitation, board] = [h("div.tabs", { role: "group", "aria-label": "Concept" }), h("div"), h("div.stack.tight")];
+  const [tabs, invitation, board] = [
+    h("div.tabs", { role: "group", "aria-label": "Concept" }),
+    h("div"),
+    h("div.stack.tight"),
+  ];
   const tab = (concept) => {
     const choose = () => {
       chosen = concept;
       changed("concept");
     };
-    return button(conceptName(concept), choose, { "aria-pressed": concept === chosen, "data-key": concept.id });
+    return button(conceptName(concept), choose, {
+      "aria-pressed": concept === chosen,
+      "data-key": concept.id,
+    });
   };
   const show = (untilNext) => {
     fill(tabs, model.concepts.map(tab));
     fill(board, slotBoard(model, chosen, untilNext));
   };
   watchAnew(["concept"], show, signal);
-  fill(invitation, notice("info", "Add images of your own to see which slot each falls in. Samples can't be taught.", button("Choose images", chooseImages, {}, ".small")));
+  fill(
+    invitation,
+    notice(
+      "info",
+      "Add images of your own to see which slot each falls in. Samples can't be taught.",
+      button("Choose images", chooseImages, {}, ".small"),
+    ),
+  );
   watch(["images"], () => (invitation.hidden = ownCases(model).length > 0), signal);
   return h(
     "div.stack",
-    heading("Teach", "Do the images in each slot belong together? Select or drag those that don't, and move them."),
+    heading(
+      "Teach",
+      "Do the images in each slot belong together? Select or drag those that don't, and move them.",
+    ),
     h(
       "div.teach",
       h("div.stack.tight", tabs, invitation, board),
