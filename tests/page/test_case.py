@@ -1,0 +1,178 @@
+import re
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from dicoms import dicom
+from helpers import disc, encoded
+
+NOISE = np.random.default_rng(0).integers(0, 4096, (90, 120), np.uint16)
+SEND_FILE = """([kind, name, bytes]) => {
+  const data = new DataTransfer();
+  data.items.add(new File([new Uint8Array(bytes)], name));
+  const options = { bubbles: true, cancelable: true, dataTransfer: data, clipboardData: data };
+  document.body.dispatchEvent(new (kind === "drop" ? DragEvent : ClipboardEvent)(kind, options));
+}"""
+
+
+def numbers(cells):
+    return [float(text.replace("−", "-").strip("<>%")) for text in cells.all_inner_texts()]
+
+
+def probabilities(region):
+    names = region.locator(".label-name").all_inner_texts()
+    shown = numbers(region.locator(".probability"))
+    return {name.replace(" ", "_"): value / 100 for name, value in zip(names, shown, strict=True)}
+
+
+def as_shown(prediction):
+    by_name = {label["name"]: label["probability"] for label in prediction["labels"]}
+    return pytest.approx(by_name, abs=0.0011)
+
+
+def test_a_case_shows_the_apis_numbers_and_a_chart_that_adds_up(user, site):
+    page, image = user.open("tomato"), encoded(disc("green", 0))
+    user.add({"leaf.png": image})
+    prediction = site.post("/predict?model=tomato", content=image).json()
+    assert probabilities(user.region("Prediction")) == as_shown(prediction)
+
+    label = prediction["labels"][2]
+    user.region("Prediction").locator("button.row").nth(2).click()
+    chart = user.region("Why")
+    expect(chart.locator("h2")).to_have_text(f"Why not {label['name'].replace('_', ' ')}?")
+    steps = sorted(label["contributions"].values(), key=abs, reverse=True)
+    expected = [label["baseline"], *steps, label["logit"]]
+    assert numbers(chart.locator(".number")) == pytest.approx(expected, abs=0.006)
+    widths = [bar.bounding_box()["width"] for bar in chart.locator(".bar").all()]
+    assert widths[0] / widths[1] == pytest.approx(abs(steps[0] / steps[1]), rel=0.02)
+
+    concept = prediction["concepts"][3]
+    row = chart.get_by_role("button", name=concept["name"])
+    expect(row).to_contain_text(f"{abs(concept['activation']):.2f})")
+    row.click()
+    detail = user.region("Chosen concept")
+    expect(detail.locator("h2")).to_have_text(f"{concept['id']} {concept['name']} model-labelled")
+    expect(detail.locator(".filmstrip img")).to_have_count(7)
+    expect(detail.get_by_text("SYNTHETIC")).to_have_count(2)
+    regions = [text.split()[-1] for text in detail.locator(".key").all_inner_texts()]
+    total = sum(float(text.replace("−", "-")) for text in regions)
+    assert total == pytest.approx(concept["activation"], abs=0.011)
+    assert "leaf" not in page.url + page.title()
+
+
+def test_picture_and_probabilities_follow_a_dragged_slider_until_it_is_reset(user, site):
+    page, image = user.open("tomato"), encoded(disc("green", 0))
+    user.add({"leaf.png": image})
+    what_if = user.region("What if?")
+    before, picture = probabilities(what_if), what_if.locator("img").get_attribute("src")
+    concept = site.get("/models/tomato").json()["concepts"][0]
+
+    slider = what_if.get_by_role("slider").first
+    slider.hover()
+    box = slider.bounding_box()
+    page.mouse.down()
+    page.mouse.move(box["x"] - 20, box["y"] + box["height"] / 2, steps=8)
+    page.mouse.up()
+    user.settle()
+    query = {"model": "tomato", "set": f"{concept['id']}:{concept['range'][0]}"}
+    assert probabilities(what_if) == as_shown(
+        site.post("/intervene", params=query, content=image).json()
+    )
+    assert what_if.locator("img").get_attribute("src") != picture
+    expect(what_if.locator("figcaption")).to_contain_text("SYNTHETIC")
+
+    user.press("Reset")
+    expect(what_if.locator("img")).to_have_attribute("src", picture)
+    assert probabilities(what_if) == before
+
+
+def test_a_counterfactual_moves_the_sliders_to_another_label(user, shape):
+    page = user.open("ecr")
+    user.add({"a.png": shape("green", "circle")})
+    expect(user.region("Prediction").locator(".verdict")).to_contain_text("No finding")
+    page.get_by_label("What would make this").select_option("large polygon")
+    user.press("Find the least change")
+    what_if = user.region("What if?")
+    expect(what_if.locator(".answer")).to_contain_text("moves 1 concept.")
+    expect(what_if.locator(".verdict strong")).to_contain_text("large polygon")
+    expect(what_if.locator(".changes")).to_contain_text("c1 circle →")
+    expect(what_if.locator(".slider.changed")).to_contain_text("shape")
+
+
+def test_a_dicom_is_shown_with_warnings_and_thresholds_and_prints_on_one_page(user, site):
+    page = user.open("chestxray14")
+    scan = dicom(NOISE, bits=12, Modality="CT", BodyPartExamined="HEAD", PatientName="Roe^Jo")
+    user.add({"Roe Jo": scan})
+    expect(page.get_by_text("Unfamiliar image.")).to_be_visible()
+    expect(page.get_by_text("Not what this model is for.").first).to_be_visible()
+    result = user.region("Prediction")
+    size = result.locator("img").evaluate("image => [image.naturalWidth, image.naturalHeight]")
+    assert size == [512, 384]
+    labels = site.post("/predict?model=chestxray14", content=scan).json()["labels"]
+    thresholds = [100 * label["threshold"] for label in labels]
+    assert numbers(result.locator("button .number.hint")) == pytest.approx(thresholds, abs=0.06)
+
+    for slider in page.get_by_role("slider").all():
+        slider.press("End")
+    user.settle()
+    for paper in ("A4", "Letter"):
+        assert len(re.findall(rb"/Type /Page\b", page.pdf(format=paper))) == 1
+    page.emulate_media(media="print")
+    for printed in (page.locator(".disclaimer"), user.region("Why"), user.region("What if?")):
+        expect(printed).to_be_visible()
+
+    assert page.evaluate("localStorage.length + sessionStorage.length + document.cookie") == "0"
+    sent = [f"{each.url} {each.headers}" for each in user.requests]
+    assert "Roe" not in "".join([*sent, page.title(), site.log()])
+
+
+def test_images_come_by_sample_drop_and_paste_and_a_bad_file_spoils_nothing(user, shape):
+    page = user.open("ecr")
+    user.press("warm", within="Or try a sample")
+    expect(user.region("Prediction").locator("figcaption")).to_contain_text("SYNTHETIC")
+    page.evaluate(SEND_FILE, ["drop", "notes.pdf", list(b"%PDF-1.7")])
+    expect(page.get_by_role("alert")).to_contain_text("not a PNG")
+    page.evaluate(SEND_FILE, ["paste", "<img src=x>.png", list(shape("red", "circle"))])
+    expect(page.locator("h1")).to_have_text("<img src=x>.png")
+    expect(page.locator("#tray .open")).to_contain_text(["Sample: warm", "Not read", "warm"])
+
+    page.locator("#model").select_option("tomato")
+    expect(page.locator("#tray .open").last).to_contain_text("unfamiliar")
+    user.press("Clear")
+    expect(page.get_by_text("Drop images here")).to_be_visible()
+
+
+def test_a_case_is_reviewed_with_the_keyboard_alone(user, shape):
+    page = user.open("ecr")
+    user.add({"a.png": shape("red", "square"), "b.png": shape("green", "circle")})
+
+    def tab_to(target):
+        for _ in range(30):
+            if target.evaluate("element => element === document.activeElement"):
+                return
+            page.keyboard.press("Tab")
+        pytest.fail("Tab never reaches it")
+
+    tab_to(page.locator("#tray .open").first)
+    page.keyboard.press("ArrowDown")
+    expect(page.locator("h1")).to_have_text("b.png")
+    tab_to(size := user.region("Why").get_by_role("button", name="size"))
+    page.keyboard.press("Enter")
+    expect(user.region("Chosen concept").locator("h2")).to_contain_text("size")
+    expect(size).to_be_focused()
+    tab_to(page.get_by_role("slider", name="colour"))
+    page.keyboard.press("Home")
+    expect(user.region("What if?").locator(".changes")).to_have_text("c0 green → red")
+
+
+def test_a_busy_server_is_waited_for_and_a_lost_one_can_be_tried_again(user, shape):
+    page = user.open("ecr")
+    busy = {"status": 503, "headers": {"Retry-After": "0"}}
+    page.route("**/predict?*", lambda route: route.fulfill(**busy), times=2)
+    page.route("**/traverse?*", lambda route: route.abort(), times=1)
+    user.add({"a.png": shape("red", "circle")})
+    expect(user.region("Prediction").locator(".verdict strong")).to_have_text("warm")
+    expect(page.get_by_role("alert")).to_contain_text("can't be reached")
+    user.press("Try again")
+    expect(user.region("Chosen concept").locator(".filmstrip")).to_be_visible()

@@ -1,0 +1,86 @@
+import csv
+
+import pytest
+from playwright.sync_api import expect
+
+import conceptlens
+from conceptlens.bundle.store import Bundle, find
+from conceptlens.feedback import plan, read_feedback
+from helpers import command, encoded, marks
+
+
+def test_a_concept_has_its_traversal_its_weights_and_the_users_extremes(user, site):
+    user.open("chestxray14")
+    images = {f"{n}.png": encoded(marks(n % 2, n // 2, n)) for n in range(4)}
+    user.add(images)
+    user.go("Concepts")
+    concepts = site.get("/models/chestxray14").json()["concepts"]
+    expect(user.page.locator(".filmstrip img")).to_have_count(7 * len(concepts))
+
+    card = user.region(f"Concept {concepts[1]['id']}")
+    shown = card.locator(".weights .number").all_inner_texts()
+    weights = sorted(concepts[1]["weights"].values(), reverse=True)
+    assert [float(text.replace("−", "-")) for text in shown] == pytest.approx(weights, abs=0.006)
+    model = conceptlens.load("chestxray14")
+    order = sorted(images, key=lambda name: model.predict(images[name]).concepts[1].activation)
+    assert [tile.get_attribute("title") for tile in card.locator(".tile").all()] == order
+    card.get_by_role("group", name="Your highest").get_by_role("button").last.click()
+    expect(user.page.locator("h1")).to_have_text(order[-1])
+
+
+def test_a_name_stays_text_and_reaches_predictions_and_batch_scores(user, site, names, tmp_path):
+    page, name = user.open("chestxray14", "concepts"), "<b>drain</b> & 管"
+    title = user.region("Concept c9").locator("h2")
+    user.press("Name and note", within="Concept c9")
+    page.get_by_role("textbox", name="Note").fill("<script>seen</script>")
+    user.press("Save")
+    expect(user.region("Concept c9").locator(".note")).to_have_text("<script>seen</script>")
+    expect(title).to_contain_text("model-labelled")
+
+    user.press("Name and note", within="Concept c9")
+    page.get_by_role("textbox", name="Name").fill(name)
+    page.keyboard.press("Enter")
+    expect(title).to_have_text(f"c9 {name}")
+
+    (tmp_path / "a.png").write_bytes(image := encoded(marks(0, 0, 0)))
+    user.add({"a.png": image})
+    user.go("Case")
+    expect(user.region("Why")).to_contain_text(name)
+    concepts = site.post("/predict?model=chestxray14", content=image).json()["concepts"]
+    assert concepts[-1]["name"] == name
+    out = tmp_path / "scores.csv"
+    command("score", tmp_path, "--model", "chestxray14", "--annotations", names, "--out", out)
+    assert name in next(csv.DictReader(out.open(encoding="utf-8-sig"))).values()
+
+
+def test_two_peoples_edits_never_overwrite_each_other_unseen(visit, site):
+    first, second = visit(site.base_url), visit(site.base_url)
+    for person, name in ((first, "big"), (second, "huge")):
+        person.open("ecr", "concepts")
+        person.press("Name slot 0", within="Concept c2")
+        person.page.get_by_role("textbox", name="Name").fill(name)
+    first.page.get_by_role("textbox", name="Note").fill("38 px")
+    first.press("Save")
+    expect(first.region("Concept c2").locator("table")).to_contain_text("big")
+
+    def stored():
+        slot = site.get("/models/ecr").json()["concepts"][2]["slots"][0]
+        return slot["name"], slot["note"]
+
+    second.press("Save")
+    expect(second.page.locator("dialog dd")).to_have_text(["big", "38 px"])
+    assert stored() == ("big", "38 px")
+    second.press("Save mine instead")
+    expect(second.region("Concept c2").locator("table")).to_contain_text("huge")
+    assert stored() == ("huge", "38 px")
+
+
+def test_retired_concepts_become_feedback_and_one_concept_must_stay(user, tmp_path):
+    page = user.open("chestxray14", "concepts")
+    for concept in ("c1", "c2", "c6", "c8"):
+        user.press("Retire", within=f"Concept {concept}")
+    expect(page.get_by_role("button", name="Retire")).to_be_disabled()
+    user.press("Keep", within="Concept c2")
+    user.region("Feedback").get_by_role("button", name="Undo").first.click()
+    feedback = read_feedback(user.download_feedback(tmp_path))
+    assert plan(feedback, Bundle.read(find("chestxray14")).manifest).retired == ["c6", "c8"]
