@@ -143,6 +143,18 @@ def test_images_come_by_sample_drop_and_paste_and_a_bad_file_spoils_nothing(user
     expect(page.get_by_text("Drop images here")).to_be_visible()
 
 
+def test_a_dropped_folder_gives_the_images_in_it_and_below_it(user, shape, tmp_path):
+    (tmp_path / "inner").mkdir()
+    for name in ("a.png", "inner/b.png", ".hidden"):
+        (tmp_path / name).write_bytes(shape("red", "circle"))
+    page = user.open("ecr")
+    mouse = page.context.new_cdp_session(page)
+    folder = {"items": [], "files": [str(tmp_path)], "dragOperationsMask": 1}
+    for step in ("dragEnter", "dragOver", "drop"):
+        mouse.send("Input.dispatchDragEvent", {"type": step, "x": 600, "y": 300, "data": folder})
+    expect(page.locator("#tray .open")).to_have_text(["a.pngwarm", "b.pngwarm"])
+
+
 def test_a_case_is_reviewed_with_the_keyboard_alone(user, shape):
     page = user.open("ecr")
     user.add({"a.png": shape("red", "square"), "b.png": shape("green", "circle")})

@@ -1,12 +1,10 @@
-import csv
-
 import pytest
 from playwright.sync_api import expect
 
 import conceptlens
 from conceptlens.bundle.store import Bundle, find
 from conceptlens.feedback import plan, read_feedback
-from helpers import command, encoded, marks
+from helpers import encoded, marks
 
 
 def test_a_concept_has_its_traversal_its_weights_and_the_users_extremes(user, site):
@@ -28,7 +26,7 @@ def test_a_concept_has_its_traversal_its_weights_and_the_users_extremes(user, si
     expect(user.page.locator("h1")).to_have_text(order[-1])
 
 
-def test_a_name_stays_text_and_reaches_predictions_and_batch_scores(user, site, names, tmp_path):
+def test_a_name_stays_text_and_reaches_later_predictions_and_other_processes(user, site, names):
     page, name = user.open("chestxray14", "concepts"), "<b>drain</b> & 管"
     title = user.region("Concept c9").locator("h2")
     user.press("Name and note", within="Concept c9")
@@ -42,15 +40,14 @@ def test_a_name_stays_text_and_reaches_predictions_and_batch_scores(user, site, 
     page.keyboard.press("Enter")
     expect(title).to_have_text(f"c9 {name}")
 
-    (tmp_path / "a.png").write_bytes(image := encoded(marks(0, 0, 0)))
+    image = encoded(marks(0, 0, 0))
     user.add({"a.png": image})
     user.go("Case")
     expect(user.region("Why")).to_contain_text(name)
     concepts = site.post("/predict?model=chestxray14", content=image).json()["concepts"]
     assert concepts[-1]["name"] == name
-    out = tmp_path / "scores.csv"
-    command("score", tmp_path, "--model", "chestxray14", "--annotations", names, "--out", out)
-    assert name in next(csv.DictReader(out.open(encoding="utf-8-sig"))).values()
+    elsewhere = conceptlens.load("chestxray14", annotations=names)
+    assert elsewhere.predict(image).concepts[-1].name == name
 
 
 def test_two_peoples_edits_never_overwrite_each_other_unseen(visit, site):

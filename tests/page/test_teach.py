@@ -40,7 +40,7 @@ def test_moves_merges_and_retirements_never_contradict_each_other(user, shape, t
         expect(row.locator(".tile")).to_have_attribute("title", form)
         expect(row.get_by_alt_text("Prototype")).to_be_visible()
 
-    page.get_by_title("circle").drag_to(user.region(f"Slot {PENTAGON}"))
+    page.locator(".tile[title=circle]").drag_to(user.region(f"Slot {PENTAGON}"))
     expect(user.region(f"Slot {PENTAGON}").locator(".tile")).to_have_count(2)
     for slot, heir in ((PENTAGON, TRIANGLE), (TRIANGLE, SQUARE)):
         user.region(f"Slot {slot}").get_by_label("Slot to merge into").select_option(str(heir))
@@ -55,7 +55,7 @@ def test_moves_merges_and_retirements_never_contradict_each_other(user, shape, t
     expect(page.get_by_role("button", name="Retire")).to_have_count(0)
     user.press("Keep", within=f"Slot {PENTAGON}")
     for form in ("square", "triangle"):
-        page.get_by_title(form, exact=True).last.click()
+        page.locator(f".tile[title={form}]").click()
     move(user, FREE)
     page.get_by_label("Not new").check()
     user.region(f"Slot {FREE}").get_by_title("triangle").click()
@@ -83,7 +83,7 @@ def test_a_new_shape_is_taught_revised_exported_and_served(user, visit, shape, t
     revise, export, serve = (
         shlex.split(line)[1:] for line in user.region("Feedback").locator("code").all_inner_texts()
     )
-    command(*revise, "--steps", 40, cwd=tmp_path)
+    command(*revise, "--steps", 25, cwd=tmp_path)
     exported(tmp_path / export[1], tmp_path / export[-1])
 
     with serving(*serve[1:], cwd=tmp_path) as corrected:

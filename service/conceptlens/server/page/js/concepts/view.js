@@ -98,7 +98,7 @@ export function conceptsView(model, signal) {
     own.disabled = !state.chosen;
   };
   watch(["chosen"], follow, signal);
-  const subtitle = `Everything that this model decides by: ${count(model.concepts.length, "concept")}. Names that you give appear in later predictions and batch scores.`;
+  const subtitle = `Everything that this model decides by: ${count(model.concepts.length, "concept")}. A name that you give is used for everyone, at once.`;
   const whenEmpty =
     "Does a concept show a shortcut, such as the background or a marker? Retire it, and download that as feedback.";
   return h(
