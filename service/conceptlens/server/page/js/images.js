@@ -7,7 +7,8 @@ import { changed, modelKey, state, viewAddress } from "./state.js";
 
 const THUMBNAIL_SIDE = 160;
 const MOST_READERS = 2; // so that a large drop leaves room for what the user asks meanwhile
-const REDRAW_MS = 100;
+const LEAST_REDRAW_MS = 100;
+const REDRAW_MS_PER_IMAGE = 4; // a redraw takes longer the more images there are
 
 let readers = 0;
 let redraw = null;
@@ -76,10 +77,13 @@ async function read(found, model) {
 }
 
 function redrawSoon() {
-  redraw ??= setTimeout(() => {
-    redraw = null;
-    changed("images");
-  }, REDRAW_MS);
+  redraw ??= setTimeout(
+    () => {
+      redraw = null;
+      changed("images");
+    },
+    Math.max(LEAST_REDRAW_MS, REDRAW_MS_PER_IMAGE * state.images.length),
+  );
 }
 
 /** Has the current model read every image, in the background. */

@@ -72,7 +72,7 @@ function waterfall(model, found, label) {
       h("span.key.against", "speaks against"),
       cuts.length > 0 && h("span.key.threshold", `threshold (${signed(cut)})`),
     ),
-    hint("In logits. The baseline is the mean over the training images, and the sum is exact."),
+    hint("In logits. The baseline is the training mean, and the sum is exact."),
   ];
 }
 

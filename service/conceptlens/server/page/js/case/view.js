@@ -34,7 +34,7 @@ export function caseView(model, signal) {
       heading(
         image.name,
         subtitle,
-        button("Print", () => print()),
+        button("Print", () => print(), {}, ".print"),
       ),
       loaded("Reading the image", load),
     );
@@ -45,8 +45,12 @@ export function caseView(model, signal) {
 
 function warnings({ image, prediction }) {
   const unreliable = prediction.warnings.filter((each) => each.code === "unreliable_label");
-  const blurred = (code) => code === "unfamiliar_image" && image.origin === "sample";
   return [
+    image.origin === "sample" &&
+      notice(
+        "info",
+        "A sample is the model's drawing of an average image. The model may find it unfamiliar, or give it another label. Judge it by real images.",
+      ),
     prediction.warnings
       .filter((each) => !unreliable.includes(each))
       .map(({ code, message }) =>
@@ -54,7 +58,6 @@ function warnings({ image, prediction }) {
           "warning",
           code in WARNING_TITLES && h("strong", `${WARNING_TITLES[code]} `),
           message,
-          blurred(code) && " A sample is drawn, not photographed, so this is common for one.",
         ),
       ),
     unreliable.length > 0 && notice("info", unreliable.map((each) => each.message).join(" ")),

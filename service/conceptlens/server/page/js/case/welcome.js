@@ -36,7 +36,7 @@ export function welcome(model, signal) {
       h(
         "figure",
         h("div.samples", labels.length ? labels.map(sample) : sample()),
-        synthetic("The model's own picture of a typical image for each label."),
+        synthetic("The model's own drawing of an average image for each label."),
       ),
       problem,
     ),
