@@ -39,5 +39,5 @@ def _preview(upload: bytes, mode: str, side: int) -> Preview:
 async def preview(request: Request, model: ModelName = None, size: Size = DEFAULT_SIDE) -> Response:
     """The image as the model's reader decodes it, in its own proportions, and its digest."""
     worker, chosen = worker_and_model(request, model)
-    upload, mode = await read_image(request), chosen.info().preprocessing.mode
+    upload, mode = await read_image(request), chosen._predictor.manifest.preprocessing.mode
     return await worker.draw(lambda: as_json(_preview(upload, mode, size)))
