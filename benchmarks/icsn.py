@@ -15,9 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.cluster import contingency_matrix
-from sklearn.tree import DecisionTreeClassifier
 
 import conceptlens
 from conceptlens.cli.terminal import show_table
@@ -32,17 +30,12 @@ from conceptlens_training.export import export
 from conceptlens_training.parents import open_parent
 from conceptlens_training.revise import revise
 from conceptlens_training.train import train
+from probes import code_variance, probe_scores
+from trials import Silent
 
 FACTORS = ["colour", "shape", "size"]
 SHOWN = 50  # images of each of the two merged shapes that the feedback assigns
 FAULTY_STEPS = 120
-
-
-class Silent:
-    def note(self, text: str) -> None: ...
-
-    def task(self, title: str) -> Callable[[int, int], None]:
-        return lambda done, total: None
 
 
 @functools.cache
@@ -74,36 +67,17 @@ class Reading:
         return figures
 
     def code_variance(self) -> float:
-        """The paper's Eq. 4, over the values that exist."""
-        spans = zip(self.names, self.predictor.space.spans, strict=True)
-        return np.mean(
-            [
-                self.codes[self.truth[name] == value, span].var(0, ddof=1).sum()
-                for name, span in spans
-                for value in np.unique(self.truth[name])
-            ]
-        )
+        codes = [self.codes[:, span] for span in self.predictor.space.spans]
+        return code_variance(codes, list(self.truth.values()))
 
     def slot_of(self, concept: int, chosen: np.ndarray) -> int:
         return int(np.bincount(self.slots[chosen, concept]).argmax())
 
 
 def probes(prefix: str, bundle: Path, data: Path, split: str) -> dict[str, float]:
-    """The paper's: the joint class of all the data's factors, from the whole code."""
     fit, held = (Reading(bundle, data, each) for each in ("train", split))
-    factors = [name for name in (*FACTORS, "spot") if name in fit.dataset.columns]
-    y_fit, y_held = (
-        list(map("/".join, zip(*map(each.dataset.column, factors), strict=True)))
-        for each in (fit, held)
-    )
-    models = {
-        "tree": DecisionTreeClassifier(max_depth=8, random_state=21),
-        "logistic": LogisticRegression(C=0.316, max_iter=1000, random_state=0),
-    }
-    return {
-        f"{prefix}: {name} probe %": 100 * model.fit(fit.codes, y_fit).score(held.codes, y_held)
-        for name, model in models.items()
-    }
+    scores = probe_scores((fit.codes, fit.dataset), (held.codes, held.dataset))
+    return {f"{prefix}: {name}": score for name, score in scores.items()}
 
 
 class Seed:

@@ -61,7 +61,7 @@ def trained_judge(run: Run, cache: Cache, seed: int) -> nn.Module:
     if path.exists():
         judge.load_state_dict(load_file(path))
         return judge.eval()
-    rows = cache.rows("train")
+    rows = cache.labelled("train")
     steps = JUDGE_EPOCHS * len(rows) // JUDGE_BATCH
     optimizer = torch.optim.AdamW(judge.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 4e-3, total_steps=steps)
@@ -99,7 +99,7 @@ def main() -> None:
     cache, predictor = Cache.open(run.folder, run.record.preprocessing), Predictor(bundle, "swap")
     judge, rows = (
         trained_judge(run, cache, options.judge_seed),
-        cache.rows(options.split, options.most),
+        cache.labelled(options.split, options.most),
     )
     pixels = cache.pixels[rows]
 

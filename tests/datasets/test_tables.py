@@ -95,7 +95,7 @@ def test_one_hot_columns_are_exclusive_unless_told_otherwise(table):
 
 def test_rows_without_a_label_are_left_out_with_a_note(table):
     dataset = table("file,label\na.png,x\nb.png,\nc.png,y")
-    assert len(dataset.files) == 2 and "line 3" in dataset.notes[0]
+    assert len(dataset.files) == 2 and "that of b.png" in dataset.notes[0]
 
 
 def test_columns_can_be_chosen(table):

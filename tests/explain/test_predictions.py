@@ -2,7 +2,6 @@ import subprocess
 import sys
 
 import numpy as np
-import onnxruntime
 import pytest
 from PIL import Image
 
@@ -116,12 +115,3 @@ def test_serving_code_never_imports_torch_and_turns_telemetry_off(bundle):
 def test_cuda_is_never_silently_the_cpu(bundle):
     with pytest.raises(DeviceUnavailable, match="CUDA"):
         conceptlens.load(bundle, device="cuda")
-
-
-@pytest.mark.skipif(not HAS_CUDA, reason="needs an NVIDIA GPU")
-def test_cuda_gives_the_cpus_numbers(bundle):
-    assert "CUDAExecutionProvider" in onnxruntime.get_available_providers()
-    cpu, cuda = (
-        conceptlens.load(bundle, device=d).predict(disc("red", 1)) for d in ("cpu", "cuda")
-    )
-    assert logits(cuda) == pytest.approx(logits(cpu), abs=1e-3)

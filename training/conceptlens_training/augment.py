@@ -73,6 +73,14 @@ def perturb(images: Tensor, config: AugmentConfig) -> Tensor:
     return images.clamp(0, 1).contiguous(memory_format=torch.channels_last)
 
 
+def with_a_patch_hidden(images: Tensor) -> Tensor:
+    """A square of a third of the side gets the image's mean colour."""
+    places = torch.linspace(-1, 1, images.shape[2], device=images.device)
+    rows, columns = ((places - _uniform(images, 0.8)).abs() < 1 / 3 for _ in range(2))
+    hidden = rows[:, None, :, None] & columns[:, None, None, :]
+    return torch.where(hidden, images.mean((2, 3), keepdim=True), images)
+
+
 def augment(images: Tensor, config: AugmentConfig) -> Tensor:
     """`perturb`, after giving some of the (shuffled) batch another image's shortcut regions."""
     count = round(len(images) * config.replace_shortcuts)

@@ -41,6 +41,14 @@ def _no_pairs(dataset: Dataset) -> Pairs:
     return np.zeros((0, 2), np.intp), np.zeros((0, 0), np.float32)
 
 
+def _no_measurements(dataset: Dataset) -> NDArray[np.float32]:
+    return np.zeros((len(dataset.files), 0), np.float32)
+
+
+def _some(rows: Rows, most: int | None) -> Rows:
+    return rows if most is None else np.sort(np.random.default_rng(0).permutation(rows)[:most])
+
+
 @dataclass(frozen=True)
 class Source:
     """What a kind of model makes of DATA."""
@@ -54,6 +62,7 @@ class Source:
     """Whatever, beyond the data set, a resumed run must find unchanged."""
     taught: Sequence[tuple[Path, int, int]] = ()
     """Images that feedback puts into a concept's slot."""
+    measured: Callable[[Dataset], NDArray[np.float32]] = _no_measurements
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,8 @@ class Cache:
     """(row, concept, slot) for each image that feedback puts into a slot."""
     added: NDArray[np.bool_]
     """The images that came with feedback."""
+    measured: NDArray[np.float32]
+    """(images, measured concepts), with NaN for unknown."""
 
     @classmethod
     def open(cls, run: Path, recipe: Preprocessing) -> "Cache":
@@ -76,15 +87,16 @@ class Cache:
         with np.load(run / _INDEX) as index:
             shape = (len(index["groups"]), recipe.size, recipe.size, recipe.channels)
             pixels = np.memmap(run / _PIXELS, np.uint8, "r", shape=shape)
-            return cls(pixels, **index)
+            unmeasured = {"measured": np.zeros((shape[0], 0), np.float32)}  # a cache may lack it
+            return cls(pixels, **unmeasured | dict(index))
 
     def rows(self, split: str, most: int | None = None) -> Rows:
         """The split's rows; with `most`, a fixed random choice of them."""
-        rows = np.flatnonzero(self.splits == split)
-        return rows if most is None else np.sort(np.random.default_rng(0).permutation(rows)[:most])
+        return _some(np.flatnonzero(self.splits == split), most)
 
-    def labelled(self, split: str) -> Rows:
-        return np.flatnonzero((self.splits == split) & np.isfinite(self.targets).any(1))
+    def labelled(self, split: str, most: int | None = None) -> Rows:
+        known = np.isfinite(self.targets).any(1)
+        return _some(np.flatnonzero((self.splits == split) & known), most)
 
     def pairs_of(self, split: str) -> Rows:
         """A pair is in the more held-out of its images' splits."""
@@ -141,6 +153,7 @@ def build_cache(
             splits=np.array(dataset.splits),
             pairs=pairs,
             shared=shared,
+            measured=source.measured(dataset),
             taught=taught.reshape(-1, 3),
             added=np.char.startswith(readable.splits, ADDED),
         )

@@ -39,6 +39,8 @@ class TrainConfig(Strict):
     colour: Literal["auto", "grey", "rgb"] = "auto"
     compile: bool = False
     """Use torch.compile: a slower start and faster steps. It needs a C++ compiler."""
+    mixed_precision: bool = True
+    """On a GPU that has bfloat16."""
     columns: Columns = Columns()
     split: SplitConfig = SplitConfig()
     augment: AugmentConfig = AugmentConfig()

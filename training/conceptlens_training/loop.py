@@ -4,25 +4,28 @@ A step's randomness depends on the seed and the step's number alone. So a resume
 saved generator, and ends exactly as an unbroken one would on the same machine.
 """
 
-import json
 import math
 import time
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, closing, nullcontext
 from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from conceptlens.errors import ConceptLensError
+from conceptlens.errors import ConceptLensError, InvalidData
 from conceptlens.progress import Reporter
 
+from . import processes
 from .cache import Rows
+from .journal import Journal
 from .optimizer import Optimizer
+from .precision import can_mix, mix_precision
 from .run import Run
 
-_VALIDATIONS = 20
-_SAVE_SECONDS = 30
+_VALIDATIONS, _SHEETS, _CURVE_POINTS = 20, 5, 500
+_SAVE_SECONDS, _LEAST_BATCH = 30, 4
 
 
 class Diverged(ConceptLensError):
@@ -45,6 +48,10 @@ class Stage(ABC):
     def validate(self, progress: float) -> dict[str, float]:
         """Validation figures. With a `score` among them, the highest is kept as the best."""
 
+    def traversals(self) -> dict[str, Tensor]:
+        """A row of pictures for each concept, to show what has been learned so far."""
+        return {}
+
 
 @lru_cache(maxsize=2)
 def _shuffled(seed: int, epoch: int, examples: int) -> Rows:
@@ -52,7 +59,9 @@ def _shuffled(seed: int, epoch: int, examples: int) -> Rows:
 
 
 def _batch(stage: Stage, seed: int, step: int) -> Rows:
-    places = range(step * stage.batch_size, (step + 1) * stage.batch_size)
+    """This process's part of the step's batch."""
+    first, end = step * stage.batch_size, (step + 1) * stage.batch_size
+    places = range(first + processes.rank(), end, processes.count())
     size = stage.examples
     return np.array([_shuffled(seed, place // size, size)[place % size] for place in places])
 
@@ -86,39 +95,85 @@ def _resume(stage: Stage, run: Run) -> tuple[int, float]:
     return int(done), best
 
 
+def take_step(stage: Stage, seed: int, step: int) -> dict[str, float]:
+    entropy = np.random.SeedSequence([seed, step, processes.rank()])
+    torch.manual_seed(int(entropy.generate_state(1)[0]))
+    stage.networks.train()
+    terms = stage.step(_batch(stage, seed, step), step / stage.steps)
+    values = processes.averaged(torch.stack(list(terms.values()))).tolist()
+    losses = dict(zip(terms, values, strict=True))
+    if broken := [name for name, value in losses.items() if not math.isfinite(value)]:
+        raise Diverged(
+            f"Training stopped at step {step + 1}: the loss is NaN or infinite ({broken[0]})."
+            " The checkpoints are from before that. Start a new run with a lower learning_rate."
+        )
+    return losses
+
+
+class _Keeper:
+    """The leader's work after each step: curves, validation and checkpoints."""
+
+    def __init__(self, stage: Stage, run: Run, start: int, best: float, reporter: Reporter) -> None:
+        self._stage, self._run, self._best, self._reporter = stage, run, best, reporter
+        if start:
+            reporter.note(f"The {stage.name} is at step {start} of {stage.steps}; resuming.")
+        self._journal = Journal(run.folder, stage.name, start)
+        self._advance, self._saved = reporter.task(f"Training the {stage.name}"), time.monotonic()
+        self.close = self._journal.close
+
+    def _is_due(self, done: int, times: int) -> bool:
+        return done % math.ceil(self._stage.steps / times) == 0 or done == self._stage.steps
+
+    def after_step(self, done: int, losses: dict[str, float]) -> None:
+        stage = self._stage
+        if self._is_due(done, _CURVE_POINTS):
+            self._journal.losses(done, losses)
+        validating, drawing = self._is_due(done, _VALIDATIONS), self._is_due(done, _SHEETS)
+        if validating or drawing:
+            stage.networks.eval()
+            with torch.no_grad(), _uncompiled(self._run):
+                if validating:
+                    self._validate(done, losses)
+                if drawing and (traversals := stage.traversals()):
+                    self._journal.sheet(done, traversals)
+        if validating or time.monotonic() - self._saved > _SAVE_SECONDS:
+            _save(stage, self._run, done, self._best)
+            self._saved = time.monotonic()
+        self._advance(done, stage.steps)
+
+    def _validate(self, done: int, losses: dict[str, float]) -> None:
+        stage = self._stage
+        figures = stage.validate(done / stage.steps)
+        if figures.get("score", -math.inf) > self._best:
+            self._best = figures["score"]
+            self._run.save(stage.name, "best", stage.networks.state_dict())
+        self._journal.validation(done, losses, figures)
+        shown = (f"{name} {value:.3g}" for name, value in figures.items() if name != "score")
+        self._reporter.note(f"{stage.name} step {done}, validation: {', '.join(shown)}")
+
+
+def _uncompiled(run: Run) -> AbstractContextManager[object]:
+    """Or each new batch size would be compiled."""
+    return torch.compiler.set_stance("force_eager") if run.record.config.compile else nullcontext()
+
+
 def train_stage(stage: Stage, run: Run, reporter: Reporter) -> None:
     """Leaves the best weights in the stage's networks."""
-    seed = run.record.config.seed
+    config, sharing = run.record.config, processes.count()
+    if stage.batch_size % sharing or stage.batch_size < _LEAST_BATCH * sharing:
+        raise InvalidData(
+            f"The {stage.name}'s batch_size of {stage.batch_size} is shared by {sharing} processes."
+            f" Make it a multiple of that, with at least {_LEAST_BATCH} for each."
+        )
+    if config.mixed_precision and can_mix(next(stage.networks.parameters()).device):
+        mix_precision(stage.networks)
     start, best = _resume(stage, run)
-    if start:
-        reporter.note(f"The {stage.name} is at step {start} of {stage.steps}; resuming.")
-    advance, saved = reporter.task(f"Training the {stage.name}"), time.monotonic()
-    for step in range(start, stage.steps):
-        torch.manual_seed(int(np.random.SeedSequence([seed, step]).generate_state(1)[0]))
-        stage.networks.train()
-        terms = stage.step(_batch(stage, seed, step), step / stage.steps)
-        losses, done = {name: term.item() for name, term in terms.items()}, step + 1
-        if broken := [name for name, value in losses.items() if not math.isfinite(value)]:
-            raise Diverged(
-                f"Training stopped at step {done}: the loss is NaN or infinite ({broken[0]})."
-                " The checkpoints are from before that. Start a new run with a lower learning_rate."
-            )
-        validating = done % math.ceil(stage.steps / _VALIDATIONS) == 0 or done == stage.steps
-        if validating:
-            stage.networks.eval()
-            with torch.no_grad():
-                figures = stage.validate(done / stage.steps)
-            if figures.get("score", -math.inf) > best:
-                best = figures["score"]
-                run.save(stage.name, "best", stage.networks.state_dict())
-            with (run.folder / "log.jsonl").open("a") as log:
-                entry = {"stage": stage.name, "step": done, "loss": losses, "validation": figures}
-                print(json.dumps(entry), file=log)
-            shown = (f"{name} {value:.3g}" for name, value in figures.items() if name != "score")
-            reporter.note(f"{stage.name} step {done}, validation: {', '.join(shown)}")
-        if validating or time.monotonic() - saved > _SAVE_SECONDS:
-            _save(stage, run, done, best)
-            saved = time.monotonic()
-        advance(done, stage.steps)
+    keeper = None if processes.rank() else _Keeper(stage, run, start, best, reporter)
+    with closing(keeper) if keeper else nullcontext():
+        for step in range(start, stage.steps):
+            losses = take_step(stage, config.seed, step)
+            if keeper:
+                keeper.after_step(step + 1, losses)
+    processes.wait_for_all()
     stage.networks.load_state_dict(run.load(stage.name, "best"))
     stage.networks.eval()

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from conceptlens.bundle.manifest import Kind
 from conceptlens.bundle.measures import Measures
-from conceptlens.datasets import read_dataset
 from conceptlens.explain.predictor import Predictor
 from conceptlens.feedback import Plan
 from conceptlens.progress import Reporter
 
 from .cache import Cache, Source
+from .clap.data import read_images
 from .clap.export import exportable_clap
 from .clap.measure import measure_clap
 from .clap.revise import revise_clap
@@ -45,7 +45,7 @@ class Method:
 METHODS: dict[Kind, Method] = {
     "clap": Method(
         defaults={},
-        read=lambda data, config, _: Source(read_dataset(data, config.columns)),
+        read=read_images,
         train=train_clap,
         revise=revise_clap,
         exportable=exportable_clap,

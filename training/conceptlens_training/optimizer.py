@@ -10,6 +10,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from .processes import sharing_gradients
+
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _ADAM_STEP_SIZE = 0.3  # a Muon update is given this root mean square, so that one rate suits both
 
@@ -30,6 +32,7 @@ class Optimizer:
         self, parameters: Iterable[nn.Parameter], muon: bool, weight_decay: float, momentum: float
     ) -> None:
         self._parameters = list(parameters)
+        self._shared = sharing_gradients(self._parameters)
         self._weight_decay, self._momentum = weight_decay, momentum
 
         def is_inner(weight: Tensor) -> bool:
@@ -46,7 +49,7 @@ class Optimizer:
     def step(self, loss: Tensor, rate: float) -> None:
         for parameter in self._parameters:
             parameter.grad = None
-        torch.autograd.backward(loss, inputs=self._parameters)
+        torch.autograd.backward(self._shared(loss), inputs=self._parameters)
         for group in self._adam.param_groups:
             group["lr"] = rate
         self._adam.step()

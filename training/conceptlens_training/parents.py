@@ -17,7 +17,7 @@ from .run import RECORD, Run
 
 _ORIGIN = "exported-to.txt"
 _SHAPE = {  # the settings that a parent's weights depend on
-    "clap": ("network", "width", "depth", "concepts", "styles"),
+    "clap": ("network", "width", "depth", "concepts", "measured", "styles"),
     "editor": ("width",),
     "icsn": ("slots", "width", "encoding", "continuous"),
 }

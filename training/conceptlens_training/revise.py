@@ -53,7 +53,7 @@ def revise(
     source = _with_new_concepts(source, rules, places)
     source = replace(source, identity=source.identity + feedback.model_dump_json().encode())
 
-    slots = {each.source: len(each.slots) for each in manifest.concepts if each.source}
+    slots = {each.source: len(each.slots) for each in manifest.concepts if each.slots}
     if slots := slots | {each.name: each.slots for each in rules.new_concepts}:
         config = config.model_copy(update={"icsn": config.icsn.model_copy(update={"slots": slots})})
     record = new_record(manifest.kind, source, config, parent)

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from conceptlens.errors import DeviceUnavailable, InvalidData, InvalidRequest
 from conceptlens.explain.sessions import Device
 from conceptlens.progress import Reporter
 
+from . import processes
 from .cache import Cache, Source, build_cache, choose_recipe, is_cached
 from .config import TrainConfig
 from .onnx_export import recover_weights
@@ -56,6 +57,18 @@ def running(
     out: Path, record: RunRecord, source: Source, parent: ParentModel | None, reporter: Reporter
 ) -> Iterator[tuple[Run, Cache]]:
     """The run with its images cached, locked against a second training."""
+    with nullcontext() if processes.rank() else _prepared(out, record, source, parent, reporter):
+        processes.wait_for_all()
+        run = Run.open(out)
+        torch.manual_seed(record.config.seed)
+        torch.set_flush_denormal(True)  # decayed weights would slow a CPU manyfold
+        yield run, Cache.open(out, run.record.preprocessing)
+
+
+@contextmanager
+def _prepared(
+    out: Path, record: RunRecord, source: Source, parent: ParentModel | None, reporter: Reporter
+) -> Iterator[None]:
     if out.is_file() or not (out / RECORD).exists() and any(out.glob("[!.]*")):
         raise InvalidRequest(f"{out} exists and isn't a run. Choose a new folder.")
     out.mkdir(parents=True, exist_ok=True)
@@ -84,16 +97,20 @@ def running(
         _check_learnable(record, cache)
         sizes = ", ".join(f"{len(cache.rows(each)):,} {each}" for each in ("train", "val", "test"))
         reporter.note(f"Images: {sizes}. Labels: {len(record.labels)}, task: {record.task}.")
-        torch.manual_seed(record.config.seed)
-        torch.set_flush_denormal(True)  # decayed weights would slow a CPU manyfold
-        yield run, cache
+        yield
     finally:
         lock.release()
 
 
 def _check_same(old: Run, record: RunRecord) -> None:
     """The card's text may change at any time, and the editor's settings until it starts."""
-    free = {"about", "intended_use", "compile", *["editor"] * (not old.has("editor", "last"))}
+    free = {
+        "about",
+        "intended_use",
+        "compile",
+        "mixed_precision",
+        *["editor"] * (not old.has("editor", "last")),
+    }
     settings = (name for name, value in record.config if value != getattr(old.record.config, name))
     changed = [name for name in settings if name not in free]
     changed += [
@@ -116,6 +133,10 @@ def _check_learnable(record: RunRecord, cache: Cache) -> None:
             raise InvalidData(f"No pair is in the {split} split. Add pairs, or change the splits.")
     if record.parent:  # it knows already what these images may not show
         return
+    measured = cache.measured[cache.rows("train")].T
+    for name, values in zip(record.config.clap.measured, measured, strict=False):
+        if len(np.unique(values[np.isfinite(values)])) < 2:
+            raise InvalidData(f"The training images need two different values of {name!r}.")
     for names, cells, what in (
         (record.labels, cache.targets[cache.rows("train")], "image {} the label"),
         (record.concepts, cache.shared[cache.pairs_of("train")], "pair {} in common the concept"),

@@ -8,6 +8,7 @@ from conceptlens.errors import InvalidRequest
 from conceptlens.explain.sessions import Device
 from conceptlens.progress import Reporter
 
+from . import processes
 from .config import read_config
 from .methods import METHODS
 from .parents import open_parent
@@ -39,6 +40,7 @@ def train(
         parent.check_shape(config)
         source = parent.with_its_labels(method.read(data, config, parent.concepts))
     record = new_record(kind, source, config, parent)
-    with running(out, record, source, parent, reporter) as (run, cache):
-        reporter.note(f"Device: {chosen}.")
+    with processes.joined(chosen), running(out, record, source, parent, reporter) as (run, cache):
+        if not processes.rank():
+            reporter.note(f"Device: {chosen}. Processes: {processes.count()}.")
         method.train(run, cache, chosen, reporter)

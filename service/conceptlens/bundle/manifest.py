@@ -50,6 +50,8 @@ class Concept(Strict):
     """For a discrete concept, in place of the range."""
     source: str | None = None
     """What the training data calls it, which is its name until it gets another."""
+    scale: tuple[float, float] | None = None
+    """For a measured concept, a and b of its value in the table's units: a + b * activation."""
 
 
 class Parent(Strict):
@@ -132,5 +134,6 @@ class Manifest(Strict):
             recipe.model_dump(exclude_defaults=True),
             use.model_dump(exclude_defaults=True),
             {name: digest for name, digest in self.sha256.items() if name.endswith(".onnx")},
+            *(concept.scale for concept in self.concepts if concept.scale),
         ]
         return hashlib.sha256(json.dumps(determining, sort_keys=True).encode()).hexdigest()[:8]

@@ -59,6 +59,8 @@ class ConceptQuality(Strict):
     """The share of the requested change that the encoder finds in those pictures."""
     correlation: float
     """The largest absolute correlation with another concept, within labels."""
+    error: float | None = None
+    """For a measured concept: the mean absolute error of its value, in the table's units."""
 
 
 class SlotQuality(Strict):

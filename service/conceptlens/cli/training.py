@@ -1,6 +1,7 @@
 """Commands that need the `train` extra."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -32,7 +33,8 @@ app.add_typer(data_app, name="data")
 def _prepare() -> None:
     from ..images import silence_decoders
 
-    if missing := [name for name in ("torch", "onnxscript", "safetensors") if not find_spec(name)]:
+    needed = ("torch", "onnxscript", "safetensors", "tensorboard")
+    if missing := [name for name in needed if not find_spec(name)]:
         raise Unsupported(
             f'This command needs {", ".join(missing)}. In the checkout: pip install ".[train]"'
         )
@@ -52,7 +54,8 @@ def _training(out: Path) -> Iterator[Progress]:
     except KeyboardInterrupt:
         note("Stopped. Repeat the command to go on from the last checkpoint.")
         raise typer.Exit(130) from None
-    note(f"Done. Next: conceptlens export {out} --out BUNDLE")
+    if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks for all
+        note(f"Done. Next: conceptlens export {out} --out BUNDLE")
 
 
 @app.command()
@@ -70,6 +73,10 @@ def train(
     label_columns: LabelColumns = None,
     group_column: GroupColumn = None,
     split_column: SplitColumn = None,
+    concept_columns: Annotated[
+        list[str] | None,
+        Option("--concept-column", help="A column that holds a known concept. Repeat for more."),
+    ] = None,
     device: DeviceName = "auto",
 ) -> None:
     """Train CLAP on labelled images, or iCSN on pairs of images."""
@@ -77,8 +84,11 @@ def train(
     from conceptlens_training.train import train
 
     columns = chosen_columns(file_column, label_columns, group_column, split_column)
+    flags = _flags(steps, seed, columns)
+    if concept_columns:
+        flags[kind] = {"measured" if kind == "clap" else "attributes": concept_columns}
     with _training(out) as progress:
-        train(kind, data, out, config, _flags(steps, seed, columns), start, device, progress)
+        train(kind, data, out, config, flags, start, device, progress)
 
 
 @app.command()

@@ -5,6 +5,8 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
+import numpy as np
+
 from ..errors import InvalidData, NotFound
 from .dataset import Columns, Dataset, fold
 from .folders import read_folders
@@ -13,7 +15,12 @@ from .sheet import SUFFIXES, NoHeader, read_sheet
 from .table import FILE_NAMES, read_table
 
 
-def read_dataset(data: str | os.PathLike[str], columns: Columns | None = None) -> Dataset:
+def read_dataset(
+    data: str | os.PathLike[str],
+    columns: Columns | None = None,
+    keep_unlabelled: bool = False,
+    not_labels: Collection[str] = (),
+) -> Dataset:
     """A label table, a folder with one label table in it, or class folders."""
     path, columns = Path(data), columns or Columns()
     if not path.exists():
@@ -25,10 +32,18 @@ def read_dataset(data: str | os.PathLike[str], columns: Columns | None = None) -
         raise InvalidData(f"{path} has several label tables: {names}. Give the path of one.")
     if not tables:
         return read_folders(path, columns.task)
-    dataset = read_table(tables[0], columns)
-    if not dataset.files:
+    dataset = read_table(tables[0], columns, not_labels=not_labels)
+    labelled = np.isfinite(dataset.targets).any(1)
+    if not labelled.any():
         raise InvalidData(f"No row of {tables[0]} has a label.")
-    return dataset
+    if labelled.all():
+        return dataset
+    fate = "used as unlabelled images" if keep_unlabelled else "left out"
+    dataset = dataset.noting(
+        f"{(~labelled).sum()} rows have no label and are {fate}; the first is that of"
+        f" {dataset.files[labelled.argmin()].name}. If an image has no findings, write No Finding."
+    )
+    return dataset if keep_unlabelled else dataset.select(np.flatnonzero(labelled))
 
 
 def tables_in(place: Path, key_names: Collection[str], meant: str) -> list[Path]:

@@ -1,6 +1,7 @@
 """Label tables."""
 
 import os
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,8 +23,10 @@ _SPLIT_NAMES = ("split", "subset", "partition")
 RESERVED_NAMES = (*FILE_NAMES, *_LABEL_NAMES, "group", *_GROUP_NAMES, *_SPLIT_NAMES)
 
 
-def read_table(path: Path, chosen: Columns, need_labels: bool = True) -> Dataset:
-    """Without `need_labels`, no 0/1 column is a label unasked, and unlabelled rows are kept."""
+def read_table(
+    path: Path, chosen: Columns, need_labels: bool = True, not_labels: Collection[str] = ()
+) -> Dataset:
+    """No 0/1 column is a label unasked if it is among `not_labels`, or without `need_labels`."""
     sheet = read_sheet(path, [fold(chosen.file)] if chosen.file else FILE_NAMES)
     file = sheet.find(chosen.file, FILE_NAMES, "--file-column")
     assert file  # the header was found by it
@@ -40,14 +43,9 @@ def read_table(path: Path, chosen: Columns, need_labels: bool = True) -> Dataset
     )
     dataset = replace(images, columns=sheet.columns)
     if need_labels or chosen.labels or sheet.find(None, _LABEL_NAMES, "--label-column"):
-        dataset = _with_labels(dataset, sheet, chosen, taken={file, group, split})
-    kept = np.asarray(np.isfinite(dataset.targets).any(1) | (not need_labels))
-    if not kept.all():
-        dataset = dataset.noting(
-            f"{(~kept).sum()} rows have no label and are left out; the first is line"
-            f" {sheet.lines[kept.argmin()]}. For an image with no findings, write No Finding."
-        )
-    return dataset.select([row for row in _first_mentions(sheet, dataset) if kept[row]])
+        spoken_for = {name for name in sheet.columns if fold(name) in map(fold, not_labels)}
+        dataset = _with_labels(dataset, sheet, chosen, taken={file, group, split, *spoken_for})
+    return dataset.select(_first_mentions(sheet, dataset))
 
 
 def _with_labels(

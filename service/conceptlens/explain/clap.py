@@ -21,7 +21,11 @@ class ClapConcepts(ConceptSpace):
         return self.graphs["encoder"](pixels=pixels)
 
     def describe(self, encoding: Arrays) -> list[dict[str, Any]]:
-        return [{"activation": value} for value in self.values(encoding["code"])]
+        described = [{"activation": value} for value in self.values(encoding["code"])]
+        for concept, fields in zip(self.concepts, described, strict=True):
+            if concept.scale:
+                fields["value"] = concept.scale[0] + concept.scale[1] * fields["activation"]
+        return described
 
     def values(self, code: Floats) -> list[float]:
         activations: list[float] = code.tolist()

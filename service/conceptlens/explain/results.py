@@ -49,6 +49,8 @@ class ConceptResult(Result):
     """The id, or what the training data calls it, until the concept is named."""
     activation: float
     """In standard deviations from the training mean; for slots, the winner's similarity."""
+    value: float | None = where_it_applies()
+    """A measured concept's estimate, in the units of the training table."""
     slot: int | None = where_it_applies()
     slot_name: str | None = where_it_applies()
     similarities: list[float] | None = where_it_applies()

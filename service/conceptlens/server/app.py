@@ -36,23 +36,25 @@ async def _bad_route(request: Request, error: Exception) -> Response:
     return JSONResponse(body, error.status_code, error.headers)
 
 
-class _ShortCut:
+def _with_short_cut(app: FastAPI, supervision: Supervision) -> ASGIApp:
     """Calls `POST /predict` directly. FastAPI's way there would add a tenth to its time."""
+    routes = (each for each in image_routes.router.routes if isinstance(each, APIRoute))
+    route = next(each for each in routes if each.endpoint is image_routes.predict)
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-        routes = (each for each in image_routes.router.routes if isinstance(each, APIRoute))
-        self._route = next(each for each in routes if each.endpoint is image_routes.predict)
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"] != self._route.path or scope["method"] != "POST":
-            return await self._app(scope, receive, send)
-        scope["route"], request = self._route, Request(scope, receive)
+    @supervision.around
+    async def predict(scope: Scope, receive: Receive, send: Send) -> None:
+        scope["app"], scope["route"], request = app, route, Request(scope, receive)
         response = await image_routes.predict(request, request.query_params.get("model"))
         await response(scope, receive, send)
 
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        direct = scope["path"] == route.path and scope["method"] == "POST"
+        await (predict if direct else app)(scope, receive, send)
 
-def create_app(settings: Settings) -> FastAPI:
+    return dispatch
+
+
+def create_app(settings: Settings) -> ASGIApp:
     silence_decoders()
     app = FastAPI(
         title="ConceptLens",
@@ -61,14 +63,15 @@ def create_app(settings: Settings) -> FastAPI:
         openapi_url="/docs.json",
         docs_url=None,  # FastAPI's pages load scripts from elsewhere
         redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         redirect_slashes=False,  # a redirect would lose a proxy's path prefix
         responses=dict.fromkeys(("4XX", 422, 503), FAILURE),
         exception_handlers={RequestValidationError: _bad_option, HTTPException: _bad_route},
     )
     app.state.access = access = Access(read_keys(settings.api_key_file), listens_on_loopback())
     app.state.worker = worker = Worker(settings)
-    app.add_middleware(_ShortCut)
-    app.add_middleware(Supervision, metrics=worker.metrics, access=access)
+    supervision = Supervision(worker.metrics, access)
+    app.add_middleware(supervision.around)
     for routes in (image_routes, model_routes, naming_routes, page_routes):
         app.include_router(routes.router)
 
@@ -83,4 +86,4 @@ def create_app(settings: Settings) -> FastAPI:
         spec["security"] = [{"key": []}]
     elif not access.on_loopback:
         log("warning", "There are no API keys: anyone who reaches this address can use the models.")
-    return app
+    return _with_short_cut(app, supervision)

@@ -1,6 +1,7 @@
 """Around every route: the key, bounds on uploads, errors as JSON, metrics and the log."""
 
 import asyncio
+from functools import partial
 from time import perf_counter
 
 from starlette.datastructures import Headers
@@ -37,11 +38,14 @@ def _is_page_file(scope: Scope) -> bool:
 
 
 class Supervision:
-    def __init__(self, app: ASGIApp, metrics: Metrics, access: Access) -> None:
-        self._app, self._metrics, self._access = app, metrics, access
+    def __init__(self, metrics: Metrics, access: Access) -> None:
+        self._metrics, self._access = metrics, access
         self._uploads = self._held = 0
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def around(self, app: ASGIApp) -> ASGIApp:
+        return partial(self._supervise, app)
+
+    async def _supervise(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
         started, headers, method = perf_counter(), Headers(scope=scope), scope["method"]
         id, upload = request_id(headers.get("x-request-id", "")), method in ("POST", "PATCH")
         status, held, failure = 0, 0, dict[str, str]()
@@ -77,7 +81,7 @@ class Supervision:
                 self._access.check_key(headers)
             if upload and self._uploads > MAX_UPLOADS:
                 raise Overloaded(_BUSY)
-            await self._app(scope, receiving, sending)
+            await app(scope, receiving, sending)
         except Exception as error:
             known = _as_known(error)
             failure = {"error": known.code}

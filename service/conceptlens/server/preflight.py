@@ -1,7 +1,9 @@
 """Tries the settings before any worker starts: BentoML would restart a failing one forever."""
 
 import multiprocessing
+import sys
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 from ..settings import Settings
 
@@ -23,5 +25,7 @@ def _try_out(settings: Settings) -> list[str]:
 
 def preflight(settings: Settings) -> list[str]:
     """What to tell the operator. In a process of its own, which takes its memory with it."""
+    # The process is given this one's path, from which BentoML has taken a Bento's folder again.
+    sys.path.append(str(Path(__file__).parents[__name__.count(".")]))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(_try_out, settings).result()

@@ -38,6 +38,8 @@ class _Routes:
         self._bentoml = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":  # from now on, skip its tracing and time-out too
+            scope["app"].middleware_stack = self
         if scope["type"] == "websocket":
             return await send({"type": "websocket.close"})
         theirs = scope["type"] == "lifespan" or scope["path"] in _HEALTH
@@ -48,18 +50,19 @@ class _Routes:
     name="conceptlens",
     workers=_settings.workers,
     http={"host": "127.0.0.1"},
-    traffic={"timeout": 600},
     metrics={"enabled": False},  # its own would add a label for every unknown URL
     logging={"access": {"enabled": False}},  # a URL may hold a file's name
-    tracing={"excluded_urls": ".*"},
 )
 class ConceptLens:
     @bentoml.on_deployment  # type: ignore[misc]
     def try_out() -> None:
         take_over_logging()
         os.environ.pop("BENTOML_CONTAINERIZED", None)  # or a killed worker wouldn't come back
-        for note in preflight(_settings):
-            log("info", note)
+        try:
+            for note in preflight(_settings):
+                log("info", note)
+        except ConceptLensError as error:
+            sys.exit(f"error: {error}")
 
     def __init__(self) -> None:
         from .app import create_app

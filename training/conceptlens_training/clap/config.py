@@ -2,8 +2,9 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from conceptlens.datasets.dataset import fold
 from conceptlens.schema import Strict
 
 
@@ -16,6 +17,8 @@ class ClapConfig(Strict):
     """Residual blocks on the compact encoder's last, 8 x 8 feature map."""
     concepts: int = Field(default=10, ge=1, le=64)
     """Core latents to start with. Sparsity switches off those that aren't needed."""
+    measured: tuple[str, ...] = ()
+    """Columns of numbers that each get a concept of their own, before the others."""
     styles: int = Field(default=20, ge=1, le=256)
     """Style latents: what the decoder needs and the labels don't."""
     likelihood: Literal["gaussian", "bernoulli"] = "gaussian"
@@ -34,6 +37,21 @@ class ClapConfig(Strict):
     """A concept is switched off when its group's norm falls below this share of the largest."""
     independence: float = Field(default=300.0, ge=0)
     """Weight of the penalty on correlation between concepts within a label."""
+    measurement: float = Field(default=0.3, gt=0)
+    """Weight of the measured concepts' squared error, as a share of `label_weight`."""
+    consistency: float = Field(default=1.0, ge=0)
+    """Weight, likewise, of: an unlabelled image keeps its prediction when it is varied."""
+
+    @field_validator("measured")
+    @classmethod
+    def _named_once(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if len(set(map(fold, names))) < len(names):
+            raise ValueError("a column is named twice")
+        return names
+
+    @property
+    def latents(self) -> int:
+        return len(self.measured) + self.concepts
 
 
 class EditorConfig(Strict):

@@ -15,7 +15,7 @@ from ..run import Run, RunRecord
 from . import loss
 from .editor import Critic, Editor
 from .networks import Features
-from .standard import StandardClap
+from .standard import StandardClap, sweeps
 
 _SWAPPED = 0.6  # of a batch gets all of another image's concepts; the rest gets one concept moved
 _AVERAGING = 0.02
@@ -168,10 +168,9 @@ class EditorStage(Stage):
     def validate(self, progress: float) -> dict[str, float]:
         images = to_tensor(self._cache.pixels[self._cache.rows("val", most=256)], self._device)
         images = images[torch.randperm(len(images))]
-        with torch.compiler.set_stance("force_eager"):
-            old = self._clap.encode(images)[0]
-            new = old.roll(1, 0)
-            found = self._clap.encode((images + self._average(images, old, new)).clamp(0, 1))[0]
+        old = self._clap.encode(images)[0]
+        new = old.roll(1, 0)
+        found = self._clap.encode((images + self._average(images, old, new)).clamp(0, 1))[0]
         seen, wanted = (self._clap.classify(code).argmax(1) for code in (found, new))
         figures = {
             "activation error": (found - new).abs().mean().item(),
@@ -179,6 +178,16 @@ class EditorStage(Stage):
         }
         # Artefacts can win these figures, so they don't choose the checkpoint: the last is kept.
         return figures | ({"score": 0} if progress == 1 else {})
+
+    def traversals(self) -> dict[str, Tensor]:
+        clap = self._clap
+        image = to_tensor(self._cache.pixels[self._cache.rows("val", most=1)], self._device)
+        old = clap.encode(image)[0]
+        return {
+            f"c{latent}": image
+            + self._average(image.expand(len(new), -1, -1, -1), old.expand_as(new), new)
+            for latent, new in zip(clap.live, sweeps(old[0], clap.low, clap.high), strict=True)
+        }
 
 
 def _critic_loss(scores: list[Tensor], real: bool) -> Tensor:

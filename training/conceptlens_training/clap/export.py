@@ -1,5 +1,7 @@
 """CLAP's graphs."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -93,6 +95,18 @@ class _Editor(nn.Module):
         return change.permute(0, 2, 3, 1)
 
 
+def _concepts(clap: StandardClap, measured: Sequence[str]) -> list[Concept]:
+    concepts = []
+    for latent, low, high in zip(clap.live, clap.low.tolist(), clap.high.tolist(), strict=True):
+        concept = Concept(id=f"c{latent}", low=low, high=high)
+        if latent < len(measured):
+            mean, spread = clap.model.units[:, latent]
+            scale = (float(mean + spread * clap.mean[latent]), float(spread * clap.spread[latent]))
+            concept = concept.model_copy(update={"source": measured[latent], "scale": scale})
+        concepts.append(concept)
+    return concepts
+
+
 def exportable_clap(run: Run, cache: Cache, pixels: Tensor) -> Exportable:
     """`pixels` are real images, to trace and check the graphs with."""
     clap = trained_model(run, cache, torch.device("cpu"))
@@ -124,12 +138,7 @@ def exportable_clap(run: Run, cache: Cache, pixels: Tensor) -> Exportable:
             membership=np.eye(count),
         ),
         logits=clap.model.classify(clap.model.encode(images)[0].mean),
-        concepts=[
-            Concept(id=f"c{latent}", low=low, high=high)
-            for latent, low, high in zip(
-                clap.live, clap.low.tolist(), clap.high.tolist(), strict=True
-            )
-        ],
+        concepts=_concepts(clap, run.record.config.clap.measured),
         typical=lambda chosen: decoder_inputs[chosen].mean(0),
         feature_blocks=[b.shape[1] for b in _familiarity_blocks(images, clap.encode(images)[1])],
     )

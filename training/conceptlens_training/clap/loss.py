@@ -11,6 +11,8 @@ from ..layers import BASE_SIZE
 from .config import ClapConfig
 from .model import Gaussian
 
+_SURE = 0.8
+
 
 def reconstruction(logits: Tensor, images: Tensor, config: ClapConfig) -> Tensor:
     """-log p(x | z), scaled to 64 px so that the other weights hold at every image size."""
@@ -27,6 +29,31 @@ def prediction(logits: Tensor, labels: Tensor, exclusive: bool, smoothing: float
         return F.cross_entropy(logits, labels, label_smoothing=smoothing)
     each = F.binary_cross_entropy_with_logits(logits, labels.nan_to_num(), reduction="none")
     return (each * ~labels.isnan()).sum(1).mean()
+
+
+def consistency(logits: Tensor, guessed: Tensor, exclusive: bool, smoothing: float) -> Tensor:
+    """For unlabelled images: a varied image should get what the model guesses for the plain one.
+
+    Of exclusive classes, only sure guesses count, and they count as labels (Sohn et al., 2020).
+    Other labels keep their probabilities, or a rare one would be guessed away.
+    """
+    if not exclusive:
+        return prediction(logits, guessed.sigmoid(), exclusive)
+    sure, guess = guessed.softmax(1).max(1)
+    each = F.cross_entropy(logits, guess, label_smoothing=smoothing, reduction="none")
+    return (each * (sure > _SURE)).mean()
+
+
+def measurement(posterior: Gaussian, values: Tensor) -> Tensor:
+    """The squared error of the first latents, over the values that are known.
+
+    A small second term fits each deviation to its error, without moving the mean.
+    """
+    mean, log_variance = (each[:, : values.shape[1]] for each in posterior)
+    error = (mean - values.nan_to_num()).square()
+    spread = (log_variance.mul(0.5).exp() - error.detach().sqrt()).square()
+    known = ~values.isnan()
+    return (((error + 0.1 * spread) * known).sum(0) / known.sum(0).clamp(min=1)).sum()
 
 
 def gaussian_kl(posterior: Gaussian, prior: Gaussian) -> Tensor:
@@ -51,9 +78,9 @@ def mixture_kl(
     return (posterior.log_density(z) @ active - log_prior).mean()
 
 
-def group_sparsity(norms: Tensor, power: float) -> Tensor:
+def group_sparsity(norms: Tensor, power: float, counted: Tensor) -> Tensor:
     """rho(f, psi), given each concept's group norm."""
-    return (norms + 1e-6).pow(power).sum()
+    return (norms + 1e-6).pow(power) @ counted
 
 
 def dependence(core: Tensor, labels: Tensor) -> Tensor:

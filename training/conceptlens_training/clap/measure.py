@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from conceptlens.bundle.graphs import Floats
+from conceptlens.bundle.manifest import Concept
 from conceptlens.bundle.measures import ConceptQuality, Measures, SwapTest
 from conceptlens.evaluation.encoding import encode_all
 from conceptlens.explain.canvas import DEFAULT_SIDE, Canvas, to_image
@@ -22,7 +23,8 @@ _SWAPS, _SWEEPS = 300, 24  # images
 def measure_clap(predictor: Predictor, cache: Cache, split: str) -> Measures:
     rows = cache.rows(split)
     codes = encode_all(predictor, cache.chunks(rows))["code"]
-    correlations = np.abs(within_label_correlation(codes, cache.targets[rows]))
+    labelled = np.isin(rows, cache.labelled(split))
+    correlations = np.abs(within_label_correlation(codes[labelled], cache.targets[rows[labelled]]))
     np.fill_diagonal(correlations, 0)
     swept = [
         Canvas(predictor, _image(each)) for each in cache.pixels[cache.rows(split, most=_SWEEPS)]
@@ -33,13 +35,24 @@ def measure_clap(predictor: Predictor, cache: Cache, split: str) -> Measures:
     ]
     return Measures(
         concepts=tuple(
-            _concept_quality(predictor, swept, concept, float(row.max()))
-            for concept, row in zip(predictor.space.ids, correlations, strict=True)
+            _concept_quality(predictor, swept, concept.id, float(row.max())).model_copy(
+                update={"error": _measurement_error(concept, activations, cache.measured[rows])}
+            )
+            for concept, row, activations in zip(
+                predictor.space.concepts, correlations, codes.T, strict=True
+            )
         ),
         swap_test=SwapTest(pairs=len(agreed), own_encoder=float(np.mean(agreed)))
         if agreed
         else None,
     )
+
+
+def _measurement_error(concept: Concept, activations: Floats, measured: Floats) -> float | None:
+    if not concept.scale:
+        return None
+    errors = concept.scale[0] + concept.scale[1] * activations - measured[:, int(concept.id[1:])]
+    return float(np.nanmean(np.abs(errors))) if np.isfinite(errors).any() else None
 
 
 def _image(pixels: Pixels) -> Image.Image:

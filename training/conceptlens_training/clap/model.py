@@ -3,8 +3,12 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+
+from conceptlens.bundle.graphs import Floats
 
 from .config import ClapConfig
 from .networks import CompactBackbone, Decoder, Features, PaperBackbone
@@ -40,6 +44,8 @@ class GaussianHead(nn.Module):
 class Clap(nn.Module):
     active: Tensor
     """1 for each concept that is still switched on."""
+    units: Tensor
+    """The measured concepts' means and spreads in the table. Their latents come first."""
 
     def __init__(self, config: ClapConfig, channels: int, size: int, labels: int) -> None:
         super().__init__()
@@ -49,13 +55,31 @@ class Clap(nn.Module):
         )
         self.concept_backbone = PaperBackbone(channels) if paper else None
         features = self.backbone.core_channels
-        self.core = GaussianHead(features, config.concepts)  # q(z_c | x)
-        self.labelled_core = GaussianHead(features + labels, config.concepts)  # q(z_c | x, y)
+        self.core = GaussianHead(features, config.latents)  # q(z_c | x)
+        self.labelled_core = GaussianHead(features + labels, config.latents)  # q(z_c | x, y)
         self.style = GaussianHead(self.backbone.style_channels, config.styles)  # q(z_s | x)
-        self.prior = GaussianHead(labels, config.concepts, 0)  # p(z_c | y)
+        self.prior = GaussianHead(labels, config.latents, 0)  # p(z_c | y)
         self.decoder = Decoder(config, channels, size)  # p(x | z)
-        self.head = nn.Linear(config.concepts, labels)  # p(y | z_c)
-        self.register_buffer("active", torch.ones(config.concepts))
+        self.head = nn.Linear(config.latents, labels)  # p(y | z_c)
+        self.register_buffer("active", torch.ones(config.latents))
+        self.measured = len(config.measured)
+        self.register_buffer("units", torch.ones(2, self.measured), persistent=self.measured > 0)
+
+    def set_units(self, values: Floats) -> None:
+        if self.measured:
+            self.units[:] = torch.tensor(np.stack([np.nanmean(values, 0), np.nanstd(values, 0)]))
+
+    def in_latent_units(self, values: Floats) -> Tensor:
+        return (torch.tensor(values, device=self.units.device) - self.units[0]) / self.units[1]
+
+    def with_measurements(self, core: Tensor, values: Tensor) -> Tensor:
+        """The measured latents replaced where the values are known, and never with a gradient."""
+        own, free = core.tensor_split([self.measured], 1)
+        return torch.cat([torch.where(values.isnan(), own.detach(), values), free], 1)
+
+    def free(self) -> Tensor:
+        """1 for each concept that is switched on and not measured."""
+        return F.pad(self.active[self.measured :], (self.measured, 0))
 
     def encode(self, images: Tensor) -> tuple[Gaussian, Features]:
         """The prediction branch's core posterior."""
@@ -63,10 +87,11 @@ class Clap(nn.Module):
         return self.core(features.core.mean((2, 3))), features
 
     def encode_labelled(self, images: Tensor, features: Features, labels: Tensor) -> Gaussian:
-        """The concept-learning branch's core posterior."""
+        """The concept-learning branch's core posterior, for the first images: those with labels."""
         if self.concept_backbone is not None:
-            features = self.concept_backbone(images)
-        posterior: Gaussian = self.labelled_core(torch.cat([features.core.mean((2, 3)), labels], 1))
+            features = self.concept_backbone(images[: len(labels)])
+        pooled = features.core[: len(labels)].mean((2, 3))
+        posterior: Gaussian = self.labelled_core(torch.cat([pooled, labels], 1))
         return posterior
 
     def classify(self, core: Tensor) -> Tensor:

@@ -92,7 +92,7 @@ class Decoder(nn.Module):
     def __init__(self, config: ClapConfig, channels: int, size: int) -> None:
         super().__init__()
         paper = config.network == "paper"
-        self.mix = nn.Linear(config.concepts + config.styles, 512 if paper else 128)
+        self.mix = nn.Linear(config.latents + config.styles, 512 if paper else 128)
         self.draw = _paper_decoder(channels) if paper else _compact_decoder(channels, size)
 
     def forward(self, core: Tensor, style: Tensor) -> Tensor:

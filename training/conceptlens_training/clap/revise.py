@@ -18,7 +18,7 @@ from .standard import StandardClap
 def revise_clap(
     run: Run, cache: Cache, plan: Plan, device: torch.device, reporter: Reporter
 ) -> Comparison:
-    model, task, val = new_model(run.record).eval(), run.record.task, cache.rows("val")
+    model, task, val = new_model(run.record).eval(), run.record.task, cache.labelled("val")
     model.load_state_dict(run.inherited("clap.model."))
     latents = torch.cat([model.encode(to_tensor(each))[0].mean for each in cache.chunks(val)])
     before, count, mix = model.classify(latents), model.active.sum().item(), model.decoder.mix

@@ -8,6 +8,12 @@ from .model import Clap
 from .networks import Features
 
 
+def sweeps(code: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """(concepts, 5, concepts): the code with each concept in turn going from low to high."""
+    values = torch.lerp(low, high, torch.linspace(0, 1, 5, device=code.device)[:, None])
+    return torch.lerp(code, values, torch.eye(len(code), device=code.device)[:, None])
+
+
 class StandardClap(nn.Module):
     select: Tensor
     """(live concepts, core latents)"""

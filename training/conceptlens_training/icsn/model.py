@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..layers import BASE_SIZE, ChannelsLast, conv_block
 from .config import IcsnConfig
 
-_LATENT = 128
+LATENT = 128
 _NEVER = -1e4  # added to the score of a forbidden slot
 
 
@@ -21,7 +21,7 @@ class Concept(nn.Module):
 
     def __init__(self, slots: int, encoding: int) -> None:
         super().__init__()
-        self.read_out = nn.Sequential(nn.Linear(_LATENT, encoding), nn.LeakyReLU(0.01))
+        self.read_out = nn.Sequential(nn.Linear(LATENT, encoding), nn.LeakyReLU(0.01))
         # Group norm with one group for each concept: a scalar scale and shift.
         self.scale, self.shift = nn.Parameter(torch.ones(1)), nn.Parameter(torch.zeros(1))
         self.prototypes = nn.Parameter(
@@ -55,12 +55,12 @@ class Icsn(nn.Module):
             conv_block(2 * w, 3 * w, 2),
             conv_block(3 * w, 4 * w, 2),
             nn.Flatten(),
-            nn.Linear(4 * w * 4 * 4, _LATENT, bias=False),
-            nn.BatchNorm1d(_LATENT),
+            nn.Linear(4 * w * 4 * 4, LATENT, bias=False),
+            nn.BatchNorm1d(LATENT),
             nn.ReLU(),
         )
         self.concepts = nn.ModuleList(Concept(count, config.encoding) for count in slots)
-        self.continuous = nn.Linear(_LATENT, config.continuous) if config.continuous else None
+        self.continuous = nn.Linear(LATENT, config.continuous) if config.continuous else None
         # One input layer for each concept, so that a concept can be added.
         self.embeddings = nn.ModuleList(nn.Linear(count, 96, bias=False) for count in slots)
         self.style_embedding = nn.Linear(max(1, config.continuous), 96)

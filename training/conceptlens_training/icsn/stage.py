@@ -48,6 +48,7 @@ def pair_agreement(slots: Tensor, shared: Tensor) -> Tensor:
 
 class PairStage(Stage):
     name = "model"
+    _exchange = staticmethod(loss.swap)
 
     def __init__(
         self, record: RunRecord, model: Icsn, cache: Cache, known: int, device: torch.device
@@ -91,7 +92,7 @@ class PairStage(Stage):
         similarities, codes = model.similarities(encodings), []
         for index, each in enumerate(similarities):
             code = model.concept(index).sharpen(each, config.temperature(progress))
-            codes.append(torch.cat([loss.swap(code[:count], shared[:, index]), code[count:]]))
+            codes.append(torch.cat([self._exchange(code[:count], shared[:, index]), code[count:]]))
         by_concept = [(each[:count], shared[:, index]) for index, each in enumerate(similarities)]
         terms = {
             "reconstruction": loss.reconstruction(model.decode(codes, style), images),
@@ -132,6 +133,18 @@ class PairStage(Stage):
         figures = {"pairs right": right, "error": error / len(rows)}
         # The decoder knows hard slots only once the temperature is low.
         return figures | ({"score": right - figures["error"]} if progress >= 0.75 else {})
+
+    def traversals(self) -> dict[str, Tensor]:
+        model, rows = self.model, self._cache.rows("val", most=256)
+        slots = winning_slots(model, self._cache, rows).to(self._device)
+        style = model.encode(to_tensor(self._cache.pixels[rows[:1]], self._device))[1]
+        pictures = {}
+        for index, column in enumerate(slots.T):
+            swapped = slots[:1].repeat(len(column.unique()), 1)
+            swapped[:, index] = column.unique()
+            codes = [F.one_hot(s, n).float() for s, n in zip(swapped.T, model.slots, strict=True)]
+            pictures[f"c{index}"] = model.decode(codes, style.expand(len(swapped), -1))
+        return pictures
 
 
 def train_icsn(run: Run, cache: Cache, device: torch.device, reporter: Reporter) -> None:

@@ -1,0 +1,114 @@
+"""CLAP beside its baselines and ablations, with one budget. See docs/comparison.md.
+
+python benchmarks/clap_table.py WORK --split test                 # objects with known factors
+python benchmarks/clap_table.py WORK --split test --tomato DATA   # accuracy on leaves
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from baselines import for_clap
+from conceptlens.datasets import read_dataset
+from conceptlens.datasets.objects import CORE, write_objects
+from conceptlens_training.cache import Cache, to_tensor
+from conceptlens_training.heads import fit_head
+from conceptlens_training.loop import train_stage
+from disentanglement import dci, one_to_one
+from trials import Figures, Silent, Trial, arguments, cached, run_all, show
+
+PAPER = {
+    "likelihood": "bernoulli",
+    "label_smoothing": 0,
+    "sparsity_power": 1,
+    "independence": 0,
+}
+PAPER_WEIGHTS = {
+    "objects": {"label_weight": 50, "sparsity": 0.05},
+    "tomato": {"label_weight": 200, "sparsity": 0.01},
+}
+ROWS = {
+    "CLAP": (for_clap.Clap, {}),
+    "black box": (for_clap.BlackBox, {}),
+    "beta-VAE": (for_clap.BetaVae, {}),
+    "CCVAE": (for_clap.Ccvae, {}),
+    "SENN": (for_clap.Senn, {}),
+    "CLAP, the paper's loss": (for_clap.Clap, PAPER),
+    "CLAP without sparsity": (for_clap.Clap, {"sparsity": 0}),
+    "CLAP, prediction only": (for_clap.PredictionOnly, {}),
+    "CLAP with one label": (for_clap.Clap, {}),
+}
+ONE_LABEL = "warm_round_small"  # the only rule that names all three factors
+FIT_IMAGES = 2000
+
+
+@torch.no_grad()
+def outputs(
+    stage: for_clap.Clap, cache: Cache, rows: np.ndarray, trial: Trial
+) -> list[np.ndarray | None]:
+    parts = zip(
+        *(stage.outputs(to_tensor(each, trial.device)) for each in cache.chunks(rows)), strict=True
+    )
+    return [None if part[0] is None else torch.cat(part).cpu().numpy() for part in parts]
+
+
+def trained(trial: Trial) -> tuple[for_clap.Clap, Cache]:
+    kind, settings = ROWS[trial.name]
+    if settings is PAPER:
+        settings = PAPER | PAPER_WEIGHTS[trial.images.name]
+    flips = "all" if trial.images.name == "tomato" else "none"
+    run, cache = trial.start({})
+    if kind is for_clap.Ccvae:
+        settings = {"concepts": len(run.record.labels)}
+    run, cache = trial.start({"clap": settings, "augment": {"flips": flips}})
+    if trial.name == "CLAP with one label":
+        cache = replace(cache, targets=cache.targets[:, [run.record.labels.index(ONE_LABEL)]])
+        run = replace(run, record=run.record.model_copy(update={"labels": (ONE_LABEL,)}))
+    stage = kind(run, cache, trial.device)
+    train_stage(stage, run, Silent())
+    return stage, cache
+
+
+def judge(stage: for_clap.Clap, cache: Cache, trial: Trial) -> Figures:
+    fit, held = cache.rows("train", most=FIT_IMAGES), cache.rows(trial.options.split)
+    (fitted, _), (concepts, logits) = (outputs(stage, cache, rows, trial) for rows in (fit, held))
+    exclusive, targets = trial.images.name == "tomato", cache.targets[held]
+    if logits is None:
+        every, task = cache.rows("train"), "exclusive" if exclusive else "multilabel"
+        weights, biases = fit_head(
+            outputs(stage, cache, every, trial)[0], cache.targets[every], task
+        )
+        logits = concepts @ weights.T + biases
+    right = logits.argmax(1) == targets.argmax(1) if exclusive else (logits > 0) == targets
+    figures = {"accuracy": right.mean()}
+    if concepts is not None:
+        figures["concepts"] = concepts.shape[1]
+    if concepts is not None and not exclusive:
+        table = read_dataset(trial.images.with_name("objects-data"))
+        factors = np.array([table.column(name) for name in CORE], int).T
+        figures |= dci((fitted, factors[fit]), (concepts, factors[held]))
+        figures["one-to-one"] = one_to_one(concepts, factors[held])
+    return figures
+
+
+def measure(trial: Trial) -> Figures:
+    return judge(*trained(trial), trial)
+
+
+def objects(work: Path) -> Path:
+    if not (work / "objects-data").exists():
+        write_objects(work / "objects-data", 0, 10_000, Silent().task(""))
+    return cached("clap", work / "objects-data", work / "objects")
+
+
+if __name__ == "__main__":
+    parser = arguments(__doc__, steps=2000)
+    parser.add_argument("--tomato", type=Path)
+    options = parser.parse_args()
+    if options.tomato:
+        images, rows = cached("clap", options.tomato, options.work / "tomato"), list(ROWS)[:6]
+    else:
+        images, rows = objects(options.work), list(ROWS)
+    show(images.name, run_all(measure, rows, images, options))

@@ -1,0 +1,53 @@
+"""iCSN beside its baselines and ablations on ECR, with one budget. See docs/comparison.md.
+
+python benchmarks/icsn_table.py WORK --split test
+"""
+
+import numpy as np
+import torch
+
+from baselines import for_icsn
+from conceptlens.datasets.ecr import write_ecr
+from conceptlens_training.cache import to_tensor
+from conceptlens_training.loop import train_stage
+from icsn import FACTORS, singles
+from probes import code_variance, probe_scores
+from trials import Figures, Silent, Trial, arguments, cached, run_all, show
+
+NO_PAIR_TERMS = {"together": 0, "apart": 0, "guess": 0}
+PAPER = NO_PAIR_TERMS | {"temperatures": [2, 0.5, 0.1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6]}
+ROWS = {
+    "iCSN": (for_icsn.Csn, {}),
+    "beta-VAE": (for_icsn.BetaVae, NO_PAIR_TERMS),
+    "Ada-VAE": (for_icsn.AdaVae, NO_PAIR_TERMS),
+    "paired VAE": (for_icsn.PairedVae, NO_PAIR_TERMS),
+    "Cat-VAE": (for_icsn.CatVae, NO_PAIR_TERMS),
+    "Cat-VAE with swapping": (for_icsn.SwappingCatVae, NO_PAIR_TERMS),
+    "iCSN with averaging": (for_icsn.AveragingCsn, {}),
+    "iCSN, the paper's loss": (for_icsn.Csn, PAPER),
+    "iCSN, the paper's loss with averaging": (for_icsn.AveragingCsn, PAPER),
+}
+
+
+def measure(trial: Trial) -> Figures:
+    kind, settings = ROWS[trial.name]
+    run, cache = trial.start({"icsn": settings})
+    stage = kind(run.record, cache, trial.device)
+    train_stage(stage, run, Silent())
+    samples = []
+    for split in ("train", trial.options.split):
+        dataset, pixels = singles(trial.images.with_name("ecr-data"), split)
+        with torch.no_grad():
+            parts = [stage.codes(each) for each in to_tensor(pixels, trial.device).split(250)]
+        codes = [torch.cat(each).cpu().numpy() for each in zip(*parts, strict=True)]
+        samples.append((np.hstack(codes), dataset))
+    truths = [np.array(dataset.column(name)) for name in FACTORS]
+    return probe_scores(*samples) | {"code variance": code_variance(codes, truths)}
+
+
+if __name__ == "__main__":
+    options = arguments(__doc__, steps=1000).parse_args()
+    data = options.work / "ecr-data"
+    if not data.exists():
+        write_ecr(data, "plain", 0, 5000, 2000, Silent().task(""))
+    show("ECR", run_all(measure, ROWS, cached("icsn", data, options.work / "ecr"), options))

@@ -1,0 +1,122 @@
+"""Trainings that share one image cache, run side by side, and keep their figures."""
+
+import argparse
+import json
+import multiprocessing
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from conceptlens.bundle.manifest import Kind
+from conceptlens.cli.terminal import show_table
+from conceptlens_training.cache import Cache
+from conceptlens_training.config import read_config
+from conceptlens_training.methods import METHODS
+from conceptlens_training.run import Run
+from conceptlens_training.starting import choose_device, new_record, running
+
+Figures = dict[str, float]
+
+
+class Silent:
+    def note(self, text: str) -> None: ...
+
+    def task(self, title: str) -> Callable[[int, int], None]:
+        return lambda done, total: None
+
+
+def cached(kind: Kind, data: Path, folder: Path) -> Path:
+    """A run that is never trained. It holds the images for the trials."""
+    if not (folder / "cache/index.npz").exists():
+        config = read_config(None, {}, METHODS[kind].defaults)
+        source = METHODS[kind].read(data, config, ())
+        with running(folder, new_record(kind, source, config, None), source, None, Silent()):
+            pass
+    return folder
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    seed: int
+    images: Path
+    options: argparse.Namespace
+
+    @property
+    def device(self) -> torch.device:
+        return choose_device(self.options.device)
+
+    @property
+    def folder(self) -> Path:
+        return self.images.parent / "runs" / f"{self.images.name}, {self.name}, {self.seed}"
+
+    @property
+    def result(self) -> Path:
+        return self.images.parent / "figures" / f"{self.folder.name}, {self.options.split}.json"
+
+    def start(self, settings: dict[str, Any], file: Path | None = None) -> tuple[Run, Cache]:
+        record = Run.open(self.images).record
+        base = METHODS[record.kind].defaults
+        config = read_config(
+            file, {"steps": self.options.steps, "seed": self.seed} | settings, base
+        )
+        run = Run(self.folder, record.model_copy(update={"config": config}))
+        run.write_record()
+        torch.manual_seed(self.seed)
+        return run, Cache.open(self.images, record.preprocessing)
+
+
+def _keep(measure: Callable[[Trial], Figures], trial: Trial) -> Figures:
+    if not trial.result.exists():
+        torch.set_flush_denormal(True)
+        if trial.options.jobs > 1:
+            torch.set_num_threads(1)
+        started, figures = time.monotonic(), measure(trial)
+        trial.result.parent.mkdir(exist_ok=True)
+        trial.result.write_text(json.dumps({name: float(x) for name, x in figures.items()}))
+        print(f"{trial.folder.name}: {time.monotonic() - started:.0f} s", figures, flush=True)
+    return json.loads(trial.result.read_text())
+
+
+def run_all(
+    measure: Callable[[Trial], Figures], names: Iterable[str], images: Path, options: Any
+) -> dict[str, list[Figures]]:
+    """For each name, each seed's figures."""
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        jobs = {
+            name: [
+                pool.submit(_keep, measure, Trial(name, s, images, options)) for s in options.seeds
+            ]
+            for name in names
+            if not options.only or name in options.only
+        }
+        return {name: [job.result() for job in each] for name, each in jobs.items()}
+
+
+def show(title: str, results: Mapping[str, Sequence[Figures]]) -> None:
+    """The mean over the seeds, and their range."""
+    columns = list({column: None for seeds in results.values() for column in seeds[0]})
+    rows = [[title, *columns]]
+    for name, seeds in results.items():
+        cells = ([each.get(column, np.nan) for each in seeds] for column in columns)
+        texts = (f"{np.mean(x):.3f} ({min(x):.3g}-{max(x):.3g})" for x in cells)
+        rows.append([name, *("-" if "nan" in text else text for text in texts)])
+    show_table(rows)
+
+
+def arguments(description: str, steps: int) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
+    parser.add_argument("work", type=Path, help="keeps data and figures: a stopped table goes on")
+    parser.add_argument("--split", choices=["val", "test"], default="val")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--steps", type=int, default=steps)
+    parser.add_argument("--only", nargs="+", help="rows of the table")
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    parser.add_argument("--jobs", type=int, default=1, help="trainings side by side")
+    return parser

@@ -1,0 +1,99 @@
+"""Several processes, mixed precision, and what a run shows while it learns."""
+
+import sys
+
+import psutil
+import pytest
+import torch
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import conceptlens
+from conceptlens_training.run import Run
+from helpers import command, disc, eventually, exported, free_port, trained
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
+SMALL = "steps = 40\nbatch_size = 8\nclap.width = 16\n[editor]\nwidth = 4\nsteps_ratio = 0.1"
+# Each process gets a gradient of its own. Unless they are averaged, the weights part.
+TWO_GRADIENTS = """
+import torch
+from conceptlens_training import processes
+from conceptlens_training.optimizer import Optimizer
+
+with processes.joined(torch.device("cpu")):
+    weight = torch.nn.Parameter(torch.zeros(1))
+    Optimizer([weight], False, 0, 0.9).step(weight.sum() * (3, -1)[processes.rank()], rate=0.1)
+    assert processes.count() == 2 and weight.grad == 1 and weight < 0
+"""
+
+
+def torchrun(processes):
+    address = ("--master-addr", "127.0.0.1", "--master-port", str(free_port()))
+    return [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        f"--nproc-per-node={processes}",
+        *address,
+    ]
+
+
+@pytest.fixture(autouse=True)
+def on_loopback(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
+def test_processes_average_their_gradients(tmp_path):
+    (tmp_path / "script.py").write_text(TWO_GRADIENTS)
+    command(tmp_path / "script.py", program=torchrun(2))
+
+
+def test_two_processes_resume_a_killed_training_to_the_same_weights(discs, tmp_path):
+    (tmp_path / "c.toml").write_text(SMALL)
+    train = ["-m", "conceptlens", "train", "clap", discs, "--device", "cpu"]
+    train += ["--config", tmp_path / "c.toml", "--out"]
+    process = psutil.Popen([*torchrun(2), *train, tmp_path / "a"])
+    eventually((tmp_path / "a/model/last.safetensors").exists, seconds=180)
+    for each in [process, *process.children(recursive=True)]:
+        each.kill()
+    process.wait()
+    notes = command(*train, tmp_path / "a", program=torchrun(2)).stderr
+    assert "Processes: 2" in notes and notes.count("resuming") == notes.count("Done.") == 1
+    command(*train, tmp_path / "b", program=torchrun(2))
+    for stage in ("model", "editor"):
+        resumed, whole = (Run.open(tmp_path / name).load(stage, "last") for name in "ab")
+        torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+
+
+def test_a_run_writes_curves_and_sheets_as_it_learns(discs_run):
+    for stage, term in (("model", "loss/prediction"), ("editor", "loss/cycle")):
+        events = EventAccumulator(str(discs_run / "tensorboard" / stage)).Reload()
+        assert len(events.Scalars(term)) >= 100 and events.Images("traversals")
+        assert any(tag.startswith("validation/") for tag in events.Tags()["scalars"])
+        sheets = sorted(discs_run.glob(f"sheets/{stage}-*.png"))
+        assert len(sheets) == 5 and "SYNTHETIC" in Image.open(sheets[-1]).info["Comment"]
+
+
+@needs_gpu
+def test_cuda_trains_its_convolutions_in_bfloat16_and_learns(discs, tmp_path):
+    kinds = set()
+
+    def note(module, inputs, output):
+        if isinstance(module, torch.nn.Conv2d):
+            kinds.add(output.dtype)
+
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        trained(
+            "clap", discs, tmp_path / "run", device="cuda", steps=150, editor={"steps_ratio": 0.1}
+        )
+    assert kinds == {torch.bfloat16, torch.float32}
+    model = conceptlens.load(exported(tmp_path / "run", tmp_path / "b"), device="cpu")
+    assert [model.predict(disc(c, 9999)).predicted for c in ("red", "blue")] == [["red"], ["blue"]]
+
+
+@needs_gpu
+def test_icsn_trains_under_torchrun_on_the_gpu(ecr, tmp_path):
+    train = ["-m", "conceptlens", "train", "icsn", ecr / "plain", "--steps", 200]
+    notes = command(*train, "--out", tmp_path / "run", program=torchrun(1)).stderr
+    assert "Device: cuda" in notes
+    assert Run.open(tmp_path / "run").load("model", "last")["position"][1] > 0.9
