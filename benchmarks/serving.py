@@ -70,10 +70,11 @@ class Contest:
         assert answer["predicted"] == self.expected["predicted"]
         assert all(a["contributions"].keys() for a in answer["labels"])
         assert len(answer["labels"]) == len(self.expected["labels"])
-        wrk(self.url, bodies, CONNECTIONS, 2)  # warms every worker, and BentoML's batch tuner
-        busy = wrk(self.url, bodies, CONNECTIONS, self.options.seconds)
-        time.sleep(0.5)
-        return wrk(self.url, bodies, 1, max(2, self.options.seconds // 2)), busy
+        timings = []
+        for connections in (1, CONNECTIONS):  # alone first: after a load, BentoML waits for batches
+            wrk(self.url, bodies, connections, 2)  # warms every worker, and BentoML's tuner
+            timings.append(wrk(self.url, bodies, connections, self.options.seconds))
+        return timings[0], timings[1]
 
     def limit(self) -> float:
         workers, seconds = self.options.workers, self.options.seconds

@@ -23,7 +23,7 @@ from conceptlens_training.run import Run
 from trials import Figures, Silent, Trial, arguments, cached, run_all, show
 
 ACCURACY = 0.972  # over images x labels, each probability cut at 0.5
-PAPER = Path(__file__).parents[1] / "configs/clap-paper.toml"
+PAPER = Path(__file__).parents[1] / "configs/paper/plantvillage.toml"
 CHECK_EVERY = 100
 
 

@@ -15,7 +15,7 @@ class Stage(mosec.Worker):
         self.explainer = Explainer()
 
     def deserialize(self, data: bytes) -> object:
-        return self.explainer.read(data)
+        return self.explainer.read(bytes(data))
 
 
 class Decoding(Stage):

@@ -37,7 +37,7 @@ def python(tmp_path):
 
 
 def assert_serves_the_first_request(client):
-    assert [model["name"] for model in client.get("/models").json()["models"]] == SHIPPED
+    assert sorted(model["name"] for model in client.get("/models").json()["models"]) == SHIPPED
     sample = client.get("/models/tomato/sample?caption=false").content
     assert len(client.post("/predict?model=tomato", content=sample).json()["labels"]) == 10
 

@@ -149,4 +149,6 @@ def test_a_table_of_paths_with_slots_for_an_icsn(archive, rows_of, tmp_path, nam
     (archive / name).write_text(text)
     scored(archive / name, "ecr", tmp_path / "r.csv")
     rows = rows_of(tmp_path / "r.csv")
+    assert rows["a/red.png"]["name.c0"] == "colour"
+    assert rows["a/red.png"]["slot_name.c0"].endswith("(model-labelled)")
     assert rows["a/red.png"]["slot.c0"].isdigit() and rows["absent.png"]["status"] == "failed"

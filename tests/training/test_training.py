@@ -108,7 +108,7 @@ def test_larger_images_train_export_and_draw(few, tmp_path, size):
 
 
 def test_the_papers_config_trains_its_network(few, tmp_path):
-    trained("clap", few, tmp_path / "run", ROOT / "configs/clap-paper.toml", steps=2)
+    trained("clap", few, tmp_path / "run", ROOT / "configs/paper/plantvillage.toml", steps=2)
     network = new_model(Run.open(tmp_path / "run").record)
     counts = [
         sum(p.numel() for p in part.parameters()) for part in (network.backbone, network.decoder)

@@ -77,7 +77,7 @@ def _concepts(bundle: Bundle, names: Annotations) -> list[str]:
         rows.append(
             [
                 concept.id,
-                annotation.marked() or "-",
+                annotation.marked() or concept.source or "-",
                 f"{labels[column.argmax()]} {column.max():+.2f}" if column.max() > 0 else "-",
                 f"{labels[column.argmin()]} {column.min():+.2f}" if column.min() < 0 else "-",
                 f"{measured.visible_change:.0f}" if measured else "-",
@@ -92,6 +92,11 @@ def _concepts(bundle: Bundle, names: Annotations) -> list[str]:
         " ends of a traversal, in grey levels of 255, over the most changed tenth of the pixels."
         " *Followed* is the share of that sweep which the encoder finds again in the pictures."
         " *Correlation* is the largest with another concept, within labels.",
+        *(
+            f"{each.id} estimates a measured column. Its mean absolute error is {each.error:.3g}."
+            for each in manifest.metrics.concepts
+            if each.error is not None
+        ),
     ]
 
 

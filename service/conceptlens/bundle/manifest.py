@@ -53,6 +53,10 @@ class Concept(Strict):
     scale: tuple[float, float] | None = None
     """For a measured concept, a and b of its value in the table's units: a + b * activation."""
 
+    def measured(self, activation: float) -> float:
+        assert self.scale
+        return self.scale[0] + self.scale[1] * activation
+
 
 class Parent(Strict):
     """The model that this one was revised or trained from."""

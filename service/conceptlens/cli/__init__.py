@@ -6,7 +6,7 @@ import typer
 
 from .. import __version__
 from ..errors import ConceptLensError
-from . import explaining, measuring, models, scoring, serving, training
+from . import data, explaining, measuring, models, scoring, serving, training
 from .terminal import fail
 
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _commands in (serving, explaining, scoring, measuring, models, training):
+for _commands in (serving, explaining, scoring, measuring, models, training, data):
     app.add_typer(_commands.app)
 
 

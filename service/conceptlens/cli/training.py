@@ -26,8 +26,7 @@ from .options import (
 )
 from .terminal import Progress, note, show_table
 
-app, data_app = typer.Typer(), typer.Typer(help="Make data sets.", no_args_is_help=True)
-app.add_typer(data_app, name="data")
+app = typer.Typer()
 
 
 def _prepare() -> None:
@@ -129,25 +128,6 @@ def revise(
             [name, *("-" if x is None else f"{x:.4g}" for x in both)] for name, *both in figures
         ]
         show_table([["Measure", "Before", "After"], *rows])
-
-
-@data_app.command()
-def ecr(
-    out: Annotated[Path, Option(help="A new folder.")],
-    variant: Annotated[
-        Literal["plain", "half-circle", "nospot", "spot"],
-        Option(help="nospot has spots that its pairs ignore; spot's pairs tell of them."),
-    ] = "plain",
-    seed: Annotated[int, Option(min=0)] = 0,
-    pairs: Annotated[int, Option(min=1, help="Training pairs.")] = 5000,
-    singles: Annotated[int, Option(min=1, help="Labelled single images in each split.")] = 2000,
-) -> None:
-    """Draw the iCSN paper's coloured shapes, with pairs and labels."""
-    from ..datasets.ecr import write_ecr
-
-    with Progress() as progress:
-        write_ecr(out, variant, seed, pairs, singles, progress.task("Drawing"))
-    note(f"Wrote {out}")
 
 
 @app.command()

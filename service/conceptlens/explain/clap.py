@@ -24,7 +24,7 @@ class ClapConcepts(ConceptSpace):
         described = [{"activation": value} for value in self.values(encoding["code"])]
         for concept, fields in zip(self.concepts, described, strict=True):
             if concept.scale:
-                fields["value"] = concept.scale[0] + concept.scale[1] * fields["activation"]
+                fields["value"] = concept.measured(fields["activation"])
         return described
 
     def values(self, code: Floats) -> list[float]:

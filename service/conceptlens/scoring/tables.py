@@ -30,6 +30,9 @@ def columns_of(predictor: Predictor, tags: Sequence[str]) -> Columns:
         **{f"{value}.{id}": kind for id in space.ids},
         **{f"contribution.{label}.{id}": float for label in labels for id in space.ids},
         **dict.fromkeys(("warnings", "unreliable_labels"), str),
+        **{f"name.{id}": str for id in space.ids},
+        **{f"slot_name.{each.id}": str for each in space.concepts if each.slots},
+        **{f"value.{each.id}": float for each in space.concepts if each.scale},
     }
 
 
@@ -38,6 +41,8 @@ def to_block(predictor: Predictor, tags: Sequence[str], rows: Sequence[tuple[str
     unreliable = "|".join(each.name for each in predictor.manifest.labels if each.unreliable)
     codes = np.array([row.code or predictor.blank["code"] for _, row in rows], np.float32)
     scores, block = predictor.score(codes), []
+    concepts, names = predictor.space.concepts, predictor.names()
+    titles = [names.of(each.id).marked() or each.source for each in concepts]
     for index, (name, row) in enumerate(rows):
         cells: list[Any] = [name, row.status, row.reason or None, None, row.familiar]
         cells += [predictor.id.version, *(each or None for each in row.tags)]
@@ -48,9 +53,12 @@ def to_block(predictor: Predictor, tags: Sequence[str], rows: Sequence[tuple[str
             contributions = scores["contributions"][index].ravel()
             # More digits would only show rounding that differs from batch to batch.
             cells += probabilities.round(6).tolist()
-            cells += [round(value, 6) for value in predictor.space.values(codes[index])]
+            values = list(zip(concepts, predictor.space.values(codes[index]), strict=True))
+            cells += [round(value, 6) for _, value in values]
             cells += contributions.astype(float).round(6).tolist()
-            cells += ["|".join(row.warnings) or None, unreliable or None]
+            cells += ["|".join(row.warnings) or None, unreliable or None, *titles]
+            cells += [names.of(c.id, int(slot)).marked() or None for c, slot in values if c.slots]
+            cells += [float(f"{c.measured(value):.6g}") for c, value in values if c.scale]
         block.append(cells + [None] * (width - len(cells)))
     return block
 

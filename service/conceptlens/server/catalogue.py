@@ -9,7 +9,9 @@ from ..settings import Settings
 
 def load_models(settings: Settings) -> dict[str, Model]:
     models: dict[str, Model] = {}
-    for source in settings.models or map(str, shipped().values()):
+    # The review page opens on the first model, and anyone can judge the drawn shapes of `ecr`.
+    usual = sorted(shipped().values(), key=lambda folder: folder.name != "ecr")
+    for source in settings.models or map(str, usual):
         # One thread for each run: requests and workers share out the cores between them.
         model = load(source, device=settings.device, annotations=settings.annotations, threads=1)
         warm_and_check(model._predictor)

@@ -51,7 +51,7 @@ def measure_clap(predictor: Predictor, cache: Cache, split: str) -> Measures:
 def _measurement_error(concept: Concept, activations: Floats, measured: Floats) -> float | None:
     if not concept.scale:
         return None
-    errors = concept.scale[0] + concept.scale[1] * activations - measured[:, int(concept.id[1:])]
+    errors = list(map(concept.measured, activations)) - measured[:, int(concept.id[1:])]
     return float(np.nanmean(np.abs(errors))) if np.isfinite(errors).any() else None
 
 

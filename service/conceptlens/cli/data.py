@@ -1,0 +1,82 @@
+"""The `data` commands, which draw data sets or convert published ones."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from .terminal import Progress, note
+
+app, _data = typer.Typer(), typer.Typer(help="Make data sets.", no_args_is_help=True)
+app.add_typer(_data, name="data")
+
+Out = Annotated[Path, Option(help="A new folder.")]
+Seed = Annotated[int, Option(min=0)]
+Most = Annotated[int | None, Option(min=1, help="Take only this many images, at random.")]
+
+
+def _write(out: Path, writer: Callable[..., None], *arguments: object) -> None:
+    with Progress() as progress:
+        writer(*arguments, progress.task("Writing images"))
+    note(f"Wrote {out}")
+
+
+@_data.command()
+def ecr(
+    out: Out,
+    variant: Annotated[
+        Literal["plain", "half-circle", "nospot", "spot"],
+        Option(help="nospot has spots that its pairs ignore; spot's pairs tell of them."),
+    ] = "plain",
+    seed: Seed = 0,
+    pairs: Annotated[int, Option(min=1, help="Training pairs.")] = 5000,
+    singles: Annotated[int, Option(min=1, help="Labelled single images in each split.")] = 2000,
+) -> None:
+    """Draw the iCSN paper's coloured shapes, with pairs and labels."""
+    from ..datasets.ecr import write_ecr
+
+    _write(out, write_ecr, out, variant, seed, pairs, singles)
+
+
+@_data.command()
+def objects(
+    out: Out, seed: Seed = 0, images: Annotated[int, Option(min=1, help="For training.")] = 10_000
+) -> None:
+    """Draw objects with known core and style factors, and labels that are rules on them."""
+    from ..datasets.objects import write_objects
+
+    _write(out, write_objects, out, seed, images)
+
+
+@_data.command()
+def mpi3d(
+    file: Annotated[Path, Argument(help="mpi3d_real.npz")], out: Out, most: Most = None
+) -> None:
+    """Convert MPI3D, with the CLAP paper's labels."""
+    from ..datasets.published import write_mpi3d
+
+    _write(out, write_mpi3d, file, out, most)
+
+
+@_data.command()
+def shapes3d(
+    file: Annotated[Path, Argument(help="3dshapes.h5")], out: Out, most: Most = None
+) -> None:
+    """Convert Shapes3D, with the CLAP paper's labels."""
+    from ..datasets.published import write_shapes3d
+
+    _write(out, write_shapes3d, file, out, most)
+
+
+@_data.command()
+def smallnorb(
+    folder: Annotated[Path, Argument(help="With the six .mat or .mat.gz files.")],
+    out: Out,
+    most: Most = None,
+) -> None:
+    """Convert SmallNORB, with the CLAP paper's labels."""
+    from ..datasets.published import write_smallnorb
+
+    _write(out, write_smallnorb, folder, out, most)

@@ -1,0 +1,146 @@
+"""CLAP with unlabelled images and measured concepts."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+import torch
+
+import conceptlens
+from conceptlens.errors import InvalidData
+from conceptlens_training.clap import loss
+from conceptlens_training.clap.data import read_images
+from conceptlens_training.config import TrainConfig
+from conceptlens_training.run import Run
+from helpers import COLOURS, command, disc, exported, trained
+
+SMALL = {"batch_size": 16, "editor": {"steps_ratio": 0}}
+
+
+def ground(image):
+    return float(np.asarray(image)[:4].mean())
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    """Two in three discs have no label, and one in four no measurement of the ground's grey."""
+    folder, lines = tmp_path_factory.mktemp("partly"), ["file;label;Ground"]
+    for number in range(450):
+        colour = list(COLOURS)[number // 3 % 3]
+        (image := disc(colour, number)).save(folder / f"{number}.png")
+        grey = f"{ground(image):.1f}".replace(".", ",") * bool(number % 4)
+        lines.append(f"{number}.png;{colour * (number % 3 == 0)};{grey}")
+    (folder / "labels.csv").write_text("\n".join(lines))
+    return folder / "labels.csv"
+
+
+@pytest.fixture(scope="module")
+def measuring(table):
+    settings = {
+        "width": 8,
+        "concepts": 3,
+        "styles": 4,
+        "label_weight": 2000,
+        "measured": ["Ground"],
+    }
+    notes = trained(
+        "clap",
+        table,
+        table.with_name("run"),
+        steps=200,
+        clap=settings,
+        augment={"light": 0},
+        **SMALL,
+    )
+    assert any("300 rows have no label and are used" in note for note in notes)
+    return conceptlens.load(exported(table.with_name("run"), table.with_name("bundle")))
+
+
+def test_a_measured_concept_keeps_its_name_and_is_predicted_in_its_units(measuring):
+    images = [disc(colour, 5000 + seed) for seed in range(10) for colour in COLOURS]
+    predictions = measuring.predict_batch(images)
+    assert {(each.concepts[0].id, each.concepts[0].name) for each in predictions} == {
+        ("c0", "Ground")
+    }
+    errors = [p.concepts[0].value - ground(i) for p, i in zip(predictions, images, strict=True)]
+    assert np.abs(errors).mean() < 4  # guessing the mean would miss by 10
+    assert measuring.info().metrics.concepts[0].error < 4 and "Ground" in measuring.card()
+    assert [each.predicted[0] for each in predictions] == list(COLOURS) * 10
+    assert predictions[0].concepts[1].value is None
+
+
+def test_batch_scores_hold_the_measured_value_and_the_name(measuring, table, tmp_path):
+    (tmp_path / "list.txt").write_text(str(table.with_name("7.png")))
+    command(
+        "score", tmp_path / "list.txt", "--model", measuring._folder, "--out", tmp_path / "t.csv"
+    )
+    (row,) = csv.DictReader((tmp_path / "t.csv").read_text("utf-8-sig").splitlines())
+    expected = measuring.predict(table.with_name("7.png")).concepts[0].value
+    assert (row["name.c0"], float(row["value.c0"])) == ("Ground", pytest.approx(expected, abs=1e-3))
+
+
+def test_further_training_needs_no_column_for_a_measured_concept(measuring, discs, tmp_path):
+    trained("clap", discs, tmp_path / "run", start=str(measuring._folder), steps=2)
+    units = (
+        Run.open(run).load("model", "best")["units"]
+        for run in (tmp_path / "run", measuring._folder.with_name("run"))
+    )
+    torch.testing.assert_close(*units)
+
+
+def test_unlabelled_images_change_what_is_learned_by_the_papers_loss_alone(table, tmp_path):
+    weights = []
+    for name, grey in (("a", 0), ("b", 255)):
+        rows = [
+            f"{table.parent}/{n}.png,{list(COLOURS)[n // 3 % 3]},{'val' if n > 40 else 'train'}"
+            for n in range(60)
+        ]
+        disc("red", 1).point(lambda _, grey=grey: grey).save(tmp_path / f"{name}.png")
+        (tmp_path / "t.csv").write_text(
+            "\n".join(["file,label,split", *rows, f"{name}.png,,train"])
+        )
+        trained(
+            "clap",
+            tmp_path / "t.csv",
+            tmp_path / name,
+            steps=2,
+            clap={"width": 4, "consistency": 0},
+            **SMALL,
+        )
+        weights.append(Run.open(tmp_path / name).load("model", "last")["decoder.mix.weight"])
+        assert (
+            "consistency"
+            not in json.loads((tmp_path / name / "log.jsonl").read_text().splitlines()[0])["loss"]
+        )
+    assert not torch.equal(*weights)
+
+
+def test_consistency_counts_only_sure_guesses():
+    logits, guessed = torch.zeros(2, 2), torch.tensor([[5.0, 0], [0.5, 0]])
+    assert loss.consistency(logits, guessed, True, 0).item() == pytest.approx(np.log(2) / 2)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1.5", "-2e1", ""], [1.5, -20, np.nan]),
+        (["1,250", "0,5", "n/a"], [1.25, 0.5, np.nan]),
+        (["yes", "No", "\u22123"], [1, 0, -3]),
+        (["1", "0", "1"], [1, 0, 1]),
+        (["1,250", "7", "8"], None),
+        (["3 mm", "7", "8"], None),
+        (["inf", "7", "8"], None),
+    ],
+)
+def test_measurements_are_read_as_people_write_them_or_refused(table, tmp_path, cells, expected):
+    rows = [f"{table.parent}/{n}.png;{n % 2};{cell}" for n, cell in enumerate(cells)]
+    (tmp_path / "t.csv").write_text("\n".join(["file;sick;size", *rows]), "utf-8")
+    config = TrainConfig(clap={"measured": ["Size"]})
+    if expected is None:
+        with pytest.raises(InvalidData, match=f"{cells[0]!r} for 0.png"):
+            read_images(tmp_path / "t.csv", config, ())
+        return
+    source = read_images(tmp_path / "t.csv", config, ())
+    assert source.dataset.labels == ["sick"]
+    np.testing.assert_equal(source.measured(source.dataset)[:, 0], expected)
