@@ -56,7 +56,9 @@ class Bodies:
 
     def post_first(self, url: str) -> httpx.Response:
         headers = {"Content-Type": self.media_type}
-        return httpx.post(url, content=self.contents[0], headers=headers, trust_env=False)
+        return httpx.post(
+            url, content=self.contents[0], headers=headers, timeout=60, trust_env=False
+        )
 
 
 def wrk(url: str, bodies: Bodies, connections: int, seconds: int) -> Timing:

@@ -13,7 +13,7 @@ import conceptlens
 from conceptlens.explain.predictor import Case
 
 TUNING = json.loads(os.environ["PEER_TUNING"])
-MODEL, OUR_READER = os.environ["PEER_MODEL"], os.environ["PEER_READER"] == "ours"
+MODEL, OUR_READER = os.environ["PEER_MODEL"], os.environ["PEER_READER"] == "our reader"
 PORT = int(os.environ["PEER_PORT"])
 
 

@@ -23,7 +23,5 @@ del Peer.decode_request.__annotations__["request"]
 
 if __name__ == "__main__":
     api = Peer(max_batch_size=TUNING["batch"], batch_timeout=0.001 * (TUNING["batch"] > 1))
-    server = litserve.LitServer(
-        api, accelerator="cpu", workers_per_device=TUNING["workers"], fast_queue=TUNING["zmq"]
-    )
+    server = litserve.LitServer(api, accelerator="cpu", workers_per_device=TUNING["workers"])
     server.run("127.0.0.1", PORT, log_level="warning", generate_client_file=False)

@@ -3,47 +3,50 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 
 from conceptlens.server.batching import Batcher, SharedGraph
 from helpers import eventually
 
 
-def submit_all(items, cancel=None):
-    """The first item keeps the one thread busy while the others arrive."""
-    batches, busy, go = [], threading.Event(), threading.Event()
+def submit_all(items, threads=0, cancel=None):
+    batches = []
 
     def invert(batch):
-        batches.append(list(batch))
-        busy.set()
-        go.wait()
+        batches.append((list(batch), threading.current_thread() is threading.main_thread()))
         return [1 / item for item in batch]
 
     async def run():
-        batcher = Batcher(invert, threads=1, largest=3)
-        tasks = [asyncio.create_task(batcher.submit(items[0]))]
-        await asyncio.to_thread(busy.wait)
-        tasks += [asyncio.create_task(batcher.submit(item)) for item in items[1:]]
+        batcher = Batcher(invert, threads, largest=3)
+        tasks = [asyncio.create_task(batcher.submit(item)) for item in items]
         await asyncio.sleep(0)
         if cancel is not None:
             tasks[cancel].cancel()
-        go.set()
         return await asyncio.gather(*tasks, return_exceptions=True)
 
     return asyncio.run(run()), batches
 
 
-def test_a_lone_item_runs_at_once_and_waiting_ones_share_bounded_batches():
-    assert submit_all([1, 2, 4, 5, 10]) == ([1, 0.5, 0.25, 0.2, 0.1], [[1], [2, 4, 5], [10]])
+def test_items_that_arrive_together_share_batches_of_bounded_size():
+    assert submit_all([1, 2, 4, 5]) == ([1, 0.5, 0.25, 0.2], [([1, 2, 4], True), ([5], True)])
 
 
-def test_an_item_that_fails_its_batch_fails_alone():
-    (_, first, failed, last), _ = submit_all([5, 1, 0, 2])
+def test_a_lone_item_runs_in_the_loop_and_several_go_to_the_threads():
+    assert submit_all([2], threads=2) == ([0.5], [([2], True)])
+    answers, batches = submit_all([1, 2, 4, 5], threads=2)
+    assert answers == [1, 0.5, 0.25, 0.2] and not any(in_loop for _, in_loop in batches)
+
+
+@pytest.mark.parametrize("threads", [0, 1])
+def test_an_item_that_fails_its_batch_fails_alone(threads):
+    (first, failed, last), _ = submit_all([1, 0, 2], threads)
     assert (first, type(failed), last) == (1, ZeroDivisionError, 0.5)
 
 
-def test_a_cancelled_item_costs_the_others_nothing():
-    answers, _ = submit_all([5, 1, 2, 4], cancel=2)
-    assert (answers[1], answers[3]) == (1, 0.25)
+@pytest.mark.parametrize("threads", [0, 1])
+def test_a_cancelled_item_costs_the_others_nothing(threads):
+    answers, _ = submit_all([1, 2, 4], threads, cancel=1)
+    assert (answers[0], answers[2]) == (1, 0.25)
 
 
 def test_threads_that_draw_share_a_run_and_each_gets_its_own_rows():

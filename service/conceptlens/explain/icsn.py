@@ -23,6 +23,7 @@ class IcsnConcepts(ConceptSpace):
 
     def __init__(self, manifest: Manifest, graphs: Mapping[str, Graph]) -> None:
         super().__init__(manifest, graphs)
+        self._own_decoder = graphs["decoder"]  # a prediction mustn't queue behind pictures
         ends = np.cumsum([len(concept.slots) for concept in self.concepts]).tolist()
         self.spans = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
@@ -30,7 +31,8 @@ class IcsnConcepts(ConceptSpace):
         """Its `features` are the reconstruction's mean error, and that of its worst patch."""
         batch = self.graphs["encoder"](pixels=pixels)
         batch |= self.graphs["codebooks"](encodings=batch.pop("encodings"))
-        error = np.abs(self.decode(batch["code"], batch["style"]) - pixels / np.float32(255))
+        drawn = self._own_decoder(code=batch["code"], style=batch["style"])["picture"]
+        error = np.abs(drawn - pixels / np.float32(255))
         side = pixels.shape[1] // _PATCHES
         rows = error.reshape(len(pixels), _PATCHES, side, -1).mean(2)
         patches = rows.reshape(len(pixels), _PATCHES**2, -1).mean(2)

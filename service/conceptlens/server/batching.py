@@ -1,4 +1,4 @@
-"""Batches that form by themselves: what arrives while the threads are busy goes in together."""
+"""Batches that form by themselves: what arrives while the model is busy goes in together."""
 
 import asyncio
 import threading
@@ -18,7 +18,11 @@ Answer = TypeVar("Answer")
 
 
 class Batcher(Generic[Item, Answer]):
-    """There is no timer, so a lone item never waits. `run` may answer an item with an error."""
+    """There is no timer, so a lone item never waits. `run` may answer an item with an error.
+
+    Waking a thread and sharing Python's lock with it costs a third of a prediction. So the event
+    loop itself runs a lone item, and without `threads` every batch: `run` must be quick.
+    """
 
     def __init__(
         self,
@@ -26,7 +30,9 @@ class Batcher(Generic[Item, Answer]):
         threads: int,
         largest: int,
     ) -> None:
-        self._run, self._largest = run, largest
+        self._run, self._threads, self._largest = run, threads, largest
+        self._arrived: list[tuple[Item, asyncio.Future[Answer | Exception]]] = []
+        self._unanswered = 0
         self._waiting: SimpleQueue[tuple[Item, Callable[[Answer | Exception], object]]]
         self._waiting = SimpleQueue()
         for _ in range(threads):
@@ -35,11 +41,27 @@ class Batcher(Generic[Item, Answer]):
     async def submit(self, item: Item) -> Answer:
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Answer | Exception] = loop.create_future()
-        self._waiting.put((item, partial(loop.call_soon_threadsafe, _settle, future)))
+        if not self._arrived:
+            loop.call_soon(self._dispatch, loop)  # after the requests that came with this one
+        self._arrived.append((item, future))
+        self._unanswered += 1
         try:
             return _raised(await future)
         finally:
+            self._unanswered -= 1
             del future  # or an error and its traceback would keep each other, and the upload
+
+    def _dispatch(self, loop: asyncio.AbstractEventLoop) -> None:
+        if self._threads and self._unanswered > 1:
+            for item, future in self._arrived:
+                self._waiting.put((item, partial(loop.call_soon_threadsafe, _settle, future)))
+            self._arrived = []
+            return
+        batch, self._arrived = self._arrived[: self._largest], self._arrived[self._largest :]
+        for (_, future), answer in zip(batch, self._answers([x for x, _ in batch]), strict=True):
+            _settle(future, answer)
+        if self._arrived:
+            loop.call_soon(self._dispatch, loop)
 
     def call(self, item: Item) -> Answer:
         """`submit`, for threads."""

@@ -1,8 +1,7 @@
 """One model's way from uploads to JSON.
 
-A thread takes all that is waiting through decoding, the model and JSON in one go, because handing
-each image from thread to thread costs as much as the rest of the HTTP work. Files that may be slow
-to decode take a detour through a pool of their own, and hold up no other request.
+All that is waiting goes through decoding, the model and JSON in one go. Files that may be slow to
+decode take a detour through a pool of their own, and hold up no other request.
 """
 
 import asyncio
@@ -38,7 +37,9 @@ class Predictions:
         )
         self._depth = metrics.queue_depth.labels("predict")
         largest = CUDA_BATCHES[-1] if predictor.provider == CUDA else _CPU_BATCH
-        self._batcher: Batcher[Waiting, bytes] = Batcher(self._run, threads, largest)
+        self._batcher: Batcher[Waiting, bytes] = Batcher(
+            self._run, threads if threads > 1 else 0, largest
+        )
 
     async def json(self, image: bytes) -> bytes:
         self._depth.inc()

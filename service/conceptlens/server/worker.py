@@ -1,8 +1,11 @@
 """What one worker process holds: its models, threads and metrics."""
 
 import asyncio
+import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
 from starlette.requests import Request
@@ -22,6 +25,13 @@ _MOST_THREADS = 4  # beyond this they wait for Python's lock: more cores need mo
 T = TypeVar("T")
 
 
+def _give_way() -> None:
+    """Only on Linux does a thread have a priority of its own."""
+    if sys.platform == "linux":
+        with suppress(PermissionError):
+            os.nice(5)
+
+
 class Worker:
     def __init__(self, settings: Settings) -> None:
         self.models = load_models(settings)
@@ -29,7 +39,8 @@ class Worker:
         self.metrics = metrics = Metrics(predictors.values())
         threads = min(_MOST_THREADS, max(1, usable_cores() // settings.workers))
         # Pools of their own, so that neither a large file nor a traversal holds up a prediction.
-        slow_files, self._drawing = ThreadPoolExecutor(threads + 1), ThreadPoolExecutor(threads + 2)
+        slow_files = ThreadPoolExecutor(threads + 1, initializer=_give_way)
+        self._drawing = ThreadPoolExecutor(threads + 2, initializer=_give_way)
         self._drawings = 0
         self.predictions = {
             name: Predictions(predictor, metrics, threads, slow_files)
