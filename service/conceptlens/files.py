@@ -7,7 +7,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import charset_normalizer
@@ -74,8 +74,12 @@ def file_digest(path: Path) -> str:
 
 def read_text(path: Path) -> str:
     """UTF-8, UTF-16 or Windows-1252, with or without a byte-order mark."""
+    content = path.read_bytes()
+    if b"\0" not in content:  # a guess can take a short UTF-8 file for Windows-1252
+        with suppress(UnicodeDecodeError):
+            return content.decode("utf-8-sig")
     match = charset_normalizer.from_bytes(
-        path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
+        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
     ).best()
     if match is None:
         raise InvalidData(f"{path} isn't text in a known encoding. Save it as UTF-8.")

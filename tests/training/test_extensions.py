@@ -108,7 +108,9 @@ def test_unlabelled_images_change_what_is_learned_by_the_papers_loss_alone(table
             clap={"width": 4, "consistency": 0},
             **SMALL,
         )
-        weights.append(Run.open(tmp_path / name).load("model", "last")["decoder.mix.weight"])
+        weights.append(
+            Run.open(tmp_path / name).load("model", "last")["networks/decoder.mix.weight"]
+        )
         assert (
             "consistency"
             not in json.loads((tmp_path / name / "log.jsonl").read_text().splitlines()[0])["loss"]
