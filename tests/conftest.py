@@ -3,6 +3,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import conceptlens
@@ -37,28 +38,48 @@ ages = [18, 90]
 
 
 @pytest.fixture(scope="session")
-def discs(tmp_path_factory):
-    """Class folders of coloured discs."""
-    folder = tmp_path_factory.mktemp("discs")
-    for number, colour in enumerate(COLOURS):
-        (folder / colour).mkdir()
-        for index in range(200):
-            disc(colour, 1000 * number + index).save(folder / colour / f"{index}.png")
-    return folder
+def made_once(tmp_path_factory, worker_id):
+    """Gives a folder that one of the test processes fills, for all of them."""
+    base = tmp_path_factory.getbasetemp()
+    root = base if worker_id == "master" else base.parent
+
+    def make(name, fill):
+        with FileLock(root / f"{name}.lock"):
+            if not (root / f"{name}.done").exists():
+                (root / name).mkdir()
+                fill(root / name)
+                (root / f"{name}.done").touch()
+        return root / name
+
+    return make
 
 
 @pytest.fixture(scope="session")
-def discs_run(discs, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("discs-run")
-    (folder / "config.toml").write_text(DISCS_CONFIG)
-    command("train", "clap", discs, "--config", folder / "config.toml", "--out", folder / "run")
-    return folder / "run"
+def discs(made_once):
+    """Class folders of coloured discs."""
+
+    def fill(folder):
+        for number, colour in enumerate(COLOURS):
+            (folder / colour).mkdir()
+            for index in range(200):
+                disc(colour, 1000 * number + index).save(folder / colour / f"{index}.png")
+
+    return made_once("discs", fill)
+
+
+@pytest.fixture(scope="session")
+def discs_run(discs, made_once):
+    def fill(folder):
+        (config := folder / "config.toml").write_text(DISCS_CONFIG)
+        command("train", "clap", discs, "--config", config, "--out", folder / "run")
+        command("export", folder / "run", "--out", folder / "discs")
+
+    return made_once("discs-run", fill) / "run"
 
 
 @pytest.fixture(scope="session")
 def bundle(discs_run):
     """Trained and exported by the real commands. Tests that change it work on a copy."""
-    command("export", discs_run, "--out", discs_run.with_name("discs"))
     return discs_run.with_name("discs")
 
 
@@ -68,35 +89,40 @@ def model(bundle):
 
 
 @pytest.fixture(scope="session")
-def marks_table(tmp_path_factory):
+def marks_table(made_once):
     """Grey and multi-label, with patients, a rare label and some unknown cells."""
-    folder = tmp_path_factory.mktemp("marks")
-    lines = ["file,bright,dark,rare,patient,sex"]
-    for index in range(500):
-        bright, dark = index % 2, index // 2 % 2
-        marks(bright, dark, index).save(folder / f"{index}.png")
-        known = "" if bright and index % 3 == 0 else bright
-        rare = int(index % 23 == 0)
-        lines.append(f"{index}.png,{known},{dark},{rare},p{index // 5},{'FM'[index // 5 % 2]}")
-    (folder / "labels.csv").write_text("\n".join(lines))
-    return folder / "labels.csv"
+
+    def fill(folder):
+        lines = ["file,bright,dark,rare,patient,sex"]
+        for index in range(500):
+            bright, dark, patient = index % 2, index // 2 % 2, index // 5
+            marks(bright, dark, index).save(folder / f"{index}.png")
+            known = "" if bright and index % 3 == 0 else bright
+            rare = int(index % 23 == 0)
+            lines.append(f"{index}.png,{known},{dark},{rare},p{patient},{'FM'[patient % 2]}")
+        (folder / "labels.csv").write_text("\n".join(lines))
+
+    return made_once("marks", fill) / "labels.csv"
 
 
 @pytest.fixture(scope="session")
-def marks_bundle(marks_table, tmp_path_factory):
+def marks_bundle(marks_table, made_once):
     """Without an editor."""
-    folder = tmp_path_factory.mktemp("marks-run")
-    trained(
-        "clap",
-        marks_table,
-        folder / "run",
-        steps=150,
-        batch_size=32,
-        split={"val": 0.25},
-        clap={"width": 8, "concepts": 4, "styles": 4, "label_weight": 2000, "sparsity": 10},
-        editor={"steps_ratio": 0},
-    )
-    return exported(folder / "run", folder / "marks")
+
+    def fill(folder):
+        trained(
+            "clap",
+            marks_table,
+            folder / "run",
+            steps=150,
+            batch_size=32,
+            split={"val": 0.25},
+            clap={"width": 8, "concepts": 4, "styles": 4, "label_weight": 2000, "sparsity": 10},
+            editor={"steps_ratio": 0},
+        )
+        exported(folder / "run", folder / "marks")
+
+    return made_once("marks-run", fill) / "marks"
 
 
 @pytest.fixture(scope="session")
@@ -105,12 +131,14 @@ def marks_model(marks_bundle):
 
 
 @pytest.fixture(scope="session")
-def ecr(tmp_path_factory):
+def ecr(made_once):
     """Small ECR sets, in the folders plain, half-circle and spot."""
-    folder = tmp_path_factory.mktemp("ecr")
-    for seed, variant in enumerate(("plain", "half-circle", "spot")):
-        write_ecr(folder / variant, variant, seed, 600, 200, lambda done, total: None)
-    return folder
+
+    def fill(folder):
+        for seed, variant in enumerate(("plain", "half-circle", "spot")):
+            write_ecr(folder / variant, variant, seed, 600, 200, lambda done, total: None)
+
+    return made_once("ecr", fill)
 
 
 @pytest.fixture(scope="session")
@@ -121,14 +149,16 @@ def server(bundle, marks_bundle, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def real_data(tmp_path_factory):
+def real_data(made_once):
     """A folder with tomato, pneumonia, chestxray14 and full_size in it."""
     source = os.environ.get("CONCEPTLENS_TEST_DATA")
     if not source:
         pytest.skip("CONCEPTLENS_TEST_DATA doesn't name a folder of real images")
-    folder = tmp_path_factory.mktemp("real")
-    for archive in Path(source).glob("*.tar.gz"):
-        with tarfile.open(archive) as content:
-            content.extractall(folder, filter="data")
-    (folder / "full_size").symlink_to(Path(source).resolve() / "full_size")
-    return folder
+
+    def fill(folder):
+        for archive in Path(source).glob("*.tar.gz"):
+            with tarfile.open(archive) as content:
+                content.extractall(folder, filter="data")
+        (folder / "full_size").symlink_to(Path(source).resolve() / "full_size")
+
+    return made_once("real", fill)

@@ -13,7 +13,7 @@ from conceptlens_training.run import Run
 from helpers import command, disc, eventually, exported, free_port, trained
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
-SMALL = "steps = 40\nbatch_size = 8\nclap.width = 16\n[editor]\nwidth = 4\nsteps_ratio = 0.1"
+SMALL = "steps = 20\nbatch_size = 8\nclap.width = 16\n[editor]\nwidth = 4\nsteps_ratio = 0.1"
 # Each process gets a gradient of its own. Unless they are averaged, the weights part.
 TWO_GRADIENTS = """
 import torch
