@@ -16,6 +16,7 @@ from conceptlens.datasets.objects import CORE, write_objects
 from conceptlens_training.cache import Cache, to_tensor
 from conceptlens_training.heads import fit_head
 from conceptlens_training.loop import train_stage
+from conceptlens_training.run import Run
 from disentanglement import dci, one_to_one
 from trials import Figures, Silent, Trial, arguments, cached, run_all, show
 
@@ -24,6 +25,7 @@ PAPER = {
     "label_smoothing": 0,
     "sparsity_power": 1,
     "independence": 0,
+    "factors": 0,
 }
 PAPER_WEIGHTS = {
     "objects": {"label_weight": 50, "sparsity": 0.05},
@@ -36,6 +38,7 @@ ROWS = {
     "CCVAE": (for_clap.Ccvae, {}),
     "SENN": (for_clap.Senn, {}),
     "CLAP, the paper's loss": (for_clap.Clap, PAPER),
+    "CLAP without the factor search": (for_clap.Clap, {"factors": 0}),
     "CLAP without sparsity": (for_clap.Clap, {"sparsity": 0}),
     "CLAP, prediction only": (for_clap.PredictionOnly, {}),
     "CLAP with one label": (for_clap.Clap, {}),
@@ -59,9 +62,8 @@ def trained(trial: Trial) -> tuple[for_clap.Clap, Cache]:
     if settings is PAPER:
         settings = PAPER | PAPER_WEIGHTS[trial.images.name]
     flips = "all" if trial.images.name == "tomato" else "none"
-    run, cache = trial.start({})
     if kind is for_clap.Ccvae:
-        settings = {"concepts": len(run.record.labels)}
+        settings = {"concepts": len(Run.open(trial.images).record.labels)}
     run, cache = trial.start({"clap": settings, "augment": {"flips": flips}})
     if trial.name == "CLAP with one label":
         cache = replace(cache, targets=cache.targets[:, [run.record.labels.index(ONE_LABEL)]])
@@ -104,7 +106,7 @@ def objects(work: Path) -> Path:
 
 
 if __name__ == "__main__":
-    parser = arguments(__doc__, steps=2000)
+    parser = arguments(__doc__, steps=600)
     parser.add_argument("--tomato", type=Path)
     options = parser.parse_args()
     if options.tomato:

@@ -46,7 +46,7 @@ def measure(trial: Trial) -> Figures:
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, steps=1000).parse_args()
+    options = arguments(__doc__, steps=400).parse_args()
     data = options.work / "ecr-data"
     if not data.exists():
         write_ecr(data, "plain", 0, 5000, 2000, Silent().task(""))

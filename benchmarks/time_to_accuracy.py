@@ -75,6 +75,7 @@ def seconds_per_step(trial: Trial, seconds: float = 4) -> float:
 if __name__ == "__main__":
     parser = arguments(__doc__, steps=150_000)
     parser.add_argument("tomato", type=Path)
+    parser.set_defaults(batch_size=64)  # our default; the paper's config has its own
     options = parser.parse_args()
     images = cached("clap", options.tomato, options.work / "tomato")
     counts = run_all(count_steps, ["paper", "ours"], images, options)

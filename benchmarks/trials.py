@@ -62,7 +62,7 @@ class Trial:
 
     def start(self, settings: dict[str, Any], file: Path | None = None) -> tuple[Run, Cache]:
         record = Run.open(self.images).record
-        base = METHODS[record.kind].defaults
+        base = METHODS[record.kind].defaults | {"batch_size": self.options.batch_size}
         config = read_config(
             file, {"steps": self.options.steps, "seed": self.seed} | settings, base
         )
@@ -79,7 +79,8 @@ def _keep(measure: Callable[[Trial], Figures], trial: Trial) -> Figures:
             torch.set_num_threads(1)
         started, figures = time.monotonic(), measure(trial)
         trial.result.parent.mkdir(exist_ok=True)
-        trial.result.write_text(json.dumps({name: float(x) for name, x in figures.items()}))
+        figures = {name: float(each) for name, each in figures.items()}
+        trial.result.write_text(json.dumps(figures))
         print(f"{trial.folder.name}: {time.monotonic() - started:.0f} s", figures, flush=True)
     return json.loads(trial.result.read_text())
 
@@ -105,7 +106,7 @@ def show(title: str, results: Mapping[str, Sequence[Figures]]) -> None:
     rows = [[title, *columns]]
     for name, seeds in results.items():
         cells = ([each.get(column, np.nan) for each in seeds] for column in columns)
-        texts = (f"{np.mean(x):.3f} ({min(x):.3g}-{max(x):.3g})" for x in cells)
+        texts = (f"{np.mean(x):.4g} ({min(x):.3g}-{max(x):.3g})" for x in cells)
         rows.append([name, *("-" if "nan" in text else text for text in texts)])
     show_table(rows)
 
@@ -116,6 +117,7 @@ def arguments(description: str, steps: int) -> argparse.ArgumentParser:
     parser.add_argument("--split", choices=["val", "test"], default="val")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--steps", type=int, default=steps)
+    parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--only", nargs="+", help="rows of the table")
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--jobs", type=int, default=1, help="trainings side by side")

@@ -30,11 +30,11 @@ class Clap(ModelStage):
 
 
 class PredictionOnly(Clap):
-    """Without the concept-learning branch: the decoder gets the prediction branch's latents."""
+    """Without the concept-learning branch, and without what we add for the same end."""
 
     def __init__(self, run: Run, cache: Cache, device: torch.device) -> None:
         super().__init__(run, cache, device)
-        model = self.model
+        model, self._searches = self.model, False
         model.encode_labelled = lambda _, features, __: model.core(features.core.mean((2, 3)))
         # With one component and no label term, the learned prior is a single Gaussian.
         self._combinations, self._shares = self._combinations[:1] * 0, self._shares[:1] ** 0

@@ -37,8 +37,10 @@ class ClapConfig(Strict):
     """A concept is switched off when its group's norm falls below this share of the largest."""
     independence: float = Field(default=300.0, ge=0)
     """Weight of the penalty on correlation between concepts within a label."""
+    factors: float = Field(default=2.0, ge=0)
+    """Weight, as a share of `label_weight`, of following independent factors if any are found."""
     measurement: float = Field(default=0.3, gt=0)
-    """Weight of the measured concepts' squared error, as a share of `label_weight`."""
+    """Weight of the measured concepts' squared error, likewise."""
     consistency: float = Field(default=1.0, ge=0)
     """Weight, likewise, of: an unlabelled image keeps its prediction when it is varied."""
 

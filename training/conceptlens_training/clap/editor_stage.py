@@ -14,7 +14,6 @@ from ..optimizer import Optimizer
 from ..run import Run, RunRecord
 from . import loss
 from .editor import Critic, Editor
-from .networks import Features
 from .standard import StandardClap, sweeps
 
 _SWAPPED = 0.6  # of a batch gets all of another image's concepts; the rest gets one concept moved
@@ -44,10 +43,6 @@ def inherited_editor(run: Run, clap: StandardClap) -> dict[str, Tensor]:
     return weights
 
 
-def _texture(features: Features) -> Tensor:
-    return torch.cat([stage.mean((2, 3)) for stage in features.stages], 1)
-
-
 def _grain(images: Tensor) -> Tensor:
     """The strength of pixel-to-pixel alternation along each axis, in patches of 4 x 4."""
     bends = (F.pad(images.diff(2, 2), (0, 0, 1, 1)), F.pad(images.diff(2, 3), (1, 1)))
@@ -58,7 +53,7 @@ def _fit_texture(clap: StandardClap, cache: Cache, device: torch.device) -> tupl
     """Each texture feature's spread over real images, and how it moves with each activation."""
     chunks = cache.chunks(cache.rows("train", most=2048))
     encoded = (clap.encode(to_tensor(chunk, device)) for chunk in chunks)
-    parts = zip(*((code, _texture(features)) for code, features in encoded), strict=True)
+    parts = zip(*((code, features.texture()) for code, features in encoded), strict=True)
     codes, textures = (whole - whole.mean(0) for whole in map(torch.cat, parts))
     ridge = 0.02 * len(codes) * torch.eye(codes.shape[1], device=device)
     spread = textures.std(0, correction=0)
@@ -133,7 +128,7 @@ class EditorStage(Stage):
         change = self._editor(images, old, new)
         pictures = (images + change).clamp(0, 1)
         found, features = self._clap.encode(perturb(pictures, self._encoder_view))
-        own = _texture(real_features)
+        own = real_features.texture()
         texture = own + (new - old) @ self._texture_slopes
         texture = torch.lerp(texture, own.roll(1, 0), swapped[:, None] / 2)
         shown = perturb(pictures, _CRITIC_VIEW)
@@ -141,7 +136,7 @@ class EditorStage(Stage):
         terms = {
             "cycle": (F.smooth_l1_loss(found, new, reduction="none", beta=0.5) * weights).mean(),
             "agreement": self._agreement(found, new),
-            "texture": ((_texture(features) - texture) / self._texture_spread).square().mean(),
+            "texture": ((features.texture() - texture) / self._texture_spread).square().mean(),
             "realism": _critic_loss(scores, real=True),
             "grain": F.relu(_grain(pictures) - _grain(images)).mean(),
             "restraint": change.abs().mean() + 4 * (images + change - pictures).abs().mean(),

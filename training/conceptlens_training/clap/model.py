@@ -77,6 +77,13 @@ class Clap(nn.Module):
         own, free = core.tensor_split([self.measured], 1)
         return torch.cat([torch.where(values.isnan(), own.detach(), values), free], 1)
 
+    @torch.no_grad()
+    def start_over(self, weights: Tensor, biases: Tensor) -> None:
+        """With that head, and only as many concepts as it reads."""
+        count = weights.shape[1]
+        self.active[:] = torch.arange(len(self.active)) < count
+        self.head.weight[:, :count], self.head.bias[:] = weights, biases
+
     def free(self) -> Tensor:
         """1 for each concept that is switched on and not measured."""
         return F.pad(self.active[self.measured :], (self.measured, 0))

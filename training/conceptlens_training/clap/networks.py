@@ -29,6 +29,10 @@ class Features:
     stages: list[Tensor]
     """Earlier feature maps, from fine to coarse."""
 
+    def texture(self) -> Tensor:
+        """How much there is of each early feature."""
+        return torch.cat([stage.mean((2, 3)) for stage in self.stages], 1)
+
 
 class CompactBackbone(nn.Module):
     """A convolutional trunk for the core latents and a much smaller one for the style."""

@@ -10,18 +10,20 @@ from conceptlens.progress import Reporter
 from .. import processes
 from ..augment import augment, with_a_patch_hidden
 from ..cache import Cache, Rows, to_tensor
+from ..heads import fit_head
 from ..loop import Stage, train_stage
 from ..optimizer import Optimizer
 from ..run import Run, RunRecord
 from . import loss
 from .editor_stage import EditorStage, editor_steps, inherited_editor
+from .factors import LEAST_IMAGES, find_factors
 from .model import Clap
 from .standard import StandardClap, sweeps
 
 # Shares of the training. Sparsity waits until the concepts have had a chance to become useful.
 _KL_RAMP, _SPARSITY_RAMP, _SWITCH_OFF = (0.0, 0.1), (0.15, 0.3), (0.25, 0.6)
-_CONSISTENCY_RAMP = (0.1, 0.4)
-_MOST_COMPONENTS, _VALIDATION_IMAGES = 2048, 5000
+_CONSISTENCY_RAMP, _SEARCH_AT = (0.1, 0.4), 0.4
+_MOST_COMPONENTS, _VALIDATION_IMAGES, _SEARCHED_IMAGES = 2048, 5000, 8192
 
 
 def _ramp(progress: float, start: float, end: float) -> float:
@@ -68,6 +70,44 @@ class ModelStage(Stage):
             if not self._exclusive:
                 model.head.bias.data = prevalence.logit(eps=1e-4)
         self._measured = model.in_latent_units(cache.measured)
+        self._run = run
+        self._factors: Tensor | None = None
+        self._searches = self._prunes and config.clap.factors > 0 and not model.measured
+        self._searches &= not self._exclusive and len(self._rows) >= LEAST_IMAGES
+
+    @torch.no_grad()
+    def _search_factors(self) -> Tensor:
+        """For each image, its factors or NaN. No column at all if none were found."""
+        rows, model = self._cache.labelled("train", most=_SEARCHED_IMAGES), self.model.eval()
+        with torch.compiler.set_stance("force_eager"):
+            chunks = (to_tensor(chunk, self._device) for chunk in self._cache.chunks(rows))
+            early = torch.cat([model.backbone(each).texture() for each in chunks]).cpu()
+        model.train()
+        found = find_factors(early, torch.tensor(self._cache.targets[rows]), len(model.active))
+        factors = torch.full(
+            (len(self._cache.splits), 0 if found is None else found.shape[1]), torch.nan
+        )
+        if found is not None:
+            factors[rows] = found
+        return factors
+
+    def _take_up_factors(self, progress: float) -> None:
+        """The leader searches once, and keeps the result for the others and for resuming."""
+        steps_since = round(progress * self.steps) - round(_SEARCH_AT * self.steps)
+        if steps_since < 0:
+            return
+        if not steps_since:
+            if not processes.rank():
+                self._run.save(self.name, "factors", {"values": self._search_factors()})
+            processes.wait_for_all()
+        self._searches, factors = False, self._run.load(self.name, "factors")["values"]
+        if not factors.shape[1]:
+            return
+        self._factors, self._prunes = factors.to(self._device), False
+        if not steps_since:
+            rows = factors[:, 0].isfinite().numpy()
+            head = fit_head(factors.numpy()[rows], self._cache.targets[rows], "multilabel")
+            self.model.start_over(*map(torch.tensor, head))
 
     def _weights(self, progress: float) -> dict[str, float]:
         config, kl = self._config.clap, _ramp(progress, *_KL_RAMP)
@@ -77,6 +117,7 @@ class ModelStage(Stage):
             "dependence": kl * config.independence,
             "prediction": config.label_weight,
             "measurement": config.label_weight * config.measurement,
+            "factors": config.label_weight * config.factors,
             "consistency": config.label_weight
             * config.consistency
             * _ramp(progress, *_CONSISTENCY_RAMP),
@@ -134,6 +175,10 @@ class ModelStage(Stage):
             terms["measurement"] = loss.measurement(core, measured) + loss.measurement(
                 labelled_core, measured[:count]
             )
+        if self._factors is not None:
+            terms["factors"] = loss.measurement(core, self._factors[rows]) + loss.measurement(
+                labelled_core, self._factors[rows[:count]]
+            )
         if len(rows) > count and config.consistency:
             with torch.no_grad():
                 guessed = model.classify(model.encode(plain[count:])[0].mean)
@@ -143,6 +188,8 @@ class ModelStage(Stage):
         return terms, norms
 
     def step(self, examples: Rows, progress: float) -> dict[str, Tensor]:
+        if self._searches:
+            self._take_up_factors(progress)
         model, (terms, norms), weights = self.model, self._terms(examples), self._weights(progress)
         total = torch.stack([weights[name] * term for name, term in terms.items()]).sum()
         self.optimizers["model"].step(
