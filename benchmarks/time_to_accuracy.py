@@ -51,12 +51,16 @@ def count_steps(trial: Trial) -> Figures:
             if steps % CHECK_EVERY == 0 and accuracy(stage, cache, trial, "val") >= ACCURACY:
                 break
     else:
-        for steps in itertools.count(CHECK_EVERY, CHECK_EVERY // 2):
+        for steps in (round(200 * 1.5**rung) for rung in itertools.count()):
             stage, run, cache = new_stage(trial, steps)
             train_stage(stage, run, Silent())
             if accuracy(stage, cache, trial, "val") >= ACCURACY or steps >= trial.options.steps:
                 break
-    return {"steps": steps, "accuracy": accuracy(stage, cache, trial, trial.options.split)}
+    return {
+        "steps": steps,
+        "reached": accuracy(stage, cache, trial, "val") >= ACCURACY,
+        "accuracy": accuracy(stage, cache, trial, trial.options.split),
+    }
 
 
 def seconds_per_step(trial: Trial, seconds: float = 4) -> float:

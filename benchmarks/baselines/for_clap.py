@@ -13,7 +13,7 @@ from conceptlens_training.augment import augment
 from conceptlens_training.cache import Cache, Rows, to_tensor
 from conceptlens_training.clap import loss
 from conceptlens_training.clap.model import Gaussian
-from conceptlens_training.clap.stages import ModelStage
+from conceptlens_training.clap.model_stage import ModelStage
 from conceptlens_training.optimizer import Optimizer
 from conceptlens_training.run import Run
 

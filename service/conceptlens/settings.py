@@ -34,4 +34,6 @@ class Settings(Strict):
 
     def to_environment(self) -> dict[str, str]:
         values = {**dict(self), "models": os.pathsep.join(self.models)}
+        if not self.api_key_file:  # an empty one is an error
+            del values["api_key_file"]
         return {_PREFIX + name.upper(): str(value or "") for name, value in values.items()}

@@ -62,3 +62,12 @@ def test_a_changed_or_cut_file_is_refused_by_name(copy, data):
             conceptlens.load(copy[1])
     finally:
         (copy[1] / name).write_bytes(content)
+
+
+def test_names_damaged_while_in_use_stay_as_they_were_and_arent_overwritten(tmp_path):
+    model = conceptlens.load(shutil.copytree(ROOT / "exported/ecr", tmp_path / "ecr"))
+    before = model.predict(disc("red", 1))
+    (tmp_path / "ecr/annotations.json").write_text("{half")
+    assert model.predict(disc("red", 1)) == before
+    with pytest.raises(InvalidBundle, match="annotations.json"):
+        model._predictor.annotate("c0", {"name": "hue"})

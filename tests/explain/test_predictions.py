@@ -8,6 +8,7 @@ from PIL import Image
 import conceptlens
 from conceptlens.errors import DeviceUnavailable
 from conceptlens.explain import sessions
+from conceptlens.explain.reference import warm_and_check
 from dicoms import dicom
 from helpers import COLOURS, disc, encoded, marks
 
@@ -115,3 +116,27 @@ def test_serving_code_never_imports_torch_and_turns_telemetry_off(bundle):
 def test_cuda_is_never_silently_the_cpu(bundle):
     with pytest.raises(DeviceUnavailable, match="CUDA"):
         conceptlens.load(bundle, device="cuda")
+
+
+@pytest.mark.skipif(HAS_CUDA, reason="this machine has CUDA")
+def test_a_driver_without_the_libraries_gives_the_cpu_or_a_reason(monkeypatch, capfd):
+    monkeypatch.setattr(sessions, "_why_no_cuda", lambda: None)
+    assert conceptlens.load("ecr").info().provider == "CPUExecutionProvider"
+    with pytest.raises(DeviceUnavailable, match="libraries didn't load"):
+        conceptlens.load("ecr", device="cuda")
+    assert not capfd.readouterr().out
+
+
+def test_padding_to_the_cuda_batch_sizes_changes_no_result(monkeypatch):
+    """The padding and its fixed-size sessions, with the CPU standing in for the GPU."""
+    images = [disc("red", seed) for seed in range(35)]
+    expected = conceptlens.load("tomato", device="cpu").predict_batch(images)
+    monkeypatch.setattr(sessions, "_why_no_cuda", lambda: None)
+    cpu = ["CPUExecutionProvider"]
+    monkeypatch.setattr(sessions.Graph, "_open_on_cuda", lambda self, size: self._open(cpu, size))
+    padded = conceptlens.load("tomato", device="cuda")
+    warm_and_check(padded._predictor)
+    for size in (1, 9, 35):
+        for found, wanted in zip(padded.predict_batch(images[:size]), expected, strict=False):
+            assert logits(found) == pytest.approx(logits(wanted), abs=1e-4)
+    assert set(padded._predictor.graphs["editor"]._padded) == {8, 32}

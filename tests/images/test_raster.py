@@ -15,6 +15,7 @@ from conceptlens.errors import (
     TooLarge,
     UnreadableImage,
 )
+from conceptlens.images import NotQuick, Preprocessing, open_image
 from conceptlens.limits import MAX_BYTES
 from helpers import encoded
 
@@ -212,3 +213,16 @@ def test_damage_gives_pixels_or_a_clear_error(read, colour, format, damage):
         assert read(bytes(file), 3).shape == (64, 64, 3)
     except ConceptLensError as error:
         assert 400 <= error.status < 500
+
+
+def test_small_files_that_are_slow_to_decode_dont_pass_as_quick():
+    small, large = Image.new("L", (64, 64)), Image.new("L", (2000, 2000))
+    pages = encoded(small, "TIFF", save_all=True, append_images=[large], compression="tiff_lzw")
+    assert len(pages) < 2**18
+    jpeg = encoded(small, "JPEG", progressive=True)
+    scans = jpeg[:-2] + jpeg[jpeg.rindex(b"\xff\xda") : -2] * 30 + jpeg[-2:]
+    recipe = Preprocessing(size=64, channels=1)
+    assert open_image(jpeg, quick_only=True).pixels(recipe).shape == (64, 64, 1)
+    for content in (scans, pages, encoded(large)):
+        with pytest.raises(NotQuick):
+            open_image(content, quick_only=True).pixels(recipe)

@@ -3,7 +3,7 @@ import contextlib
 import numpy as np
 import torch
 
-from conceptlens_training.clap import factors, stages
+from conceptlens_training.clap import factors, model_stage
 from conceptlens_training.run import Run
 from helpers import trained
 
@@ -43,15 +43,15 @@ def test_a_training_keeps_as_many_concepts_as_factors_and_resumes_with_them(
     class Stopped(Exception):
         pass
 
-    def stop_at_step_seven(self, examples, progress, step=stages.ModelStage.step):
+    def stop_at_step_seven(self, examples, progress, step=model_stage.ModelStage.step):
         if progress >= 0.7 and not (tmp_path / "stopped").exists():
             (tmp_path / "stopped").touch()
             raise Stopped
         return step(self, examples, progress)
 
-    monkeypatch.setattr(stages, "find_factors", two_factors)
-    monkeypatch.setattr(stages, "LEAST_IMAGES", 100)
-    monkeypatch.setattr(stages.ModelStage, "step", stop_at_step_seven)
+    monkeypatch.setattr(model_stage, "find_factors", two_factors)
+    monkeypatch.setattr(model_stage, "LEAST_IMAGES", 100)
+    monkeypatch.setattr(model_stage.ModelStage, "step", stop_at_step_seven)
     settings = {"steps": 10, "batch_size": 8, "clap": {"width": 4}, "editor": {"steps_ratio": 0}}
     for name in "aab":
         with contextlib.suppress(Stopped):

@@ -14,7 +14,7 @@ from conceptlens.bundle.store import Bundle
 from conceptlens.datasets import read_dataset
 from conceptlens.errors import InvalidData, InvalidRequest
 from conceptlens_training import export as exporting
-from conceptlens_training.clap.stages import new_model
+from conceptlens_training.clap.model_stage import new_model
 from conceptlens_training.config import SplitConfig, TrainConfig, read_config
 from conceptlens_training.loop import Diverged
 from conceptlens_training.onnx_export import recover_weights

@@ -19,6 +19,7 @@ from conceptlens.progress import Reporter
 
 from . import processes
 from .cache import Rows
+from .config import TrainConfig
 from .journal import Journal
 from .optimizer import Optimizer
 from .precision import can_mix, mix_precision
@@ -131,7 +132,7 @@ class _Keeper:
         validating, drawing = self._is_due(done, _VALIDATIONS), self._is_due(done, _SHEETS)
         if validating or drawing:
             stage.networks.eval()
-            with torch.no_grad(), _uncompiled(self._run):
+            with torch.no_grad(), uncompiled(self._run.record.config):
                 if validating:
                     self._validate(done, losses)
                 if drawing and (traversals := stage.traversals()):
@@ -152,9 +153,9 @@ class _Keeper:
         self._reporter.note(f"{stage.name} step {done}, validation: {', '.join(shown)}")
 
 
-def _uncompiled(run: Run) -> AbstractContextManager[object]:
+def uncompiled(config: TrainConfig) -> AbstractContextManager[object]:
     """Or each new batch size would be compiled."""
-    return torch.compiler.set_stance("force_eager") if run.record.config.compile else nullcontext()
+    return torch.compiler.set_stance("force_eager") if config.compile else nullcontext()
 
 
 def train_stage(stage: Stage, run: Run, reporter: Reporter) -> None:

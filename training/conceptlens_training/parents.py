@@ -31,7 +31,10 @@ class ParentModel:
 
     @property
     def concepts(self) -> list[str]:
-        return [each.source for each in self.bundle.manifest.concepts if each.source]
+        """Those that its data named, even if they are retired."""
+        manifest = self.bundle.manifest
+        named = [each.source for each in manifest.concepts if each.source]
+        return manifest.training["clap"].get("measured") or named
 
     def settings(self, steps: int) -> dict[str, Any]:
         """Its own, for a shorter and gentler training on other data."""

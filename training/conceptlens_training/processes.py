@@ -1,6 +1,6 @@
 """Training in several processes, as `torchrun` starts them. Alone, each of these does nothing.
 
-The first process leads: it alone reads the data, validates and writes. All share the run's folder.
+The first process leads: it alone fills the cache, validates and writes. All share the run's folder.
 """
 
 import os

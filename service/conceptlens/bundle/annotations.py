@@ -62,7 +62,12 @@ class AnnotationStore:
 
     def read(self) -> Annotations:
         """Names that were given to another model's concepts are left out."""
-        stored = self._stored()
+        try:
+            stored = self._stored()
+        except InvalidBundle:  # damaged since it was first read: predictions must go on
+            if self._cached[0] is None:
+                raise
+            stored = self._cached[1]
         return stored if stored.concept_space == self._empty.concept_space else self._empty
 
     def _stored(self) -> Annotations:
@@ -84,6 +89,7 @@ class AnnotationStore:
         """With `etag`, only if the entry is still the one that had it."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self._path.with_name(f".{FILE}.lock")):
+            self._stored()  # a damaged file mustn't be overwritten
             current = self.read()
             if self._path.exists() and current is not self._stored():
                 raise InvalidBundle(f"{self._path} holds another model's names. Move it away.")

@@ -10,7 +10,7 @@ import numpy as np
 from ..bundle.store import Bundle
 from ..errors import InvalidBundle
 from .predictor import Predictor
-from .sessions import CUDA, CUDA_BATCHES, Arrays, Graph
+from .sessions import BYTES, CUDA, CUDA_BATCHES, Arrays, Graph
 
 _ROWS, _KEPT = 2, 12  # inputs; values kept of each output
 _TOLERANCE = 1e-3
@@ -21,7 +21,7 @@ def _probe(graph: Graph, rows: int) -> Arrays:
     inputs: Arrays = {}
     for number, (name, (shape, kind)) in enumerate(graph.inputs.items()):
         steps = np.arange(rows * math.prod(shape)).reshape(rows, *shape)
-        if kind == "tensor(uint8)":
+        if kind == BYTES:
             inputs[name] = (64 + np.abs(steps * 7 // 5 % 254 - 127)).astype(np.uint8)
         else:
             inputs[name] = np.sin(steps * (1.7 + number)).astype(np.float32)

@@ -4,6 +4,7 @@ import ctypes
 import os
 import sys
 import threading
+from contextlib import redirect_stdout
 from functools import cache
 from typing import Any, Literal
 
@@ -21,13 +22,13 @@ Device = Literal["auto", "cpu", "cuda"]
 Arrays = dict[str, NDArray[Any]]
 
 CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+BYTES = "tensor(uint8)"
 CUDA_BATCHES = (8, 32)
 """A session plans its convolutions anew whenever the batch size changes. So on CUDA each of these
 sizes has its own session, and batches are padded to one of them."""
 
 # TF32 would break agreement with the CPU; an exhaustive search would slow the start.
 _CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
-_NO_LIBRARIES = "its libraries didn't load; install the extra named cuda"
 
 
 @cache
@@ -40,7 +41,8 @@ def _why_no_cuda() -> str | None:
         return "no NVIDIA driver is installed"
     if driver.cuInit(0):
         return "the NVIDIA driver shows this process no GPU"
-    ort.preload_dlls()
+    with redirect_stdout(sys.stderr):  # it prints what it misses
+        ort.preload_dlls()
     return None
 
 
@@ -53,37 +55,51 @@ class Graph:
         self._padded: dict[int, ort.InferenceSession] = {}
         self._turn = threading.Lock()
         self.why_cpu = "the CPU was asked for" if device == "cpu" else _why_no_cuda()
-        self._session = self._open(None if self.why_cpu else CUDA_BATCHES[0])
-        # Without its libraries, ONNX Runtime runs on the CPU and still lists CUDA as available.
-        if not self.why_cpu and self._session.get_providers()[0] != CUDA:
-            self.why_cpu = _NO_LIBRARIES
-            self._session = self._open(None)
-        if device == "cuda" and self.why_cpu:
-            raise DeviceUnavailable(f"CUDA was asked for and can't be used: {self.why_cpu}.")
-        self.provider = _CPU if self.why_cpu else CUDA
-        if not self.why_cpu:
-            self._padded[CUDA_BATCHES[0]] = self._session
+        self._session = self._open([_CPU])
         self._outputs = [output.name for output in self._session.get_outputs()]
         self.inputs: dict[str, tuple[list[int], str]] = {
             each.name: (each.shape[1:], each.type) for each in self._session.get_inputs()
         }
         """The shape of one row, and ONNX's name for the type."""
+        if not self.why_cpu:
+            self.why_cpu = self._try_cuda()
+        if device == "cuda" and self.why_cpu:
+            raise DeviceUnavailable(f"CUDA was asked for and can't be used: {self.why_cpu}.")
+        self.provider = _CPU if self.why_cpu else CUDA
 
-    def _open(self, cuda_batch: int | None) -> ort.InferenceSession:
+    def _open(self, providers: list[Any], batch: int | None = None) -> ort.InferenceSession:
         options = ort.SessionOptions()
-        options.intra_op_num_threads = 1 if cuda_batch else self._threads
+        options.intra_op_num_threads = 1 if batch else self._threads
         options.log_severity_level = 3
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        providers: list[Any] = [_CPU]
-        if cuda_batch:
-            options.add_free_dimension_override_by_name("N", cuda_batch)
-            providers.insert(0, (CUDA, _CUDA_OPTIONS))
+        if batch:
+            options.add_free_dimension_override_by_name("N", batch)
         try:
-            session = ort.InferenceSession(self._content, options, providers)
+            # With its fallback, a session that fails on the GPU would move to the CPU unseen.
+            return ort.InferenceSession(self._content, options, providers, enable_fallback=0)
         except Exception as error:  # ONNX Runtime's errors share no base class
-            raise InvalidBundle(f"{self._name} can't be loaded: {error}") from error
-        session.disable_fallback()  # or a failed run would move the session to the CPU unseen
+            kind = DeviceUnavailable if batch else InvalidBundle
+            raise kind(f"{self._name} can't be loaded: {error}") from error
+
+    def _open_on_cuda(self, batch: int) -> ort.InferenceSession:
+        session = self._open([(CUDA, _CUDA_OPTIONS), _CPU], batch)
+        # Without its libraries, ONNX Runtime runs on the CPU and still lists CUDA as available.
+        if session.get_providers()[0] != CUDA:
+            raise DeviceUnavailable("its libraries didn't load; install the extra named cuda")
         return session
+
+    def _try_cuda(self) -> str | None:
+        """Why it fails, if it does. Some libraries are loaded only by the first run."""
+        zeros = {
+            name: np.zeros((1, *shape), np.uint8 if kind == BYTES else np.float32)
+            for name, (shape, kind) in self.inputs.items()
+        }
+        try:
+            self._run_padded(zeros)
+        except Exception as error:
+            self._padded.clear()
+            return " ".join(str(error).split())[:300]
+        return None
 
     def __call__(self, **inputs: NDArray[Any]) -> Arrays:
         inputs = {
@@ -104,7 +120,7 @@ class Graph:
         filled = np.minimum(np.arange(size), rows - 1)
         with self._turn:
             if size not in self._padded:
-                self._padded[size] = self._open(size)
+                self._padded[size] = self._open_on_cuda(size)
             outputs = self._padded[size].run(
                 self._outputs, {n: x[filled] for n, x in inputs.items()}
             )

@@ -52,6 +52,7 @@ def is_quick(dataset: Dataset, most_pixels: int) -> bool:
     """Small, and either uncompressed or a grey JPEG."""
     syntax = dataset.file_meta.get("TransferSyntaxUID")
     grey_jpeg = syntax == uid.JPEGBaseline8Bit and dataset.get("SamplesPerPixel") == 1
+    grey_jpeg = grey_jpeg and raster.has_few_scans(dataset.get("PixelData") or b"")
     pixels = (dataset.get("Rows") or 0) * (dataset.get("Columns") or 0)
     return pixels <= most_pixels and (grey_jpeg or syntax in uid.UncompressedTransferSyntaxes)
 

@@ -17,6 +17,7 @@ _SIGNATURES = {
 }
 _SUBFILE_TYPE, _REDUCED_COPY = 254, 1
 _PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
+_USUAL_SCANS = 24
 
 Box = tuple[float, float, float, float]
 
@@ -42,6 +43,17 @@ def open_header(data: bytes, format: str) -> ImageFile.ImageFile:
         ) from None
     check_pixels(*image.size)
     return image
+
+
+def has_few_scans(jpeg: bytes) -> bool:
+    """Each scan of a progressive JPEG is a pass over the whole picture."""
+    return jpeg.count(b"\xff\xda") <= _USUAL_SCANS
+
+
+def is_quick(image: ImageFile.ImageFile, data: bytes, most_pixels: int) -> bool:
+    """Of a file with several pages, the header tells only the first one's size."""
+    small = image.width * image.height <= most_pixels and not getattr(image, "is_animated", False)
+    return small and (image.format != "JPEG" or has_few_scans(data))
 
 
 def draft(image: Image.Image, mode: str, at_least: int) -> Box | None:

@@ -85,7 +85,7 @@ class OpenedImage:
                 image, box = dicom.decode(self.content, mode, at_least)
             elif isinstance(self.content, bytes):
                 header = raster.open_header(self.content, self.format)
-                if self.quick_only and header.width * header.height > _QUICK_PIXELS:
+                if self.quick_only and not raster.is_quick(header, self.content, _QUICK_PIXELS):
                     raise NotQuick
                 image, box = raster.decode(header, self.content, mode, at_least)
             else:

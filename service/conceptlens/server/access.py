@@ -15,13 +15,16 @@ from starlette.datastructures import Headers
 from ..errors import Forbidden, InvalidRequest, Unauthorized
 from ..files import read_text
 
-_VARIABLE = "CONCEPTLENS_API_KEYS"
+_VARIABLE, _FILE_VARIABLE = "CONCEPTLENS_API_KEYS", "CONCEPTLENS_API_KEY_FILE"
+_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
 _KEY = re.compile(r"[!-~]{16,}")
 
 
 def read_keys(file: Path | None) -> list[str]:
     """A source that is given and empty is an error, or a lost secret would open the server."""
     sources = {_VARIABLE: os.environ[_VARIABLE]} if _VARIABLE in os.environ else {}
+    if not file and _FILE_VARIABLE in os.environ:
+        raise InvalidRequest(f"{_FILE_VARIABLE} is empty. Name a file of keys, or unset it.")
     if file:
         try:
             sources[str(file)] = re.sub(r"(?m)^\s*#.*", "", read_text(file))
@@ -75,7 +78,7 @@ class Access:
             local = own_site = False
         if not own_site:
             raise Forbidden("Another web site can't change names.")
-        proxied = "x-forwarded-for" in headers or "forwarded" in headers
+        proxied = any(name in headers for name in _PROXY_HEADERS)
         if not self.needs_key and (proxied or not local or not self.on_loopback):
             raise Forbidden(
                 "Without API keys, names can be changed only on a server that listens on"

@@ -10,7 +10,7 @@ from ..cache import Cache, to_tensor
 from ..heads import Comparison, compare_heads, fit_head
 from ..run import Run
 from .editor_stage import inherited_editor
-from .stages import new_model
+from .model_stage import new_model
 from .standard import StandardClap
 
 

@@ -67,6 +67,7 @@ export function conceptCard(model, found, preview, signal) {
   const show = (untilNext) => {
     const concept = model.concepts.find(({ id }) => id === found.concept);
     const value = valueText(concept, ownValue(found, concept));
+    const measured = found.prediction.concepts.find(({ id }) => id === concept.id).value;
     const locate = async () => {
       const query = { concept: concept.id, format: "json" };
       return evidenceMap(await postJson("locate", model, found.image, query, untilNext), preview);
@@ -79,6 +80,7 @@ export function conceptCard(model, found, preview, signal) {
         concept.slots
           ? `In this image: ${value}. `
           : `In this image: ${value} standard deviations from the training mean. `,
+        measured !== undefined && `The model estimates its value at ${+measured.toPrecision(3)}. `,
         concept.note,
       ),
       h(
