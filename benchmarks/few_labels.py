@@ -35,7 +35,7 @@ def measure(trial: Trial) -> Figures:
 
 
 if __name__ == "__main__":
-    parser = arguments(__doc__, steps=800)
+    parser = arguments(__doc__, steps=600)
     parser.add_argument("tomato", type=Path)
     options = parser.parse_args()
     images = cached("clap", options.tomato, options.work / "tomato")

@@ -20,4 +20,4 @@ def mix_precision(module: nn.Module) -> None:
         for child in module.children():
             mix_precision(child)
     elif any(isinstance(each, nn.Conv2d | nn.ConvTranspose2d) for each in module.modules()):
-        module.forward = partial(_forward, module)  # type: ignore[method-assign,assignment]
+        module.forward = partial(_forward, module)  # type: ignore[method-assign]

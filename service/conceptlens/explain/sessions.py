@@ -24,7 +24,7 @@ Arrays = dict[str, NDArray[Any]]
 CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 BYTES = "tensor(uint8)"
 CUDA_BATCHES = (8, 32)
-"""A session plans its convolutions anew whenever the batch size changes. So on CUDA each of these
+"""cuDNN has to plan its convolutions for each new batch size. So on CUDA each of these
 sizes has its own session, and batches are padded to one of them."""
 
 # TF32 would break agreement with the CPU; an exhaustive search would slow the start.

@@ -15,7 +15,7 @@ from ..bundle.card import NOT_A_DEVICE
 from ..errors import InvalidRequest
 from ..images import silence_decoders
 from ..settings import Settings
-from . import image_routes, model_routes, naming_routes, page_routes
+from . import image_routes, model_routes, naming_routes, page_routes, preview_routes
 from .access import Access, listens_on_loopback, read_keys
 from .logs import log
 from .middleware import Supervision
@@ -37,7 +37,7 @@ async def _bad_route(request: Request, error: Exception) -> Response:
 
 
 def _with_short_cut(app: FastAPI, supervision: Supervision) -> ASGIApp:
-    """Calls `POST /predict` directly. FastAPI's way there would add a tenth to its time."""
+    """Calls `POST /predict` directly. FastAPI's way there is several layers of Python longer."""
     routes = (each for each in image_routes.router.routes if isinstance(each, APIRoute))
     route = next(each for each in routes if each.endpoint is image_routes.predict)
 
@@ -72,7 +72,7 @@ def create_app(settings: Settings) -> ASGIApp:
     app.state.worker = worker = Worker(settings)
     supervision = Supervision(worker.metrics, access)
     app.add_middleware(supervision.around)
-    for routes in (image_routes, model_routes, naming_routes, page_routes):
+    for routes in (image_routes, model_routes, preview_routes, naming_routes, page_routes):
         app.include_router(routes.router)
 
     @app.get("/metrics", response_class=PlainTextResponse)

@@ -20,7 +20,7 @@ Answer = TypeVar("Answer")
 class Batcher(Generic[Item, Answer]):
     """There is no timer, so a lone item never waits. `run` may answer an item with an error.
 
-    Waking a thread and sharing Python's lock with it costs a third of a prediction. So the event
+    Waking a thread and sharing Python's lock with it is slow beside a prediction. So the event
     loop itself runs a lone item, and without `threads` every batch: `run` must be quick.
     """
 
@@ -54,7 +54,8 @@ class Batcher(Generic[Item, Answer]):
     def _dispatch(self, loop: asyncio.AbstractEventLoop) -> None:
         if self._threads and self._unanswered > 1:
             for item, future in self._arrived:
-                self._waiting.put((item, partial(loop.call_soon_threadsafe, _settle, future)))
+                reply = partial(loop.call_soon_threadsafe, partial(_settle, future))
+                self._waiting.put((item, reply))
             self._arrived = []
             return
         batch, self._arrived = self._arrived[: self._largest], self._arrived[self._largest :]
@@ -91,7 +92,7 @@ class Batcher(Generic[Item, Answer]):
             return [self._answers([item])[0] for item in items]  # only the one at fault fails
 
 
-def _settle(future: "asyncio.Future[Answer]", answer: Answer) -> None:
+def _settle(future: "asyncio.Future[Any]", answer: object) -> None:
     if not future.cancelled():
         future.set_result(answer)
 

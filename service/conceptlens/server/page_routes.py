@@ -6,10 +6,8 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 
 from ..errors import NotFound
-from . import preview_routes
 
 router = APIRouter()
-router.include_router(preview_routes.router)
 
 _FOLDER = Path(__file__).with_name("page")
 # Not from `mimetypes`: some systems call a script text/plain, and browsers then refuse it.

@@ -54,7 +54,7 @@ class _Routes:
     logging={"access": {"enabled": False}},  # a URL may hold a file's name
 )
 class ConceptLens:
-    @bentoml.on_deployment  # type: ignore[misc]
+    @bentoml.on_deployment  # type: ignore[untyped-decorator]
     def try_out() -> None:
         take_over_logging()
         os.environ.pop("BENTOML_CONTAINERIZED", None)  # or a killed worker wouldn't come back
@@ -80,4 +80,4 @@ class ConceptLens:
         sys.setswitchinterval(0.001)  # a drawing thread hands over to a prediction this soon
 
 
-ConceptLens.add_asgi_middleware(_Routes)
+ConceptLens.add_asgi_middleware(_Routes)  # type: ignore[attr-defined]
