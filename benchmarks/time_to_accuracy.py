@@ -51,7 +51,7 @@ def count_steps(trial: Trial) -> Figures:
             if steps % CHECK_EVERY == 0 and accuracy(stage, cache, trial, "val") >= ACCURACY:
                 break
     else:
-        for steps in (round(200 * 1.5**rung) for rung in itertools.count()):
+        for steps in (round(60 * 1.5**rung) for rung in itertools.count()):
             stage, run, cache = new_stage(trial, steps)
             train_stage(stage, run, Silent())
             if accuracy(stage, cache, trial, "val") >= ACCURACY or steps >= trial.options.steps:

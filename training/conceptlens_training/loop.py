@@ -27,6 +27,7 @@ from .run import Run
 
 _VALIDATIONS, _SHEETS, _CURVE_POINTS = 20, 5, 500
 _SAVE_SECONDS, _LEAST_BATCH = 30, 4
+_LEAST_FOR_A_SHEET = 25  # steps
 
 
 class Diverged(ConceptLensError):
@@ -129,7 +130,8 @@ class _Keeper:
         stage = self._stage
         if self._is_due(done, _CURVE_POINTS):
             self._journal.losses(done, losses)
-        validating, drawing = self._is_due(done, _VALIDATIONS), self._is_due(done, _SHEETS)
+        validating = self._is_due(done, _VALIDATIONS)
+        drawing = self._is_due(done, min(_SHEETS, math.ceil(stage.steps / _LEAST_FOR_A_SHEET)))
         if validating or drawing:
             stage.networks.eval()
             with torch.no_grad(), uncompiled(self._run.record.config):
