@@ -58,6 +58,8 @@ class ConceptLens:
     def try_out() -> None:
         take_over_logging()
         os.environ.pop("BENTOML_CONTAINERIZED", None)  # or a killed worker wouldn't come back
+        # For the workers. NumPy's own pool is sized for the host, and its waiting threads spin.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         try:
             for note in preflight(_settings):
                 log("info", note)
