@@ -22,7 +22,7 @@ from conceptlens_training.run import Run
 from conceptlens_training.shortcuts import replace_region
 from conceptlens_training.splitting import with_splits
 from dicoms import dicom
-from helpers import ROOT, command, disc, exported, marks, trained
+from helpers import ROOT, command, disc, encoded, exported, marks, trained
 
 TINY = {"steps": 4, "batch_size": 8, "clap": {"width": 4}, "editor": {"width": 4, "batch_size": 4}}
 
@@ -92,6 +92,16 @@ def test_sparsity_takes_needless_concepts_out_of_the_bundle(few, tmp_path):
     model = conceptlens.load(exported(tmp_path / "run", tmp_path / "b"))
     assert len(live) < 6 and [each.id for each in model.info().concepts] == [f"c{i}" for i in live]
     assert [model.predict(disc(c, 9999)).predicted for c in ("red", "blue")] == [["red"], ["blue"]]
+
+
+def test_pale_flat_drawings_export(tmp_path):
+    for number in range(40):
+        pixels = np.full((64, 64, 3), 180 + number, np.uint8)
+        pixels[20:23, 20 : 26 + 6 * (number % 2)] = (160, 40, 40)
+        (folder := tmp_path / "data" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        (folder / f"{number}.png").write_bytes(encoded(pixels))
+    quickly(tmp_path / "data", tmp_path / "run", colour="rgb", editor={"steps_ratio": 0})
+    assert conceptlens.load(exported(tmp_path / "run", tmp_path / "b")).info().concepts
 
 
 def test_grey_images_give_a_grey_model(marks_model):

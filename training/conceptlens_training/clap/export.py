@@ -30,6 +30,8 @@ def _familiarity_blocks(images: Tensor, features: Features) -> list[Tensor]:
     """Tone and sharpness, coarse layout, and how much of each texture there is."""
     grey = images.mean(1, keepdim=True)
     centred = grey - grey.mean((2, 3), keepdim=True)
+    # Again, for the first mean's rounding, which a flat image's low contrast would magnify.
+    centred = centred - centred.mean((2, 3), keepdim=True)
     contrast = _pooled(centred.abs()) + 1e-3
     steps = (grey[:, :, 1:] - grey[:, :, :-1], grey[..., 1:] - grey[..., :-1])
     edges = [each.abs().mean((2, 3)) + 1e-4 for each in steps]
