@@ -1,7 +1,5 @@
 """The HTML report of an evaluation: one file, with no scripts and nothing loaded from elsewhere."""
 
-import base64
-import io
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -74,14 +72,10 @@ def _confusion(evaluation: Evaluation, outcomes: Outcomes) -> tuple[list[str], l
 
 
 def _example(encoded: Encoded, row: int, value: float) -> Example:
-    dataset, content = encoded.dataset, io.BytesIO()
-    image, _ = open_image(dataset.files[row]).decode("RGB", _THUMBNAIL)
-    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
-    image.info = {}
-    image.save(content, "PNG")
+    dataset = encoded.dataset
     labels = [name for name, y in zip(dataset.labels, dataset.targets[row], strict=True) if y == 1]
     file = dataset.files[row].name.encode(errors="replace").decode()
-    png = base64.b64encode(content.getvalue()).decode()
+    png = open_image(dataset.files[row]).preview("RGB", _THUMBNAIL)
     return Example(value, ", ".join(labels) or "no finding", file, png)
 
 

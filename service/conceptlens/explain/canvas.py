@@ -8,6 +8,7 @@ from PIL import Image
 from ..bundle.graphs import Floats
 from ..errors import InvalidRequest
 from ..images import ImageInput, OpenedImage, open_image
+from ..images.depth import to_bytes
 from ..limits import MAX_PICTURE_SIDE
 from .concepts import View
 from .predictor import Predictor, row_of
@@ -39,7 +40,7 @@ def _apply(rows: Floats, columns: Floats, picture: Floats) -> Floats:
 
 def to_image(picture: Floats) -> Image.Image:
     """(height, width, 1 or 3) in 0..1, to 8 bits."""
-    values = (picture.clip(0, 1) * 255 + 0.5).astype(np.uint8)
+    values = to_bytes(picture)
     return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
 
 
@@ -61,10 +62,8 @@ class Canvas:
         self.encoding = row_of(batch, 0)
         self.prediction = predictor.explain(batch, [self.case.header])[0]
 
-        full, box = opened.decode(recipe.mode, side)
-        extent = (box[2] - box[0], box[3] - box[1])
-        width, height = (max(recipe.size, round(side * each / max(extent))) for each in extent)
-        self.plain = full.resize((width, height), Image.Resampling.LANCZOS, box, reducing_gap=3)
+        self.plain = opened.fitted(recipe.mode, side, least=recipe.size)
+        width, height = self.plain.size
         (down_y, self._up_y), (down_x, self._up_x) = (
             _scalings(recipe.size, each) for each in (height, width)
         )

@@ -1,5 +1,7 @@
 """Recognises a file by its content, and brings it to a model's size."""
 
+import base64
+import io
 import logging
 import os
 import warnings
@@ -93,6 +95,20 @@ class OpenedImage:
             converted = image if image.mode == mode else image.convert(mode)
             converted.load()
         return converted, box or (0, 0, *image.size)
+
+    def fitted(self, mode: str, side: int, least: int = 1) -> Image.Image:
+        """In its own proportions, with that longer side and at least `least` for the shorter."""
+        image, box = self.decode(mode, side)
+        extent = (box[2] - box[0], box[3] - box[1])
+        width, height = (max(least, round(side * each / max(extent))) for each in extent)
+        return image.resize((width, height), Image.Resampling.LANCZOS, box, reducing_gap=3)
+
+    def preview(self, mode: str, side: int) -> str:
+        """A PNG file without metadata, in base64."""
+        image, content = self.fitted(mode, side), io.BytesIO()
+        image.info = {}
+        image.save(content, "PNG", compress_level=1)
+        return base64.b64encode(content.getvalue()).decode()
 
     def pixels(self, recipe: Preprocessing) -> Pixels:
         """The model's input."""

@@ -1,11 +1,8 @@
 """A picture of an upload, for clients that can't show DICOM or TIFF themselves."""
 
-import base64
 import hashlib
-import io
 
 from fastapi import APIRouter, Request, Response
-from PIL import Image
 from pydantic import BaseModel, Field
 
 from ..explain.canvas import DEFAULT_SIDE
@@ -24,15 +21,8 @@ class Preview(BaseModel):
 
 
 def _preview(upload: bytes, mode: str, side: int) -> Preview:
-    full, box = open_image(upload).decode(mode, side)
-    extent = (box[2] - box[0], box[3] - box[1])
-    width, height = (max(1, round(side * each / max(extent))) for each in extent)
-    image = full.resize((width, height), Image.Resampling.LANCZOS, box, reducing_gap=3)
-    image.info, content = {}, io.BytesIO()
-    image.save(content, "PNG", compress_level=1)
-    return Preview(
-        sha256=hashlib.sha256(upload).hexdigest(), png=base64.b64encode(content.getvalue()).decode()
-    )
+    png = open_image(upload).preview(mode, side)
+    return Preview(sha256=hashlib.sha256(upload).hexdigest(), png=png)
 
 
 @router.post("/preview", response_model=Preview, openapi_extra=image_body())
