@@ -17,7 +17,7 @@ from . import evidence, traversal, whatif
 from .canvas import DEFAULT_SIDE, Canvas, to_image
 from .concepts import Span, View
 from .info import describe_model
-from .predictor import Case, Predictor
+from .predictor import Predictor, answer_readable
 from .results import ModelInfo, Prediction
 from .sessions import Device
 from .sheets import captioned
@@ -46,18 +46,12 @@ class Model:
     def predict_batch(self, images: Iterable[ImageInput]) -> list[Prediction | ConceptLensError]:
         """In order. An image that can't be read gives its error in its place."""
         results: list[Prediction | ConceptLensError] = []
-        read = map(self._read_or_error, images)
-        while chunk := list(islice(read, MAX_BATCH_IMAGES)):
-            cases = [each for each in chunk if isinstance(each, Case)]
-            predictions = iter(self._predictor.predict(cases) if cases else ())
-            results += [next(predictions) if isinstance(each, Case) else each for each in chunk]
+        predictor, rest = self._predictor, iter(images)
+        while some := answer_readable(
+            islice(rest, MAX_BATCH_IMAGES), predictor.read, predictor.predict
+        ):
+            results += some
         return results
-
-    def _read_or_error(self, image: ImageInput) -> Case | ConceptLensError:
-        try:
-            return self._predictor.read(image)
-        except ConceptLensError as error:
-            return type(error)(str(error))  # without the traceback, which holds the file
 
     def traverse(
         self,

@@ -1,8 +1,8 @@
 """From pixels to explained predictions. Every route and command gets its numbers here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from ..bundle.annotations import Annotation, Annotations, AnnotationStore, key
 from ..bundle.graphs import Floats
 from ..bundle.manifest import Task
 from ..bundle.store import Bundle
-from ..errors import InvalidBundle, NotFound, Unsupported
+from ..errors import ConceptLensError, InvalidBundle, NotFound, Unsupported
 from ..images import DicomHeader, ImageInput, OpenedImage, Pixels, open_image
 from .clap import ClapConcepts
 from .concepts import ConceptSpace
@@ -22,6 +22,9 @@ from .sessions import Arrays, Device, Graph
 
 Record = dict[str, Any]
 """A `Prediction`'s fields. The server writes them as JSON without building the objects."""
+
+Input = TypeVar("Input")
+Answer = TypeVar("Answer")
 
 _SPACES: dict[str, type[ConceptSpace]] = {"clap": ClapConcepts, "icsn": IcsnConcepts}
 _TINY_GRAPHS = ("head", "familiarity")  # faster on one CPU thread than anywhere else
@@ -48,6 +51,23 @@ def to_probabilities(logits: Floats, task: Task) -> Floats:
 
 def row_of(batch: Arrays, row: int) -> Arrays:
     return {name: array[row] for name, array in batch.items()}
+
+
+def answer_readable(
+    images: Iterable[Input],
+    read: Callable[[Input], Case],
+    answer: Callable[[Sequence[Case]], Sequence[Answer]],
+) -> list[Answer | ConceptLensError]:
+    """In order, from one call of `answer`. An image that can't be read gives its error instead."""
+    outcomes: list[Case | ConceptLensError] = []
+    for image in images:
+        try:
+            outcomes.append(read(image))
+        except ConceptLensError as error:
+            outcomes.append(type(error)(str(error)))  # without the traceback, which holds the file
+    cases = [each for each in outcomes if isinstance(each, Case)]
+    answers = iter(answer(cases) if cases else ())
+    return [next(answers) if isinstance(each, Case) else each for each in outcomes]
 
 
 class Predictor:

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic_core import to_json
 
 from ..errors import ConceptLensError
-from ..explain.predictor import Case, Predictor
+from ..explain.predictor import Case, Predictor, answer_readable
 from ..explain.sessions import CUDA, CUDA_BATCHES
 from ..images import NotQuick, open_image
 from .batching import Batcher
@@ -59,21 +59,16 @@ class Predictions:
         self._decoded(perf_counter() - started)
         return case
 
-    def _read(self, image: bytes | Case) -> Case | Exception:
-        try:
-            return image if isinstance(image, Case) else self._decode(image, quick_only=True)
-        except ConceptLensError as error:
-            return type(error)(str(error))  # without the traceback, which holds the file
+    def _read(self, image: bytes | Case) -> Case:
+        return image if isinstance(image, Case) else self._decode(image, quick_only=True)
 
-    def _run(self, waiting: Sequence[Waiting]) -> list[bytes | Exception]:
+    def _run(self, waiting: Sequence[Waiting]) -> list[bytes | ConceptLensError]:
         taken = perf_counter()
-        read = [self._read(image) for image, _ in waiting]
-        cases = [each for each in read if isinstance(each, Case)]
-        answers = iter(self._answer(cases) if cases else ())
-        for each, (_, since) in zip(read, waiting, strict=True):
-            if isinstance(each, Case):
+        answers = answer_readable((image for image, _ in waiting), self._read, self._answer)
+        for answer, (_, since) in zip(answers, waiting, strict=True):
+            if isinstance(answer, bytes):
                 self._queued(taken - since)
-        return [next(answers) if isinstance(each, Case) else each for each in read]
+        return answers
 
     def _answer(self, cases: Sequence[Case]) -> list[bytes]:
         started, predictor = perf_counter(), self._predictor
