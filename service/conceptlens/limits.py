@@ -5,8 +5,8 @@ from .errors import TooLarge
 MAX_BYTES = 128 * 2**20  # a file or a request body; a large mammogram has 60 MB
 MAX_PIXELS = 64_000_000
 MAX_BATCH_IMAGES = 64
-MAX_STEPS = 25
-MAX_PICTURE_SIDE = 1024
+MIN_STEPS, MAX_STEPS = 2, 25
+MIN_PICTURE_SIDE, MAX_PICTURE_SIDE = 64, 1024
 MAX_TRAVERSAL_PIXELS = 24_000_000  # all frames together
 DECODE_SECONDS = 60  # for the DICOM decoders that run in a process of their own
 MAX_HEADER_BYTES = 64 * 2**10

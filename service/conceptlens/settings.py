@@ -2,10 +2,10 @@
 
 import os
 from pathlib import Path
-from typing import Literal
 
 from pydantic import Field, ValidationError
 
+from .choices import Device
 from .errors import InvalidRequest
 from .schema import Strict, describe
 
@@ -16,7 +16,7 @@ class Settings(Strict):
     models: list[str] = []
     """Bundle folders or shipped names, separated like PATH. Empty means all shipped."""
     workers: int = Field(default=1, ge=1)
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Device = "auto"
     annotations: Path | None = None
     api_key_file: Path | None = None
 

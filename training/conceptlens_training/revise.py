@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from conceptlens.bundle.annotations import FILE, Annotation, key
+from conceptlens.choices import Device
 from conceptlens.datasets import Dataset
 from conceptlens.datasets.dataset import fold
 from conceptlens.datasets.paths import files_below
 from conceptlens.errors import ConceptLensError, InvalidData
-from conceptlens.explain.sessions import Device
 from conceptlens.feedback import Feedback, NewValue, Plan, plan
 from conceptlens.files import file_digest, write_atomically
 from conceptlens.images import Preprocessing, open_image

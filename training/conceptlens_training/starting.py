@@ -10,8 +10,8 @@ import torch
 from filelock import FileLock, Timeout
 
 from conceptlens.bundle.manifest import Kind, Parent
+from conceptlens.choices import Device
 from conceptlens.errors import DeviceUnavailable, InvalidData, InvalidRequest
-from conceptlens.explain.sessions import Device
 from conceptlens.progress import Reporter
 
 from . import processes

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from conceptlens.bundle.manifest import Kind
+from conceptlens.choices import Device
 from conceptlens.errors import InvalidRequest
-from conceptlens.explain.sessions import Device
 from conceptlens.progress import Reporter
 
 from . import processes

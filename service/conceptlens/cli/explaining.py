@@ -4,11 +4,12 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
+from ..choices import DEFAULT_SIDE, DEFAULT_STEPS, Span, View
 from ..errors import ConceptLensError, InvalidRequest, NotAnImage, NotFound, UnreadableImage
 from .options import (
     AnnotationFolder,
@@ -122,13 +123,12 @@ def traverse(
     concept: Annotated[
         str | None, Option(help="One concept (c0), style latent (s0) or 'style'. Default: all.")
     ] = None,
-    steps: Annotated[int, Option(help="Frames in each sweep.")] = 7,
+    steps: Annotated[int, Option(help="Frames in each sweep.")] = DEFAULT_STEPS,
     span: Annotated[
-        Literal["population", "posterior"],
-        Option(help="The training images' range, or this image's own uncertainty."),
+        Span, Option(help="The training images' range, or this image's own uncertainty.")
     ] = "population",
     view: Annotated[
-        Literal["image", "reconstruction", "change"] | None,
+        View | None,
         Option(help="Draw on the image, show the decoder's own picture, or map what changed."),
     ] = None,
     size: Annotated[int | None, Option(help="The longer side of each frame, in pixels.")] = None,
@@ -153,7 +153,7 @@ def locate(
     out: Picture = None,
     concept: Annotated[str | None, Option(help="Map this concept's activation.")] = None,
     label: Annotated[str | None, Option(help="Map this label's logit. Default: the top.")] = None,
-    size: Size = 256,
+    size: Size = DEFAULT_SIDE,
     caption: Caption = True,
     as_json: Json = False,
     device: DeviceName = "auto",
@@ -181,7 +181,7 @@ def intervene(
     model: ModelName,
     values: Annotated[list[str], Option("--set", help="Concepts and values: c0:1.5,c3:-2")],
     out: Picture = None,
-    size: Size = 256,
+    size: Size = DEFAULT_SIDE,
     caption: Caption = True,
     as_json: Json = False,
     device: DeviceName = "auto",
@@ -206,7 +206,7 @@ def counterfactual(
     label: Annotated[str, Option(help="The label to reach.")],
     present: Annotated[bool, Option("--present/--absent", help="Give it, or remove it.")] = True,
     out: Picture = None,
-    size: Size = 256,
+    size: Size = DEFAULT_SIDE,
     caption: Caption = True,
     as_json: Json = False,
     device: DeviceName = "auto",

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from ..choices import DEFAULT_SIDE
 from ..errors import InvalidRequest
 from .options import AnnotationFolder, Caption, Json, ModelName, Size, open_model
 from .terminal import note, say, show_table
@@ -55,7 +56,7 @@ def sample(
     model: ModelName,
     out: Annotated[Path, Option(help="The PNG to write.")],
     label: Annotated[str | None, Option(help="Draw a typical image with this label.")] = None,
-    size: Size = 256,
+    size: Size = DEFAULT_SIDE,
     caption: Caption = True,
 ) -> None:
     """Draw a synthetic image from a model. For one to send back, use --no-caption."""

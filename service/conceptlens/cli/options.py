@@ -1,9 +1,11 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
+
+from ..choices import Device
 
 if TYPE_CHECKING:
     from ..explain.model import Model
@@ -11,7 +13,7 @@ if TYPE_CHECKING:
 ModelName = Annotated[str, Option("--model", help="A bundle folder or a shipped model's name.")]
 ImageFile = Annotated[Path, Argument(help="PNG, JPEG, TIFF, BMP, WebP or DICOM.")]
 Data = Annotated[Path, Argument(help="Class folders, a label table, or a folder that holds one.")]
-DeviceName = Annotated[Literal["auto", "cpu", "cuda"], Option("--device", help="Where to compute.")]
+DeviceName = Annotated[Device, Option("--device", help="Where to compute.")]
 Json = Annotated[bool, Option("--json", help="Machine output on stdout.")]
 Picture = Annotated[Path | None, Option("--out", help="The picture to write.")]
 Caption = Annotated[bool, Option(help="The SYNTHETIC caption. The metadata says so either way.")]
@@ -40,9 +42,7 @@ def chosen_columns(
     return {name: value for name, value in given.items() if value}
 
 
-def open_model(
-    name: str, device: Literal["auto", "cpu", "cuda"] = "cpu", annotations: Path | None = None
-) -> "Model":
+def open_model(name: str, device: Device = "cpu", annotations: Path | None = None) -> "Model":
     from ..explain.model import load
     from ..images import silence_decoders
 

@@ -6,14 +6,13 @@ import numpy as np
 from PIL import Image
 
 from ..bundle.graphs import Floats
+from ..choices import DEFAULT_SIDE, View
 from ..errors import InvalidRequest
 from ..images import ImageInput, OpenedImage, open_image
 from ..images.depth import to_bytes
-from ..limits import MAX_PICTURE_SIDE
-from .concepts import View
+from ..limits import MAX_PICTURE_SIDE, MIN_PICTURE_SIDE
 from .predictor import Predictor, row_of
 
-DEFAULT_SIDE = 256
 _FULL_CHANGE = 0.2  # of the pixels' range: drawn in full colour in a map of what changed
 SPEAKS_FOR, SPEAKS_AGAINST = (230, 97, 1), (5, 113, 176)  # orange and blue suit colour-blind eyes
 
@@ -45,8 +44,8 @@ def to_image(picture: Floats) -> Image.Image:
 
 
 def check_side(side: int) -> None:
-    if not 64 <= side <= MAX_PICTURE_SIDE:
-        raise InvalidRequest(f"size must be from 64 to {MAX_PICTURE_SIDE} pixels.")
+    if not MIN_PICTURE_SIDE <= side <= MAX_PICTURE_SIDE:
+        raise InvalidRequest(f"size must be from {MIN_PICTURE_SIDE} to {MAX_PICTURE_SIDE} pixels.")
 
 
 class Canvas:

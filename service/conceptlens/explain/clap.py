@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from ..bundle.graphs import Floats
+from ..choices import Span
 from ..images import Pixels
-from .concepts import ConceptSpace, Span, Sweep
+from .concepts import ConceptSpace, Sweep
 from .sessions import Arrays
 
 _POSTERIOR_DEVIATIONS = 3  # the paper's sweep

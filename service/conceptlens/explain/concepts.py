@@ -3,18 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from ..bundle.graphs import Floats
 from ..bundle.manifest import Manifest
+from ..choices import Span, View
 from ..errors import NotFound
 from ..images import Pixels
 from .sessions import Arrays, Graph
-
-Span = Literal["population", "posterior"]
-View = Literal["image", "reconstruction", "change"]
 
 
 @dataclass(frozen=True)

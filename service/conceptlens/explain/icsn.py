@@ -7,9 +7,10 @@ import numpy as np
 
 from ..bundle.graphs import Floats
 from ..bundle.manifest import Manifest
+from ..choices import Span
 from ..errors import InvalidRequest, NotFound, Unsupported
 from ..images import Pixels
-from .concepts import ConceptSpace, Span, Sweep
+from .concepts import ConceptSpace, Sweep
 from .sessions import Arrays, Graph
 
 _PATCHES = 16  # along each side, for the error of the worst patch

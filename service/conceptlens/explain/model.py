@@ -10,16 +10,15 @@ from PIL import Image
 from ..bundle.annotations import AnnotationStore
 from ..bundle.graphs import Floats
 from ..bundle.store import CARD, Bundle, find
+from ..choices import DEFAULT_SIDE, DEFAULT_STEPS, Device, Span, View
 from ..errors import ConceptLensError, NotFound
 from ..images import ImageInput
 from ..limits import MAX_BATCH_IMAGES
 from . import evidence, traversal, whatif
-from .canvas import DEFAULT_SIDE, Canvas, to_image
-from .concepts import Span, View
+from .canvas import Canvas, to_image
 from .info import describe_model
 from .predictor import Predictor, answer_readable
 from .results import ModelInfo, Prediction
-from .sessions import Device
 from .sheets import captioned
 
 
@@ -58,7 +57,7 @@ class Model:
         image: ImageInput,
         concept: str | None = None,
         *,
-        steps: int = 7,
+        steps: int = DEFAULT_STEPS,
         span: Span = "population",
         view: View | None = None,
         size: int | None = None,

@@ -11,6 +11,7 @@ from ..bundle.annotations import Annotation, Annotations, AnnotationStore, key
 from ..bundle.graphs import Floats
 from ..bundle.manifest import Task
 from ..bundle.store import Bundle
+from ..choices import Device
 from ..errors import ConceptLensError, InvalidBundle, NotFound, Unsupported
 from ..images import DicomHeader, ImageInput, OpenedImage, Pixels, open_image
 from .clap import ClapConcepts
@@ -18,7 +19,7 @@ from .concepts import ConceptSpace
 from .icsn import IcsnConcepts
 from .intended_use import contradictions
 from .results import ModelId, Notice, Prediction
-from .sessions import Arrays, Device, Graph
+from .sessions import Arrays, Graph
 
 Record = dict[str, Any]
 """A `Prediction`'s fields. The server writes them as JSON without building the objects."""

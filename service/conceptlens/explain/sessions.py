@@ -6,11 +6,12 @@ import sys
 import threading
 from contextlib import redirect_stdout
 from functools import cache
-from typing import Any, Literal
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..choices import Device
 from ..cores import usable_cores
 from ..errors import DeviceUnavailable, InvalidBundle, InvalidRequest
 
@@ -18,7 +19,6 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loa
 
 import onnxruntime as ort
 
-Device = Literal["auto", "cpu", "cuda"]
 Arrays = dict[str, NDArray[Any]]
 
 CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
@@ -48,7 +48,7 @@ def _why_no_cuda() -> str | None:
 
 class Graph:
     def __init__(self, name: str, content: bytes, device: Device, threads: int = 0) -> None:
-        if device not in ("auto", "cpu", "cuda"):
+        if device not in get_args(Device):
             raise InvalidRequest(f"The device must be auto, cpu or cuda, not {device!r}.")
         ort.disable_telemetry_events()
         self._name, self._content, self._threads = name, content, threads or usable_cores()

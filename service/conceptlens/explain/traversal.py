@@ -10,12 +10,13 @@ import numpy as np
 from PIL import Image
 from pydantic import PrivateAttr, computed_field
 
+from ..choices import DEFAULT_SIDE, Span, View
 from ..errors import InvalidRequest, TooLarge
 from ..files import write_atomically
 from ..images import ImageInput
-from ..limits import MAX_STEPS, MAX_TRAVERSAL_PIXELS
-from .canvas import DEFAULT_SIDE, Canvas, check_side
-from .concepts import Span, Sweep, View
+from ..limits import MAX_STEPS, MAX_TRAVERSAL_PIXELS, MIN_STEPS
+from .canvas import Canvas, check_side
+from .concepts import Sweep
 from .predictor import Predictor
 from .results import ModelId, Notice, Result
 from .sheets import Line, Pictured, Row, Tile, captioned, lay_out, to_gif, to_png
@@ -118,8 +119,8 @@ def traverse(
 
 def _check(frames: int, steps: int, span: str, view: str, side: int) -> None:
     check_side(side)
-    if not 2 <= steps <= MAX_STEPS:
-        raise InvalidRequest(f"steps must be from 2 to {MAX_STEPS}.")
+    if not MIN_STEPS <= steps <= MAX_STEPS:
+        raise InvalidRequest(f"steps must be from {MIN_STEPS} to {MAX_STEPS}.")
     for name, value, choices in (("span", span, get_args(Span)), ("view", view, get_args(View))):
         if value not in choices:
             raise InvalidRequest(f"{name} must be one of {', '.join(choices)}.")

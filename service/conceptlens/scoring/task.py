@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from ..explain.sessions import Device
+from ..choices import Device
 from ..schema import Strict
 
 Status = Literal["scored", "skipped", "failed"]

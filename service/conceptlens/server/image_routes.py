@@ -8,15 +8,14 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+from ..choices import DEFAULT_SIDE, DEFAULT_STEPS, Span, View
 from ..errors import ConceptLensError
-from ..explain.canvas import DEFAULT_SIDE
-from ..explain.concepts import Span, View
 from ..explain.evidence import EvidenceMap
 from ..explain.model import Model
 from ..explain.results import Prediction
 from ..explain.traversal import Traversal
 from ..explain.whatif import Counterfactual, Intervention, parse_settings
-from ..limits import MAX_PICTURE_SIDE, MAX_STEPS
+from .options import Caption, ModelName, OptionalSize, Size, Steps
 from .responses import Failure, as_format, as_json, image_body, pictures
 from .uploads import read_image, read_images
 from .worker import worker_and_model
@@ -24,12 +23,6 @@ from .worker import worker_and_model
 router = APIRouter()
 
 _AT_ONCE = 32
-
-ModelName = Annotated[str | None, Query(description="May be left out if one model is served.")]
-Steps = Annotated[int, Query(ge=2, le=MAX_STEPS)]
-Size = Annotated[int, Query(ge=64, le=MAX_PICTURE_SIDE, description="A picture's longer side.")]
-OptionalSize = Annotated[int | None, Query(ge=64, le=MAX_PICTURE_SIDE)]
-Caption = Annotated[bool, Query(description="Whether to write SYNTHETIC below the picture.")]
 
 
 class BatchResult(BaseModel):
@@ -81,7 +74,7 @@ async def traverse(
     concept: Annotated[
         str | None, Query(description="A concept (c0), a style latent (s0), or `style` for those.")
     ] = None,
-    steps: Steps = 7,
+    steps: Steps = DEFAULT_STEPS,
     format: Literal["png", "gif", "json"] = "png",
     span: Span = "population",
     view: View | None = None,

@@ -6,11 +6,11 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
 
-from ..explain.canvas import DEFAULT_SIDE
+from ..choices import DEFAULT_SIDE, DEFAULT_STEPS
 from ..explain.results import ModelInfo
 from ..explain.sheets import to_png
 from ..explain.traversal import Traversal
-from .image_routes import Caption, Size, Steps
+from .options import Caption, Size, Steps
 from .responses import PngResponse, as_format, as_json, pictures
 from .worker import worker_and_model
 
@@ -60,7 +60,7 @@ async def typical_traversal(
     request: Request,
     name: str,
     id: str,
-    steps: Steps = 7,
+    steps: Steps = DEFAULT_STEPS,
     format: Literal["png", "gif", "json"] = "png",
     size: Size = DEFAULT_SIDE,
     caption: Caption = True,

@@ -5,9 +5,9 @@ import hashlib
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
-from ..explain.canvas import DEFAULT_SIDE
+from ..choices import DEFAULT_SIDE
 from ..images import open_image
-from .image_routes import ModelName, Size
+from .options import ModelName, Size
 from .responses import as_json, image_body
 from .uploads import read_image
 from .worker import worker_and_model

@@ -8,8 +8,9 @@ from PIL import Image
 from conceptlens.bundle.graphs import Floats
 from conceptlens.bundle.manifest import Concept
 from conceptlens.bundle.measures import ConceptQuality, Measures, SwapTest
+from conceptlens.choices import DEFAULT_SIDE
 from conceptlens.evaluation.encoding import encode_all
-from conceptlens.explain.canvas import DEFAULT_SIDE, Canvas, to_image
+from conceptlens.explain.canvas import Canvas, to_image
 from conceptlens.explain.predictor import Predictor
 from conceptlens.explain.whatif import Intervention, intervene
 from conceptlens.images import Pixels

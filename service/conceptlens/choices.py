@@ -1,0 +1,10 @@
+"""The choices and defaults that Python, the commands and the routes share. Quick to import."""
+
+from typing import Literal
+
+Device = Literal["auto", "cpu", "cuda"]
+Span = Literal["population", "posterior"]
+View = Literal["image", "reconstruction", "change"]
+
+DEFAULT_SIDE = 256
+DEFAULT_STEPS = 7
