@@ -1,7 +1,6 @@
 """The `score` command."""
 
 import os
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -10,7 +9,8 @@ import typer
 from typer import Argument, Option
 
 from ..cores import usable_cores
-from ..errors import InvalidRequest, Unsupported
+from ..errors import InvalidRequest
+from ..extras import need_extra
 from .options import AnnotationFolder, DeviceName, FileColumn, Json, ModelName, open_model
 from .terminal import Progress, note, say, show_table
 
@@ -26,13 +26,8 @@ def _place(text: str) -> str:
         return os.path.abspath(text)
     if "@" in urlsplit(text).netloc or "?" in text:
         raise InvalidRequest("Give the server's base URL alone; use --query and --token-file.")
-    _need("dicomweb_client")
+    need_extra("pacs", "A DICOMweb URL", "dicomweb_client")
     return text.rstrip("/")
-
-
-def _need(package: str) -> None:
-    if not find_spec(package):
-        raise Unsupported(f'This needs {package}. In the checkout: pip install ".[pacs]"')
 
 
 def _keywords(names: list[str]) -> list[str]:
@@ -94,7 +89,7 @@ def score(
 
     loaded = open_model(model, "cpu" if cluster or device == "auto" else device, annotations)
     if dicom_out:
-        _need("highdicom")
+        need_extra("pacs", "--dicom-out", "highdicom")
         loaded._predictor.need_labels()
     named = _keywords([name.strip() for each in tags or () for name in each.split(",") if name])
     request = Request(

@@ -4,14 +4,13 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
-from ..errors import Unsupported
+from ..extras import need_extra
 from .measuring import show_bundle
 from .options import (
     AnnotationFolder,
@@ -32,11 +31,7 @@ app = typer.Typer()
 def _prepare() -> None:
     from ..images import silence_decoders
 
-    needed = ("torch", "onnxscript", "safetensors", "tensorboard")
-    if missing := [name for name in needed if not find_spec(name)]:
-        raise Unsupported(
-            f'This command needs {", ".join(missing)}. In the checkout: pip install ".[train]"'
-        )
+    need_extra("train", "This command", "torch", "onnxscript", "safetensors", "tensorboard")
     silence_decoders()
 
 

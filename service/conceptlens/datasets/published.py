@@ -9,7 +9,6 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from gzip import GzipFile
-from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
 from zlib import error as InflationError
@@ -18,7 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ..errors import InvalidData, NotFound, Unsupported
+from ..errors import InvalidData, NotFound
+from ..extras import need_extra
 from ..progress import Progress
 from .writing import Example, write_examples
 
@@ -119,8 +119,7 @@ def write_mpi3d(source: Path, out: Path, most: int | None, progress: Progress) -
 
 
 def write_shapes3d(source: Path, out: Path, most: int | None, progress: Progress) -> None:
-    if not find_spec("h5py"):
-        raise Unsupported('Shapes3D needs h5py. In the checkout: pip install ".[train]"')
+    need_extra("train", "Shapes3D", "h5py")
     import h5py
 
     # The file's compressed chunks each span thousands of images, so many must stay in memory.

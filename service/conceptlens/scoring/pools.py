@@ -5,10 +5,9 @@ import logging
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from importlib.util import find_spec
 from itertools import islice
 
-from ..errors import Unsupported
+from ..extras import need_extra
 from .lanes import Lane, Stopped
 from .task import Item, Row, Task
 
@@ -53,8 +52,7 @@ def _score_on_worker(task: Task, items: Sequence[Item]) -> list[Row]:
 
 def score_on_cluster(task: Task, chunks: Iterator[Sequence[Item]], address: str) -> Scored:
     """Dask itself sends a lost worker's chunks to another."""
-    if not find_spec("distributed"):
-        raise Unsupported('--cluster needs Dask. In the checkout: pip install ".[cluster]"')
+    need_extra("cluster", "--cluster", "distributed")
     import distributed
 
     logging.getLogger("distributed").setLevel(logging.ERROR)

@@ -3,14 +3,14 @@
 import csv
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..errors import InvalidRequest, Unsupported
+from ..errors import InvalidRequest
 from ..explain.predictor import Predictor
+from ..extras import need_extra
 from ..files import as_cell
 from .task import UID_TAGS, Row
 
@@ -104,6 +104,6 @@ def writer_for(out: Path) -> Callable[[Path, Columns, Iterable[Block]], None]:
     suffix = out.suffix.lower()
     if suffix not in writers:
         raise InvalidRequest(f"{out.name} must end in {', '.join(writers)}.")
-    if suffix == ".parquet" and not find_spec("pyarrow"):
-        raise Unsupported('Parquet needs pyarrow. In the checkout: pip install ".[parquet]"')
+    if suffix == ".parquet":
+        need_extra("parquet", "Parquet", "pyarrow")
     return writers[suffix]
