@@ -68,14 +68,16 @@ def test_a_name_shows_in_models_and_survives_a_new_export(bundle, discs_run, mod
         ("traverse IMAGE --model tomato --out a.jpg", ".png"),
         ("locate IMAGE --model tomato --out IMAGE", "is the input"),
         ("evaluate nowhere --model tomato", "no file or folder"),
+        ("evaluate TABLE --model tomato --file-column scan --label-column x", "no column 'x'"),
         ("export . --out b", "isn't a run"),
         ("serve tomato tomato", "Two models"),
         ("serve --port BUSY", "Can't listen"),
     ],
 )
 def test_a_mistake_gives_one_clear_line(image, arguments, cause):
+    (table := image.with_name("t.csv")).write_text(f"scan,label\n{image.name},red")
     with socket.create_server(("127.0.0.1", 0)) as busy:
-        words = {"IMAGE": image, "BUSY": busy.getsockname()[1]}
+        words = {"IMAGE": image, "TABLE": table, "BUSY": busy.getsockname()[1]}
         done = command(
             *(words.get(w, w) for w in arguments.split()), succeeds=False, cwd=image.parent
         )

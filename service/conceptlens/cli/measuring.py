@@ -10,14 +10,11 @@ from .options import (
     AnnotationFolder,
     Data,
     DeviceName,
-    FileColumn,
-    GroupColumn,
     Json,
-    LabelColumns,
     ModelName,
-    SplitColumn,
-    chosen_columns,
+    TableColumns,
     open_model,
+    with_column_flags,
 )
 from .terminal import Progress, note, say, show_table
 
@@ -37,6 +34,7 @@ def show_scores(title: str, scores: "Scores", task: "Task") -> None:
 
 
 @app.command()
+@with_column_flags
 def evaluate(
     data: Data,
     model: ModelName,
@@ -46,10 +44,8 @@ def evaluate(
     by: Annotated[list[str] | None, Option(help="Also for each value of this column.")] = None,
     report: Annotated[Path | None, Option(help="Write an HTML report, with plots.")] = None,
     as_json: Json = False,
-    file_column: FileColumn = None,
-    label_columns: LabelColumns = None,
-    group_column: GroupColumn = None,
-    split_column: SplitColumn = None,
+    *,
+    columns: TableColumns,
     device: DeviceName = "auto",
     annotations: AnnotationFolder = None,
 ) -> None:
@@ -59,12 +55,9 @@ def evaluate(
 
     if report:
         check_report_name(report)
-    chosen = chosen_columns(file_column, label_columns, group_column, split_column)
-    loaded = open_model(model, device, annotations)
+    loaded, chosen = open_model(model, device, annotations), Columns.model_validate(columns)
     with Progress() as progress:
-        result = run_evaluation(
-            loaded, data, split, by or (), Columns.model_validate(chosen), progress.task("Scoring")
-        )
+        result = run_evaluation(loaded, data, split, by or (), chosen, progress.task("Scoring"))
     for text in result.notes:
         note(text)
     if as_json:
@@ -79,6 +72,7 @@ def evaluate(
 
 
 @app.command()
+@with_column_flags
 def calibrate(
     data: Data,
     model: ModelName,
@@ -90,10 +84,8 @@ def calibrate(
         float | None, Option(help="Set multi-label thresholds for this, not by Youden's J.")
     ] = None,
     as_json: Json = False,
-    file_column: FileColumn = None,
-    label_columns: LabelColumns = None,
-    group_column: GroupColumn = None,
-    split_column: SplitColumn = None,
+    *,
+    columns: TableColumns,
     device: DeviceName = "auto",
     annotations: AnnotationFolder = None,
 ) -> None:
@@ -101,11 +93,10 @@ def calibrate(
     from ..datasets import Columns
     from ..evaluation.calibrate import run_calibration
 
-    chosen = chosen_columns(file_column, label_columns, group_column, split_column)
-    loaded, columns = open_model(model, device, annotations), Columns.model_validate(chosen)
+    loaded, chosen = open_model(model, device, annotations), Columns.model_validate(columns)
     with Progress() as progress:
         advance = progress.task("Scoring")
-        for text in run_calibration(loaded, data, out, split, sensitivity, columns, advance):
+        for text in run_calibration(loaded, data, out, split, sensitivity, chosen, advance):
             note(text)
     show_bundle(out, as_json)
 

@@ -1,7 +1,10 @@
 """Arguments and options that several commands share."""
 
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -27,19 +30,43 @@ AnnotationFolder = Annotated[
     ),
 ]
 FileColumn = Annotated[str | None, Option(help="The table's column of file names.")]
-LabelColumns = Annotated[
-    list[str] | None,
-    Option("--label-column", help="Its column of labels; or, repeated, its 0/1 columns."),
-]
-GroupColumn = Annotated[str | None, Option(help="Its column of patients or specimens.")]
-SplitColumn = Annotated[str | None, Option(help="Its column of train, val and test.")]
+
+TableColumns = dict[str, object]
+"""The fields of `Columns` that flags have set. The command needs `with_column_flags`."""
 
 
-def chosen_columns(
-    file: str | None, labels: list[str] | None, group: str | None, split: str | None
-) -> dict[str, object]:
-    given = {"file": file, "labels": labels, "group": group, "split": split}
+def _chosen_columns(
+    file_column: FileColumn = None,
+    label_columns: Annotated[
+        list[str] | None,
+        Option("--label-column", help="Its column of labels; or, repeated, its 0/1 columns."),
+    ] = None,
+    group_column: Annotated[str | None, Option(help="Its column of patients or specimens.")] = None,
+    split_column: Annotated[str | None, Option(help="Its column of train, val and test.")] = None,
+) -> TableColumns:
+    given = {
+        "file": file_column,
+        "labels": label_columns,
+        "group": group_column,
+        "split": split_column,
+    }
     return {name: value for name, value in given.items() if value}
+
+
+def with_column_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer, which has no groups of options, four flags in the place of `columns`."""
+    flags, parameters = signature(_chosen_columns).parameters, list[Parameter]()
+    for name, parameter in signature(command).parameters.items():
+        parameters += flags.values() if name == "columns" else [parameter]
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        columns = _chosen_columns(**{name: options.pop(name) for name in flags})
+        command(columns=columns, **options)
+
+    by_name = [each.replace(kind=Parameter.KEYWORD_ONLY) for each in parameters]
+    run.__signature__ = Signature(by_name)  # type: ignore[attr-defined]
+    return run
 
 
 def open_model(name: str, device: Device = "cpu", annotations: Path | None = None) -> "Model":

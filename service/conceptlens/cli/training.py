@@ -16,12 +16,9 @@ from .options import (
     AnnotationFolder,
     Data,
     DeviceName,
-    FileColumn,
-    GroupColumn,
     Json,
-    LabelColumns,
-    SplitColumn,
-    chosen_columns,
+    TableColumns,
+    with_column_flags,
 )
 from .terminal import Progress, note, show_table
 
@@ -35,7 +32,7 @@ def _prepare() -> None:
     silence_decoders()
 
 
-def _flags(steps: int | None, seed: int | None, columns: dict[str, object]) -> dict[str, object]:
+def _flags(steps: int | None, seed: int | None, columns: TableColumns) -> dict[str, object]:
     flags = {"steps": steps, "seed": seed, "columns": columns}
     return {name: flag for name, flag in flags.items() if flag is not None}
 
@@ -53,6 +50,7 @@ def _training(out: Path) -> Iterator[Progress]:
 
 
 @app.command()
+@with_column_flags
 def train(
     kind: Annotated[Literal["clap", "icsn"], Argument(help="The kind of model.")],
     data: Data,
@@ -63,10 +61,8 @@ def train(
     ] = None,
     steps: Annotated[int | None, Option(help="Overrides the config's.")] = None,
     seed: Annotated[int | None, Option(help="Overrides the config's.")] = None,
-    file_column: FileColumn = None,
-    label_columns: LabelColumns = None,
-    group_column: GroupColumn = None,
-    split_column: SplitColumn = None,
+    *,
+    columns: TableColumns,
     concept_columns: Annotated[
         list[str] | None,
         Option("--concept-column", help="A column that holds a known concept. Repeat for more."),
@@ -77,7 +73,6 @@ def train(
     _prepare()
     from conceptlens_training.train import train
 
-    columns = chosen_columns(file_column, label_columns, group_column, split_column)
     flags = _flags(steps, seed, columns)
     if concept_columns:
         flags[kind] = {"measured" if kind == "clap" else "attributes": concept_columns}
@@ -86,6 +81,7 @@ def train(
 
 
 @app.command()
+@with_column_flags
 def revise(
     source: Annotated[str, Argument(metavar="RUN|MODEL", help="It is left as it is.")],
     feedback: Annotated[Path, Option(help="A JSON file of rules.")],
@@ -95,10 +91,8 @@ def revise(
     steps: Annotated[int | None, Option(help="Training steps, for rules on slots.")] = None,
     seed: Annotated[int | None, Option()] = None,
     as_json: Json = False,
-    file_column: FileColumn = None,
-    label_columns: LabelColumns = None,
-    group_column: GroupColumn = None,
-    split_column: SplitColumn = None,
+    *,
+    columns: TableColumns,
     device: DeviceName = "auto",
     annotations: AnnotationFolder = None,
 ) -> None:
@@ -109,7 +103,6 @@ def revise(
 
     from ..feedback import read_feedback
 
-    columns = chosen_columns(file_column, label_columns, group_column, split_column)
     rules = read_feedback(feedback)
     parent = open_parent(source, rules.model, annotations)
     folders = [feedback.parent, *([images] if images else [])]
