@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from conceptlens.errors import InvalidRequest, NotFound
-from conceptlens.explain.whatif import MARGIN, parse_settings
+from conceptlens.explain.whatif import MARGIN, parse_values
 from helpers import disc, marks
 
 
@@ -70,11 +70,11 @@ def test_an_unreachable_label_gets_an_honest_answer(model, monkeypatch):
     assert "no_counterfactual" in [warning.code for warning in result.warnings]
 
 
-def test_bad_settings_are_refused(model):
-    assert parse_settings("c0:1.5, c3: -2") == {"c0": 1.5, "c3": -2}
+def test_bad_values_are_refused(model):
+    assert parse_values("c0:1.5, c3: -2") == {"c0": 1.5, "c3": -2}
     for text in ("c0", "c0:high", "c0:1,c0:2", ""):
         with pytest.raises(InvalidRequest):
-            parse_settings(text)
+            parse_values(text)
     with pytest.raises(InvalidRequest):
         model.intervene(disc("red", 1), {model.info().concepts[0].id: float("nan")})
     with pytest.raises(NotFound, match="blue, green, red"):

@@ -1,13 +1,15 @@
 """The `data` commands, which draw data sets or convert published ones."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
-from .terminal import Progress, note
+from ..progress import Progress
+from .terminal import Bars, note
 
 app, _data = typer.Typer(), typer.Typer(help="Make data sets.", no_args_is_help=True)
 app.add_typer(_data, name="data")
@@ -17,9 +19,10 @@ Seed = Annotated[int, Option(min=0)]
 Most = Annotated[int | None, Option(min=1, help="Take only this many images, at random.")]
 
 
-def _write(out: Path, writer: Callable[..., None], *arguments: object) -> None:
-    with Progress() as progress:
-        writer(*arguments, progress.task("Writing images"))
+@contextmanager
+def _writing(out: Path) -> Iterator[Progress]:
+    with Bars() as bars:
+        yield bars.task("Writing images")
     note(f"Wrote {out}")
 
 
@@ -37,7 +40,8 @@ def ecr(
     """Draw the iCSN paper's coloured shapes, with pairs and labels."""
     from ..datasets.ecr import write_ecr
 
-    _write(out, write_ecr, out, variant, seed, pairs, singles)
+    with _writing(out) as progress:
+        write_ecr(out, variant, seed, pairs, singles, progress)
 
 
 @_data.command()
@@ -47,7 +51,8 @@ def objects(
     """Draw objects with known core and style factors, and labels that are rules on them."""
     from ..datasets.objects import write_objects
 
-    _write(out, write_objects, out, seed, images)
+    with _writing(out) as progress:
+        write_objects(out, seed, images, progress)
 
 
 @_data.command()
@@ -57,7 +62,8 @@ def mpi3d(
     """Convert MPI3D, with the CLAP paper's labels."""
     from ..datasets.published import write_mpi3d
 
-    _write(out, write_mpi3d, file, out, most)
+    with _writing(out) as progress:
+        write_mpi3d(file, out, most, progress)
 
 
 @_data.command()
@@ -67,7 +73,8 @@ def shapes3d(
     """Convert Shapes3D, with the CLAP paper's labels."""
     from ..datasets.published import write_shapes3d
 
-    _write(out, write_shapes3d, file, out, most)
+    with _writing(out) as progress:
+        write_shapes3d(file, out, most, progress)
 
 
 @_data.command()
@@ -79,4 +86,5 @@ def smallnorb(
     """Convert SmallNORB, with the CLAP paper's labels."""
     from ..datasets.published import write_smallnorb
 
-    _write(out, write_smallnorb, folder, out, most)
+    with _writing(out) as progress:
+        write_smallnorb(folder, out, most, progress)

@@ -22,7 +22,7 @@ from .options import (
     Size,
     open_model,
 )
-from .terminal import Progress, fail, note, say, show_table
+from .terminal import Bars, fail, note, say, show_table
 
 if TYPE_CHECKING:
     from ..explain.evidence import EvidenceMap
@@ -188,11 +188,11 @@ def intervene(
     annotations: AnnotationFolder = None,
 ) -> None:
     """Predict and draw with some concepts set."""
-    from ..explain.whatif import parse_settings
+    from ..explain.whatif import parse_values
 
     with _reading(image):
         result = open_model(model, device, annotations).intervene(
-            image, parse_settings(",".join(values)), size=size, caption=caption
+            image, parse_values(",".join(values)), size=size, caption=caption
         )
     if not as_json:
         _show_what_if(result)
@@ -240,8 +240,8 @@ def group(
     if not folder.is_dir():
         raise NotFound(f"There is no folder {folder}.")
     predictor = open_model(model, device, annotations)._predictor
-    with Progress() as progress:
-        result = group(predictor, list(files_below(folder)), concept, progress.task("Sorting"))
+    with Bars() as bars:
+        result = group(predictor, list(files_below(folder)), concept, bars.task("Sorting"))
     if result.skipped:
         note(
             f"Unreadable files are left out ({len(result.skipped)}), such as {min(result.skipped)}"

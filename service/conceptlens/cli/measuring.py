@@ -16,7 +16,7 @@ from .options import (
     open_model,
     with_column_flags,
 )
-from .terminal import Progress, note, say, show_table
+from .terminal import Bars, note, say, show_table
 
 if TYPE_CHECKING:
     from ..bundle.manifest import Task
@@ -56,8 +56,8 @@ def evaluate(
     if report:
         check_report_name(report)
     loaded, chosen = open_model(model, device, annotations), Columns.model_validate(columns)
-    with Progress() as progress:
-        result = run_evaluation(loaded, data, split, by or (), chosen, progress.task("Scoring"))
+    with Bars() as bars:
+        result = run_evaluation(loaded, data, split, by or (), chosen, bars.task("Scoring"))
     for text in result.notes:
         note(text)
     if as_json:
@@ -94,8 +94,8 @@ def calibrate(
     from ..evaluation.calibrate import run_calibration
 
     loaded, chosen = open_model(model, device, annotations), Columns.model_validate(columns)
-    with Progress() as progress:
-        advance = progress.task("Scoring")
+    with Bars() as bars:
+        advance = bars.task("Scoring")
         for text in run_calibration(loaded, data, out, split, sensitivity, chosen, advance):
             note(text)
     show_bundle(out, as_json)

@@ -12,7 +12,7 @@ from ..cores import usable_cores
 from ..errors import InvalidRequest
 from ..extras import need_extra
 from .options import AnnotationFolder, DeviceName, FileColumn, Json, ModelName, open_model
-from .terminal import Progress, note, say, show_table
+from .terminal import resumable, say, show_table
 
 app = typer.Typer()
 
@@ -115,14 +115,8 @@ def score(
         file_seconds=file_seconds,
     )
     workers = workers or usable_cores()
-    try:
-        with Progress() as progress:
-            summary = run_job(
-                task, loaded._predictor, out, workers, cluster, retry_failed, progress
-            )
-    except KeyboardInterrupt:
-        note("Stopped. Repeat the command to go on from here.")
-        raise typer.Exit(130) from None
+    with resumable("here") as bars:
+        summary = run_job(task, loaded._predictor, out, workers, cluster, retry_failed, bars)
     if as_json:
         print(summary.model_dump_json())
     else:

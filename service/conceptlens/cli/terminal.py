@@ -2,13 +2,17 @@
 
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Self
 
+import typer
 from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from ..progress import Progress
 
 _errors = Console(stderr=True, soft_wrap=True)
 
@@ -43,8 +47,8 @@ class _Rate(progress.ProgressColumn):
         return Text(f"{task.speed:,.1f}/s" if task.speed else "")
 
 
-class Progress:
-    """Bars with the time left, on stderr, one at a time."""
+class Bars:
+    """A `Reporter` that draws bars with the time left, on stderr, one at a time."""
 
     def __enter__(self) -> Self:
         self._bars = progress.Progress(
@@ -69,7 +73,7 @@ class Progress:
     def note(self, text: str) -> None:
         note(text)
 
-    def task(self, title: str, done: int = 0) -> Callable[[int, int | None], None]:
+    def task(self, title: str, done: int = 0) -> Progress:
         """Into a log, it writes a line every minute."""
         for old in self._bars.task_ids:
             self._bars.remove_task(old)
@@ -90,3 +94,14 @@ class Progress:
                 note(f"{title}: {done:,}{left}, {task.speed or 0:,.1f}/s")
 
         return advance
+
+
+@contextmanager
+def resumable(point: str) -> Iterator[Bars]:
+    """For work that goes on from `point` after Ctrl-C."""
+    try:
+        with Bars() as bars:
+            yield bars
+    except KeyboardInterrupt:
+        note(f"Stopped. Repeat the command to go on from {point}.")
+        raise typer.Exit(130) from None

@@ -20,7 +20,7 @@ from .options import (
     TableColumns,
     with_column_flags,
 )
-from .terminal import Progress, note, show_table
+from .terminal import Bars, note, resumable, show_table
 
 app = typer.Typer()
 
@@ -38,13 +38,9 @@ def _flags(steps: int | None, seed: int | None, columns: TableColumns) -> dict[s
 
 
 @contextmanager
-def _training(out: Path) -> Iterator[Progress]:
-    try:
-        with Progress() as progress:
-            yield progress
-    except KeyboardInterrupt:
-        note("Stopped. Repeat the command to go on from the last checkpoint.")
-        raise typer.Exit(130) from None
+def _training(out: Path) -> Iterator[Bars]:
+    with resumable("the last checkpoint") as bars:
+        yield bars
     if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks for all
         note(f"Done. Next: conceptlens export {out} --out BUNDLE")
 
@@ -76,8 +72,8 @@ def train(
     flags = _flags(steps, seed, columns)
     if concept_columns:
         flags[kind] = {"measured" if kind == "clap" else "attributes": concept_columns}
-    with _training(out) as progress:
-        train(kind, data, out, config, flags, start, device, progress)
+    with _training(out) as bars:
+        train(kind, data, out, config, flags, start, device, bars)
 
 
 @app.command()
@@ -106,9 +102,9 @@ def revise(
     rules = read_feedback(feedback)
     parent = open_parent(source, rules.model, annotations)
     folders = [feedback.parent, *([images] if images else [])]
-    with _training(out) as progress:
+    with _training(out) as bars:
         flags = _flags(steps, seed, columns)
-        figures = revise(parent, rules, folders, data, out, flags, device, progress)
+        figures = revise(parent, rules, folders, data, out, flags, device, bars)
     if as_json:
         print(json.dumps({name: {"before": old, "after": new} for name, old, new in figures}))
     else:
@@ -135,6 +131,6 @@ def export(
     _prepare()
     from conceptlens_training.export import export
 
-    with Progress() as progress:
-        export(run, out, split, overwrite, progress)
+    with Bars() as bars:
+        export(run, out, split, overwrite, bars)
     show_bundle(out, as_json)

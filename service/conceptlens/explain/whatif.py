@@ -58,7 +58,7 @@ class Counterfactual(Intervention):
 WhatIf = TypeVar("WhatIf", bound=Intervention)
 
 
-def parse_settings(text: str) -> dict[str, float]:
+def parse_values(text: str) -> dict[str, float]:
     """`c0:1.5,c3:-2`"""
     values: dict[str, float] = {}
     for part in text.split(","):

@@ -14,7 +14,7 @@ from ..explain.evidence import EvidenceMap
 from ..explain.model import Model
 from ..explain.results import Prediction
 from ..explain.traversal import Traversal
-from ..explain.whatif import Counterfactual, Intervention, parse_settings
+from ..explain.whatif import Counterfactual, Intervention, parse_values
 from .options import Caption, ModelName, OptionalSize, Size, Steps
 from .responses import Failure, as_format, as_json, image_body, pictures
 from .uploads import read_image, read_images
@@ -123,10 +123,10 @@ async def intervene(
     caption: Caption = True,
 ) -> Response:
     """The prediction, or the picture, with those concepts set."""
-    settings = parse_settings(",".join(request.query_params.getlist("set")))
+    parsed = parse_values(",".join(request.query_params.getlist("set")))  # it may be repeated
 
     def work(chosen: Model, image: bytes) -> Intervention:
-        return chosen.intervene(image, settings, size=size, caption=caption)
+        return chosen.intervene(image, parsed, size=size, caption=caption)
 
     return await _draw(request, model, format, work)
 
