@@ -126,7 +126,7 @@ def plan(feedback: Feedback, manifest: Manifest) -> Plan:
 
 
 def _add(rule: Rule, plan: Plan, feedback: Feedback, manifest: Manifest) -> str:
-    if isinstance(rule, Retire) == bool(manifest.concepts[0].slots):
+    if isinstance(rule, Retire) == manifest.has_slots:
         raise InvalidData(f"a model of the kind {manifest.kind} doesn't take this rule.")
     if isinstance(rule, NewConcept):
         plan.new_concepts.append(rule)

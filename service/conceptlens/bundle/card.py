@@ -166,7 +166,7 @@ def _limits(manifest: Manifest) -> list[str]:
         "Pictures are synthetic. They show what the model has learned, not what causes a label.",
         "`familiar: true` doesn't mean that the answer is right.",
     ]
-    if len(manifest.labels) <= 3 and not manifest.concepts[0].slots:
+    if len(manifest.labels) <= 3 and not manifest.has_slots:
         limits.append(
             "Three labels or fewer separate concepts poorly: one concept may mix several things."
         )
@@ -175,14 +175,13 @@ def _limits(manifest: Manifest) -> list[str]:
 
 def render_card(bundle: Bundle, names: Annotations) -> str:
     manifest, about = bundle.manifest, bundle.manifest.about
-    discrete = bool(manifest.concepts[0].slots)
     blocks = [
         f"# {about.title}",
         f"**{NOT_A_DEVICE}**",
         about.description,
         *_use(manifest),
         *_performance(manifest),
-        *(_slots if discrete else _concepts)(bundle, names),
+        *(_slots if manifest.has_slots else _concepts)(bundle, names),
         *_faithfulness(manifest),
         *_shortcuts(manifest),
         *_limits(manifest),

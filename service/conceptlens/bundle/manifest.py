@@ -124,6 +124,11 @@ class Manifest(Strict):
                 raise ValueError("a label or a concept is listed twice")
         return self
 
+    @property
+    def has_slots(self) -> bool:
+        """Whether the concepts are discrete."""
+        return bool(self.concepts[0].slots)
+
     def version(self) -> str:
         """A hash of what determines the outputs.
 

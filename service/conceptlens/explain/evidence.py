@@ -8,7 +8,7 @@ from ..errors import InvalidRequest, Unsupported
 from ..images import ImageInput
 from .canvas import Canvas
 from .predictor import Predictor
-from .results import ModelId, Notice, where_it_applies
+from .results import ModelId, Notice, about_the_image, where_it_applies
 from .sheets import Line, Pictured, Row, Tile
 
 _LEAST_FULL_COLOUR = 0.05  # so that a map with next to nothing on it looks that way
@@ -67,7 +67,7 @@ def locate(
         offset, value = result.baseline, result.logit
         title, quantity, lines = label, "logit", [Line(label, result.probability, result.reliable)]
 
-    warnings = [each for each in prediction.warnings if each.code != "unreliable_label"]
+    warnings = about_the_image(prediction.warnings)
     evidence = EvidenceMap(
         model=predictor.id,
         concept=concept or None,

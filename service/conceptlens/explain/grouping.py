@@ -44,7 +44,7 @@ def group(
     concept: str | None,
     progress: Progress | None = None,
 ) -> Grouping:
-    if not predictor.space.concepts[0].slots:
+    if not predictor.manifest.has_slots:
         raise Unsupported("This model's concepts have no slots to group by.")
     indexes = [predictor.space.index(concept)] if concept else range(len(predictor.space.ids))
     members: dict[tuple[int, int], list[Member]] = {}

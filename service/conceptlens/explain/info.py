@@ -47,7 +47,7 @@ def describe_model(predictor: Predictor) -> ModelInfo:
         **dict.fromkeys(("predict", "traverse", "intervene", "sample"), True),
         "counterfactual": bool(manifest.labels),
         "locate": can_locate(predictor),
-        "slots": bool(manifest.concepts[0].slots),
+        "slots": manifest.has_slots,
     }
     return ModelInfo(
         **dict(predictor.id),

@@ -18,7 +18,7 @@ from .clap import ClapConcepts
 from .concepts import ConceptSpace
 from .icsn import IcsnConcepts
 from .intended_use import contradictions
-from .results import ModelId, Notice, Prediction
+from .results import UNRELIABLE_LABEL, ModelId, Notice, Prediction
 from .sessions import Arrays, Graph
 
 Record = dict[str, Any]
@@ -203,9 +203,7 @@ class Predictor:
             for message in contradictions(header, self.manifest.intended_use)
         ]
         return warnings + [
-            Notice(
-                code="unreliable_label", message=f"{each.name} is unreliable: {each.unreliable}."
-            )
+            Notice(code=UNRELIABLE_LABEL, message=f"{each.name} is unreliable: {each.unreliable}.")
             for each, predicted in zip(self.manifest.labels, row["decisions"], strict=True)
             if predicted and each.unreliable
         ]
@@ -234,7 +232,7 @@ class Predictor:
 
     def value_text(self, concept: str, value: float, marked: bool = True) -> str:
         """For readers: an activation, or a slot with its name."""
-        if not self.space.concepts[0].slots:
+        if not self.manifest.has_slots:
             return f"{value:+.2f}"
         named = self.names().of(concept, int(value))
         return f"slot {value:g} {named.marked() if marked else named.name or ''}".strip()
@@ -247,7 +245,7 @@ class Predictor:
 
     def prototype(self, concept: str, slot: int) -> Floats:
         """The decoder's picture of a typical image with that slot."""
-        if not self.space.concepts[0].slots:
+        if not self.manifest.has_slots:
             raise Unsupported("This model's concepts have no slots.")
         code, style = self.typical()
         code = self.space.with_value(code, self.space.index(concept), slot)

@@ -25,6 +25,14 @@ class Notice(Result):
     message: str
 
 
+UNRELIABLE_LABEL = "unreliable_label"
+
+
+def about_the_image(warnings: list[Notice]) -> list[Notice]:
+    """Without those about unreliable labels, which a picture marks where it shows them."""
+    return [each for each in warnings if each.code != UNRELIABLE_LABEL]
+
+
 class ModelId(Result):
     name: str
     version: str

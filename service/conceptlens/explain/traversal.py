@@ -18,7 +18,7 @@ from ..limits import MAX_STEPS, MAX_TRAVERSAL_PIXELS, MIN_STEPS
 from .canvas import Canvas, check_side
 from .concepts import Sweep
 from .predictor import Predictor
-from .results import ModelId, Notice, Result
+from .results import ModelId, Notice, Result, about_the_image
 from .sheets import Line, Pictured, Row, Tile, captioned, lay_out, to_gif, to_png
 
 _SIDE_OF_MANY = 160
@@ -110,7 +110,7 @@ def traverse(
             ConceptTraversal(id=id, name=names.get(id, id), value=sweep.current, frames=frames)
         )
         rows.append(_row(predictor, canvas, concepts[-1]))
-    warnings = [each for each in canvas.prediction.warnings if each.code != "unreliable_label"]
+    warnings = about_the_image(canvas.prediction.warnings)
     bars = " Bars are the probabilities for those values." * bool(predictor.labels)
     notes = [f"{_NOTES[view]} {predictor.space.unit}{bars}", *(each.message for each in warnings)]
     traversal = Traversal(model=predictor.id, concepts=concepts, warnings=warnings)

@@ -13,7 +13,7 @@ from ..errors import InvalidRequest
 from ..images import ImageInput
 from .canvas import Canvas
 from .predictor import Predictor
-from .results import Notice, Prediction, Result
+from .results import Notice, Prediction, Result, about_the_image
 from .sheets import Line, Pictured, Row, Tile, captioned
 
 MARGIN = 1.0
@@ -178,7 +178,7 @@ def _result(
             f" to {predictor.value_text(c.id, c.after)}"
             for c in changes
         ),
-        *(each.message for each in result.warnings if each.code != "unreliable_label"),
+        *(each.message for each in about_the_image(result.warnings)),
     ]
     result._image = image
     return result._drawn_as([row], notes, caption)

@@ -10,7 +10,7 @@ from PIL import Image
 from ..explain.canvas import Canvas
 from ..explain.evidence import can_locate, label_cells, overlay
 from ..explain.predictor import Predictor
-from ..explain.results import LabelResult
+from ..explain.results import LabelResult, about_the_image
 from ..explain.sheets import Line, Row, Tile, bar_chart, lay_out
 from ..images import OpenedImage
 
@@ -23,7 +23,7 @@ class CaseSheet:
     def __init__(self, predictor: Predictor, image: OpenedImage) -> None:
         self.predictor, self._canvas = predictor, Canvas(predictor, image, _SIDE)
         self.prediction = prediction = self._canvas.prediction
-        obstacles = [each for each in prediction.warnings if each.code != "unreliable_label"]
+        obstacles = about_the_image(prediction.warnings)
         self.withheld = " ".join(each.message for each in obstacles)
         """Why the image isn't assessed, if it isn't."""
         self.assessed = [each for each in prediction.labels if each.reliable and not obstacles]

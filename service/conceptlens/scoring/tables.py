@@ -21,7 +21,7 @@ Block = list[list[Any]]
 
 def columns_of(predictor: Predictor, tags: Sequence[str]) -> Columns:
     space, labels = predictor.space, predictor.labels
-    value, kind = ("slot", int) if space.concepts[0].slots else ("activation", float)
+    value, kind = ("slot", int) if predictor.manifest.has_slots else ("activation", float)
     return {
         **dict.fromkeys(("file", "status", "reason", "predicted"), str),
         "familiar": bool,

@@ -10,6 +10,7 @@ from ..limits import MAX_BATCH_IMAGES, check_bytes
 
 _FIELD = b"image"
 _MOST_PARTS = 2 * MAX_BATCH_IMAGES  # of any name
+_TOO_MANY = f"A request may hold at most {MAX_BATCH_IMAGES} images."
 _PARSED_IN_PASSING = 2**18  # bytes; a larger form would hold up the other requests
 
 
@@ -35,7 +36,7 @@ class _Parts:
 
     def on_part_begin(self) -> None:
         if len(self.contents) == _MOST_PARTS:
-            raise TooLarge(f"A request may hold at most {MAX_BATCH_IMAGES} images.")
+            raise TooLarge(_TOO_MANY)
         self.headers.append(bytearray())
         self.contents.append([])
 
@@ -90,7 +91,7 @@ def _images_of_form(body: bytes, boundary: bytes) -> list[bytes]:
     if not images:
         raise InvalidRequest("The multipart body has no field named 'image'.")
     if len(images) > MAX_BATCH_IMAGES:
-        raise TooLarge(f"A request may hold at most {MAX_BATCH_IMAGES} images.")
+        raise TooLarge(_TOO_MANY)
     return images
 
 
