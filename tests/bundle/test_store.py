@@ -97,6 +97,14 @@ def test_names_kept_elsewhere_start_from_the_bundles_own(tmp_path):
     assert list(AnnotationStore(tmp_path, "a").read().concepts) == ["c0"]
 
 
+def test_a_new_name_is_trimmed_and_loses_the_mark_that_a_note_leaves(tmp_path):
+    store = AnnotationStore(tmp_path, "a")
+    store.update("c0", {"name": "hue", "model_labelled": True})
+    assert store.update("c0", {"note": "sure"}).marked() == "hue (model-labelled)"
+    assert store.update("c0", {"name": " tint "}).marked() == "tint"
+    assert store.update("c0", {"name": " "}) == Annotation(note="sure")
+
+
 def test_writers_at_the_same_time_lose_nothing(tmp_path):
     def write(number):
         AnnotationStore(tmp_path, "a").update(f"c{number}", {"name": "x"})

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from conceptlens.bundle.annotations import FILE, Annotation, key
+from conceptlens.bundle.annotations import Annotation, key
 from conceptlens.choices import Device
 from conceptlens.datasets import Dataset
 from conceptlens.datasets.dataset import fold
@@ -67,8 +67,7 @@ def revise(
             names[key(manifest.concepts[index].id, slot)] = Annotation(name=rule.name)
     with running(out, record, source, parent, reporter) as (run, cache):
         write_atomically(out / "feedback.json", feedback.model_dump_json(indent=1))
-        kept = parent.names.model_copy(update={"concepts": names})
-        write_atomically(out / FILE, kept.model_dump_json(indent=1))
+        parent.names.model_copy(update={"concepts": names}).write(out)
         return method.revise(run, cache, rules, chosen, reporter)
 
 

@@ -42,6 +42,9 @@ class Annotations(Strict):
     def of(self, concept: str, slot: int | None = None) -> Annotation:
         return self.concepts.get(key(concept, slot), _NONE)
 
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / FILE, self.model_dump_json(indent=1) + "\n")
+
 
 def key(concept: str, slot: int | None) -> str:
     """`c1` for a concept, and `c1.3` for its slot 3."""
@@ -86,7 +89,13 @@ class AnnotationStore:
         return self._empty
 
     def update(self, key: str, changes: dict[str, object], etag: str | None = None) -> Annotation:
-        """With `etag`, only if the entry is still the one that had it."""
+        """With `etag`, only if the entry is still the one that had it.
+
+        A blank name is none, and a new name is a person's unless `changes` says otherwise.
+        """
+        if "name" in changes:
+            name = str(changes["name"] or "").strip() or None
+            changes = {"model_labelled": False, **changes, "name": name}
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self._path.with_name(f".{FILE}.lock")):
             self._stored()  # a damaged file mustn't be overwritten
@@ -101,5 +110,5 @@ class AnnotationStore:
             except ValidationError as error:
                 raise InvalidRequest(describe(error)) from error
             updated = current.model_copy(update={"concepts": {**current.concepts, key: new}})
-            write_atomically(self._path, updated.model_dump_json(indent=1) + "\n")
+            updated.write(self._path.parent)
         return new

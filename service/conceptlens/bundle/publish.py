@@ -5,7 +5,6 @@ from pathlib import Path
 
 from ..errors import InvalidRequest
 from ..files import replacing_folder, write_atomically
-from . import annotations
 from .annotations import Annotations, AnnotationStore
 from .card import render_card
 from .store import CARD, MANIFEST, Bundle
@@ -30,4 +29,4 @@ def publish(bundle: Bundle, folder: Path, names: Annotations | None = None) -> N
         bundle.write(new)
         write_atomically(new / CARD, render_card(bundle, names))
         if names.concepts:
-            write_atomically(new / annotations.FILE, names.model_dump_json(indent=1) + "\n")
+            names.write(new)

@@ -81,7 +81,7 @@ def name(
     """Name a concept or a slot. Running servers use the name at once."""
     changes: dict[str, object] = {} if remark is None else {"note": remark or None}
     if text is not None:
-        changes |= {"name": text.strip() or None, "model_labelled": model_labelled}
+        changes |= {"name": text, "model_labelled": model_labelled}
     if not changes:
         raise InvalidRequest("Give a name, a --note or both.")
     predictor = open_model(model, annotations=annotations)._predictor

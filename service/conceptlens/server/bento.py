@@ -7,7 +7,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ..bundle.annotations import FILE
 from ..bundle.store import CARD
 from ..errors import ConceptLensError
 from ..settings import Settings
@@ -30,7 +29,7 @@ def build_bento(settings: Settings) -> str:
         for name, model in models.items():
             folder = project / "exported" / name
             model._predictor.bundle.write(folder)
-            (folder / FILE).write_text(model._predictor.names().model_dump_json(indent=1), "utf-8")
+            model._predictor.names().write(folder)
             if (model._folder / CARD).is_file():
                 shutil.copyfile(model._folder / CARD, folder / CARD)
         done = subprocess.run(

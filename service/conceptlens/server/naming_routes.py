@@ -31,11 +31,6 @@ async def _change(
     except ValidationError as error:
         raise InvalidRequest(describe(error)) from error
     changes = given.model_dump(exclude_unset=True)
-    if "name" in changes:
-        changes |= {
-            "name": (given.name or "").strip() or None,
-            "model_labelled": given.model_labelled,
-        }
     try:
         new = await run_in_threadpool(predictor.annotate, concept, changes, slot, etag)
     except OSError as error:
