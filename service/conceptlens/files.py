@@ -12,7 +12,7 @@ from pathlib import Path
 
 import charset_normalizer
 
-from .errors import InvalidData
+from .errors import InvalidData, InvalidRequest
 
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 
@@ -38,6 +38,12 @@ def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
 def write_atomically(path: Path, content: bytes | str) -> None:
     with replacing(path) as temporary:
         temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def check_new_folder(path: Path) -> None:
+    """It may exist if it is empty."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InvalidRequest(f"{path} already exists. Choose a new folder.")
 
 
 @contextmanager

@@ -3,8 +3,7 @@
 import shutil
 from pathlib import Path
 
-from ..errors import InvalidRequest
-from ..files import replacing_folder, write_atomically
+from ..files import check_new_folder, replacing_folder, write_atomically
 from .annotations import Annotations, AnnotationStore
 from .card import render_card
 from .store import CARD, MANIFEST, Bundle
@@ -12,10 +11,8 @@ from .store import CARD, MANIFEST, Bundle
 
 def check_destination(folder: Path, overwrite: bool) -> None:
     """A new or empty folder, or if allowed a bundle. Never someone's other files."""
-    if not folder.exists() or folder.is_dir() and not any(folder.iterdir()):
-        return
     if not (overwrite and (folder / MANIFEST).is_file()):
-        raise InvalidRequest(f"{folder} already exists. Choose a new folder.")
+        check_new_folder(folder)
 
 
 def publish(bundle: Bundle, folder: Path, names: Annotations | None = None) -> None:

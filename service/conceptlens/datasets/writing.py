@@ -6,8 +6,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from ..errors import InvalidRequest
-from ..files import replacing_folder, write_csv
+from ..files import check_new_folder, replacing_folder, write_csv
 from ..progress import Progress
 
 Example = tuple[Image.Image, Sequence[object], Mapping[str, object], str]
@@ -16,8 +15,7 @@ Example = tuple[Image.Image, Sequence[object], Mapping[str, object], str]
 
 @contextmanager
 def new_folder(out: Path) -> Iterator[Path]:
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InvalidRequest(f"{out} already exists. Choose a new folder.")
+    check_new_folder(out)
     with replacing_folder(out) as folder:
         yield folder
 
