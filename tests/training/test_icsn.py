@@ -53,7 +53,7 @@ def test_pairs_without_labels_give_a_model_of_concepts_alone(ecr, tmp_path):
 def test_pairs_are_drawn_from_attributes_within_each_split(ecr, tmp_path):
     table, config = ecr / "plain/labels.csv", ROOT / "configs/paper/ecr.toml"
     trained("icsn", table, tmp_path / "run", config, steps=2, batch_size=8)
-    run, dataset = Run.open(tmp_path / "run"), read_pairs(table, TrainConfig()).dataset
+    run, dataset = Run.open(tmp_path / "run"), read_pairs(table, TrainConfig(), ()).dataset
     cache = Cache.open(run.folder, run.record.preprocessing)
     assert run.record.concepts == ("colour", "shape", "size") and len(run.record.labels) == 3
     values = np.array([dataset.column(name) for name in run.record.concepts]).T

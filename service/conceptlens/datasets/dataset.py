@@ -107,6 +107,12 @@ class Dataset:
         known = ", ".join(self.columns) or "none, for it is class folders"
         raise InvalidData(f"The data has no column {name!r}. Its columns: {known}.")
 
+    def with_columns(self, names: Sequence[str]) -> "Dataset":
+        """With a blank column for each of those that it lacks."""
+        present = set(map(fold, self.columns))
+        blank = {name: [""] * len(self.files) for name in names if fold(name) not in present}
+        return replace(self, columns=self.columns | blank)
+
     def for_model(self, labels: Sequence[str]) -> "Dataset":
         """With a model's labels, in its order."""
         own = {fold(name): column for column, name in enumerate(self.labels)}

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InvalidData, NotFound
-from .dataset import Columns, Dataset, fold
+from .dataset import Columns, Dataset
 from .folders import read_folders
 from .paths import is_hidden
 from .sheet import SUFFIXES, NoHeader, read_sheet
-from .table import FILE_NAMES, read_table
+from .table import file_headers, read_table
 
 
 def read_dataset(
@@ -25,8 +25,7 @@ def read_dataset(
     path, columns = Path(data), columns or Columns()
     if not path.exists():
         raise NotFound(f"There is no file or folder {path}.")
-    file_names = [fold(columns.file)] if columns.file else FILE_NAMES
-    tables = tables_in(path, file_names, meant="label") if path.is_dir() else [path]
+    tables = tables_in(path, file_headers(columns.file), meant="label") if path.is_dir() else [path]
     if len(tables) > 1:
         names = ", ".join(table.name for table in tables)
         raise InvalidData(f"{path} has several label tables: {names}. Give the path of one.")

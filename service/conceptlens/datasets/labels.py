@@ -15,23 +15,25 @@ Targets = NDArray[np.float32]
 
 _UNKNOWN = ("", "n/a", "#n/a", "nan", "null", "?")
 _WORDS = {
-    "true": "1",
-    "yes": "1",
-    "false": "0",
-    "no": "0",
-    **dict.fromkeys(("na", *_UNKNOWN), "-1"),
+    **dict.fromkeys(("true", "yes"), "1"),
+    **dict.fromkeys(("false", "no"), "0"),
+    **dict.fromkeys(("na", *_UNKNOWN), ""),
 }
+
+
+def number_text(cell: str) -> str:
+    """With plain digits and signs, 1 and 0 for yes and no, and nothing for a blank."""
+    text = unicodedata.normalize("NFKC", cell).casefold().replace("\u2212", "-")
+    return _WORDS.get(text, text)
 
 
 def _flag(cell: str) -> float | None:
     """1, 0 or NaN, however the number is written; None for anything else."""
-    text = unicodedata.normalize("NFKC", cell).casefold().replace("\u2212", "-")
     try:
-        return {1.0: 1.0, 0.0: 0.0, -1.0: np.nan}.get(
-            float(_WORDS.get(text, text.replace(",", ".")))
-        )
+        number = float(number_text(cell).replace(",", ".") or -1)
     except ValueError:
         return None
+    return {1.0: 1.0, 0.0: 0.0, -1.0: np.nan}.get(number)
 
 
 def known(cell: str) -> str:

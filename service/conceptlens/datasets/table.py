@@ -1,7 +1,7 @@
 """Label tables."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,11 +23,16 @@ _SPLIT_NAMES = ("split", "subset", "partition")
 RESERVED_NAMES = (*FILE_NAMES, *_LABEL_NAMES, "group", *_GROUP_NAMES, *_SPLIT_NAMES)
 
 
+def file_headers(chosen: str | None) -> Sequence[str]:
+    """What the column of files may be called, folded."""
+    return [fold(chosen)] if chosen else FILE_NAMES
+
+
 def read_table(
     path: Path, chosen: Columns, need_labels: bool = True, not_labels: Collection[str] = ()
 ) -> Dataset:
     """No 0/1 column is a label unasked if it is among `not_labels`, or without `need_labels`."""
-    sheet = read_sheet(path, [fold(chosen.file)] if chosen.file else FILE_NAMES)
+    sheet = read_sheet(path, file_headers(chosen.file))
     file = sheet.find(chosen.file, FILE_NAMES, "--file-column")
     assert file  # the header was found by it
     group = sheet.find(chosen.group, ["group"], "--group-column")

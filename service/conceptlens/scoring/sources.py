@@ -10,10 +10,9 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from ..datasets.dataset import fold
 from ..datasets.paths import FileFinder
 from ..datasets.sheet import SUFFIXES, NoHeader, read_sheet
-from ..datasets.table import FILE_NAMES
+from ..datasets.table import FILE_NAMES, file_headers
 from ..errors import InvalidData, InvalidRequest, NotFound, UnreadableImage
 from ..files import read_text
 from ..images.reader import read_file
@@ -120,7 +119,7 @@ class PathTable(Source):
 
     def items(self, own: Collection[str]) -> Iterator[Item]:
         try:
-            sheet = read_sheet(self._path, [fold(self._column)] if self._column else FILE_NAMES)
+            sheet = read_sheet(self._path, file_headers(self._column))
         except NoHeader:
             if self._path.suffix.lower() != ".txt" or self._column:
                 raise

@@ -1,9 +1,7 @@
 """CLAP's data: labelled and unlabelled images, and the columns of measured concepts."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from conceptlens.datasets import Dataset, read_dataset
-from conceptlens.datasets.dataset import fold
-from conceptlens.datasets.labels import known
+from conceptlens.datasets.labels import number_text
 from conceptlens.errors import InvalidData
 
 from ..cache import Source
@@ -20,15 +17,10 @@ from ..config import TrainConfig
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_WORDS = {"yes": "1", "true": "1", "no": "0", "false": "0", "na": ""}
 
 
 def _numbers(dataset: Dataset, name: str) -> list[float]:
-    cells = [
-        _WORDS.get(text, text).replace("\u2212", "-")
-        for cell in dataset.column(name)
-        for text in [unicodedata.normalize("NFKC", known(cell)).casefold()]
-    ]
+    cells = list(map(number_text, dataset.column(name)))
     # 1,250 may be either. Another cell of the column, such as 1,5, has to show which.
     decimal_comma = any("," in cell and not _THOUSANDS.fullmatch(cell) for cell in cells)
     texts = [cell.replace(",", ".") if decimal_comma else cell for cell in cells]
@@ -50,8 +42,6 @@ def read_images(data: Path, config: TrainConfig, inherited: Sequence[str]) -> So
     """A concept that a parent model already measures needs no column."""
     names = config.clap.measured
     dataset = read_dataset(data, config.columns, keep_unlabelled=True, not_labels=names)
-    present = set(map(fold, dataset.columns))
-    blank = {name: [""] * len(dataset.files) for name in inherited if fold(name) not in present}
-    dataset = replace(dataset, columns=dataset.columns | blank)
+    dataset = dataset.with_columns(inherited)
     values = _measurements(names, dataset)
     return Source(dataset, measured=partial(_measurements, names), identity=values.tobytes())

@@ -17,7 +17,7 @@ from conceptlens.datasets.dataset import fold
 from conceptlens.datasets.discover import tables_in
 from conceptlens.datasets.paths import FileFinder
 from conceptlens.datasets.sheet import Sheet, read_sheet
-from conceptlens.datasets.table import FILE_NAMES, RESERVED_NAMES, read_splits, read_table
+from conceptlens.datasets.table import RESERVED_NAMES, file_headers, read_splits, read_table
 from conceptlens.errors import InvalidData, NotFound
 
 from ..cache import Pairs, Source
@@ -104,9 +104,9 @@ def _shared(sheet: Sheet, taken: set[str | None]) -> tuple[list[str], NDArray[np
     return concepts, shared
 
 
-def _from_pair_table(path: Path, labelled: Dataset | None, known: Sequence[str]) -> Source:
+def _from_pair_table(path: Path, labelled: Dataset | None, inherited: Sequence[str]) -> Source:
     table = read_pair_table(path)
-    table = table.for_concepts(known, path) if known else table
+    table = table.for_concepts(inherited, path) if inherited else table
     dataset = labelled.joined(table.images()) if labelled else table.images()
     listed = np.nan_to_num(table.shared, nan=-1).tobytes()
     return Source(dataset, table.concepts, lambda final: table.rows(final.files), listed)
@@ -150,14 +150,14 @@ def _draw_pairs(dataset: Dataset, concepts: Sequence[str]) -> Pairs:
     return drawn, shared.astype(np.float32)
 
 
-def read_pairs(data: Path, config: TrainConfig, known: Sequence[str] = ()) -> Source:
+def read_pairs(data: Path, config: TrainConfig, inherited: Sequence[str]) -> Source:
     """A table of pairs, a table of attributes, or a folder with either.
 
-    A folder may hold a label table beside its pairs. `known` are a trained model's concepts.
+    A folder may hold a label table beside its pairs. `inherited` are a trained model's concepts.
     """
     if not data.exists():
         raise NotFound(f"There is no file or folder {data}.")
-    file_names = [fold(config.columns.file)] if config.columns.file else FILE_NAMES
+    file_names = file_headers(config.columns.file)
     pair_tables = tables_in(data, _FIRST, meant="pair")
     others = [t for t in tables_in(data, file_names, meant="label") if t not in pair_tables]
     if max(len(pair_tables), len(others)) > 1 or not (pair_tables or others):
@@ -168,15 +168,12 @@ def read_pairs(data: Path, config: TrainConfig, known: Sequence[str] = ()) -> So
         )
     dataset = read_table(others[0], config.columns, need_labels=False) if others else None
     if pair_tables:
-        return _from_pair_table(pair_tables[0], dataset, known)
+        return _from_pair_table(pair_tables[0], dataset, inherited)
     assert dataset is not None
-    concepts = list(known or config.icsn.attributes) or _attribute_columns(
+    concepts = list(inherited or config.icsn.attributes) or _attribute_columns(
         dataset, config, others[0]
     )
-    if known:  # a concept that was taught later may have no column
-        blank = {name: [""] * len(dataset.files) for name in known}
-        missing = {n: blank[n] for n in known if fold(n) not in map(fold, dataset.columns)}
-        dataset = replace(dataset, columns=dataset.columns | missing)
+    dataset = dataset.with_columns(inherited)  # a concept that was taught later may have no column
     listed = repr([dataset.column(name) for name in concepts]).encode()
     dataset = dataset.noting(f"Pairs are drawn from these attributes: {', '.join(concepts)}.")
     return Source(dataset, concepts, lambda final: _draw_pairs(final, concepts), listed)
