@@ -21,8 +21,9 @@ _SIDE, _MOST_LABELS = 384, 3
 
 class CaseSheet:
     def __init__(self, predictor: Predictor, image: OpenedImage) -> None:
-        self.predictor, self._canvas = predictor, Canvas(predictor, image, _SIDE)
-        self.prediction = prediction = self._canvas.prediction
+        self.predictor, self.canvas = predictor, Canvas(predictor, image, _SIDE)
+        self.dataset = image.dataset
+        self.prediction = prediction = self.canvas.prediction
         obstacles = about_the_image(prediction.warnings)
         self.withheld = " ".join(each.message for each in obstacles)
         """Why the image isn't assessed, if it isn't."""
@@ -30,7 +31,7 @@ class CaseSheet:
         self.findings = [each for each in self.assessed if each.name in prediction.predicted]
 
     def _label_row(self, label: LabelResult) -> Row:
-        predictor, canvas = self.predictor, self._canvas
+        predictor, canvas = self.predictor, self.canvas
         tiles = [Tile(canvas.plain, [Line("the image, unaltered")])]
         if can_locate(predictor):
             mapped, _ = overlay(canvas, label_cells(predictor, canvas, label.name))
@@ -56,12 +57,12 @@ class CaseSheet:
         if not rows:
             values = zip(
                 prediction.concepts,
-                self.predictor.space.values(self._canvas.encoding["code"]),
+                self.predictor.space.values(self.canvas.encoding["code"]),
                 strict=True,
             )
             lines = [Line(f"{c.name}: {self.predictor.value_text(c.id, x)}") for c, x in values]
             title = "Not assessed" if self.withheld else "No reliable finding"
-            rows = [Row(title, [Tile(self._canvas.plain, [] if self.withheld else lines)])]
+            rows = [Row(title, [Tile(self.canvas.plain, [] if self.withheld else lines)])]
         more = [each.name for each in self.findings[_MOST_LABELS:]]
         unreliable = [each.name for each in prediction.labels if not each.reliable]
         notes = [

@@ -71,8 +71,8 @@ def _clean_copy(source: Dataset) -> Dataset:
     return clean
 
 
-def _identity(source: Dataset, case: CaseSheet, kind: str) -> dict[str, object]:
-    model = case.prediction.model
+def _identity(source: Dataset, sheet: CaseSheet, kind: str) -> dict[str, object]:
+    model = sheet.prediction.model
     return {
         "series_instance_uid": _uid(kind, model.version, source.SeriesInstanceUID, "series"),
         "sop_instance_uid": _uid(kind, model.version, source.SOPInstanceUID),
@@ -86,9 +86,9 @@ def _identity(source: Dataset, case: CaseSheet, kind: str) -> dict[str, object]:
     }
 
 
-def _groups(source: Dataset, case: CaseSheet) -> list[hd.sr.MeasurementsAndQualitativeEvaluations]:
+def _groups(source: Dataset, sheet: CaseSheet) -> list[hd.sr.MeasurementsAndQualitativeEvaluations]:
     """One for the assessment as a whole, and one for each finding."""
-    model, predictor = case.prediction.model, case.predictor
+    model, predictor = sheet.prediction.model, sheet.predictor
     algorithm = hd.sr.AlgorithmIdentification(f"{MANUFACTURER} {model.name}", model.version)
 
     def number(name: hd.sr.CodedConcept, value: float) -> hd.sr.Measurement:
@@ -106,7 +106,7 @@ def _groups(source: Dataset, case: CaseSheet) -> list[hd.sr.MeasurementsAndQuali
         )
 
     status = _code("ASSESSED", "Assessed, for research use only")
-    if case.withheld:
+    if sheet.withheld:
         status = _code("NOT_ASSESSED", "Not assessed: not an image that the model is for")
     evaluations = [hd.sr.QualitativeEvaluation(_code("STATUS", "Assessment"), status)]
     evaluations += [
@@ -114,11 +114,11 @@ def _groups(source: Dataset, case: CaseSheet) -> list[hd.sr.MeasurementsAndQuali
             _code("UNRELIABLE", "Not assessed, being unreliable"),
             _code(f"LABEL{predictor.label_index(label.name)}", label.name),
         )
-        for label in case.prediction.labels
+        for label in sheet.prediction.labels
         if not label.reliable
     ]
     groups = [group(RESEARCH_USE, qualitative_evaluations=evaluations)]
-    for label in case.findings:
+    for label in sheet.findings:
         measurements = [number(_code("PROBABILITY", "Probability"), label.probability)]
         if label.threshold is not None:
             measurements.append(number(_code("THRESHOLD", "Threshold"), label.threshold))
@@ -134,27 +134,27 @@ def _groups(source: Dataset, case: CaseSheet) -> list[hd.sr.MeasurementsAndQuali
     return groups
 
 
-def _report(source: Dataset, case: CaseSheet) -> Dataset:
+def _report(source: Dataset, sheet: CaseSheet) -> Dataset:
     device = hd.sr.DeviceObserverIdentifyingAttributes(uid=_uid("device"), name=MANUFACTURER)
     observer = hd.sr.ObserverContext(codes.DCM.Device, device)
     content = hd.sr.MeasurementReport(
         observation_context=hd.sr.ObservationContext(observer_device_context=observer),
         procedure_reported=codes.SCT.ImagingProcedure,
-        imaging_measurements=_groups(source, case),
+        imaging_measurements=_groups(source, sheet),
     )
-    identity = _identity(source, case, "report")
+    identity = _identity(source, sheet, "report")
     return hd.sr.ComprehensiveSR([source], content, is_complete=True, **identity)  # type: ignore[arg-type]
 
 
-def _capture(source: Dataset, case: CaseSheet) -> Dataset:
+def _capture(source: Dataset, sheet: CaseSheet) -> Dataset:
     capture = hd.sc.SCImage.from_ref_dataset(
         source,
-        pixel_array=np.asarray(case.picture),
+        pixel_array=np.asarray(sheet.picture),
         photometric_interpretation="RGB",
         bits_allocated=8,
         coordinate_system="PATIENT",
         patient_orientation=("L", "F"),
-        **_identity(source, case, "capture"),  # type: ignore[arg-type]
+        **_identity(source, sheet, "capture"),  # type: ignore[arg-type]
     )
     capture.PatientOrientation, capture.Laterality = [], ""  # a sheet has neither
     capture.ImageComments, capture.BurnedInAnnotation = RESEARCH_USE, "YES"
@@ -165,9 +165,9 @@ def _capture(source: Dataset, case: CaseSheet) -> Dataset:
     return capture
 
 
-def results_for(source: Dataset | None, case: CaseSheet) -> list[Dataset]:
+def results_for(sheet: CaseSheet) -> list[Dataset]:
     """An image that isn't assessed gets only the report, which says so."""
-    if source is None:
+    if sheet.dataset is None:
         raise NoDicomResult("the image isn't DICOM, so it has no study.")
-    clean = _clean_copy(source)
-    return [_report(clean, case)] + ([] if case.withheld else [_capture(clean, case)])
+    clean = _clean_copy(sheet.dataset)
+    return [_report(clean, sheet)] + ([] if sheet.withheld else [_capture(clean, sheet)])

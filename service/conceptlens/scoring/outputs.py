@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING
 
 from pydicom import Dataset
 
-from ..explain.predictor import Predictor
 from ..explain.sheets import captioned, to_png
 from ..files import replacing, write_atomically
-from ..images import OpenedImage
 from .case_sheet import CaseSheet
 from .sources import is_url
 from .task import Item, Row, Task
@@ -31,10 +29,8 @@ def sheet_path(name: str) -> Path:
 class Outputs:
     """Doing an image again gives the same names and UIDs, so nothing is ever doubled."""
 
-    def __init__(
-        self, task: Task, predictor: Predictor, watched: Callable[[], AbstractContextManager[None]]
-    ) -> None:
-        self._request, self._predictor, self._watched = task.request, predictor, watched
+    def __init__(self, task: Task, watched: Callable[[], AbstractContextManager[None]]) -> None:
+        self._request, self._watched = task.request, watched
         self.wanted = bool(task.request.sheets or task.request.dicom_out)
         self._server: Server | None = None
         if task.request.dicom_out and is_url(task.request.dicom_out):
@@ -42,20 +38,19 @@ class Outputs:
 
             self._server = dicomweb.Server(task.request.dicom_out, task.out_token)
 
-    def write(self, item: Item, image: OpenedImage, row: Row) -> Row:
+    def write(self, item: Item, sheet: CaseSheet, row: Row) -> Row:
         objects: list[Dataset] = []
-        with self._watched():
-            case = CaseSheet(self._predictor, image)
-            if self._request.dicom_out:
-                from .dicom_results import NoDicomResult, results_for
+        if self._request.dicom_out:
+            from .dicom_results import NoDicomResult, results_for
 
-                try:
-                    objects = results_for(image.dataset, case)
-                except NoDicomResult as error:
-                    row = row._replace(reason=f"No DICOM result: {error}")
+            try:
+                with self._watched():
+                    objects = results_for(sheet)
+            except NoDicomResult as error:
+                row = row._replace(reason=f"No DICOM result: {error}")
         if self._request.sheets:
-            sheet = to_png(captioned(case.picture))
-            write_atomically(Path(self._request.sheets, sheet_path(item.name)), sheet)
+            png = to_png(captioned(sheet.picture))
+            write_atomically(Path(self._request.sheets, sheet_path(item.name)), png)
         if objects and self._server:
             if not self._server.store(objects):
                 return row._replace(status="failed", reason="The server refused its DICOM results.")

@@ -7,22 +7,28 @@ import faulthandler
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TextIO
+from functools import partial
+from typing import TextIO, TypeVar
 
 import numpy as np
 
 from ..errors import ConceptLensError, NotAnImage, UnreadableImage, Unsupported
 from ..explain.intended_use import contradictions
 from ..explain.model import load
-from ..explain.predictor import Case, row_of
+from ..explain.predictor import row_of
+from ..explain.results import Notice
+from ..explain.sessions import Arrays
 from ..explain.sheets import SYNTHETIC
 from ..images import OpenedImage, open_image, silence_decoders
 from ..images.header import tag_text
+from .case_sheet import CaseSheet
 from .outputs import Outputs
 from .sources import open_source
 from .task import MANUFACTURER, UID_TAGS, Item, Row, Task
+
+T = TypeVar("T")
 
 
 class Scorer:
@@ -32,8 +38,7 @@ class Scorer:
         if model.version != task.request.model_version:
             raise Unsupported(f"{task.bundle} has changed to version {model.version} meanwhile.")
         self._predictor, self._source = model._predictor, open_source(task.request, task.token)
-        self._outputs = Outputs(task, self._predictor, self._watched)
-        self.batch_limit = 1 if self._outputs.wanted else sys.maxsize
+        self._outputs = Outputs(task, self._watched)
 
     @contextmanager
     def _watched(self) -> Iterator[None]:
@@ -55,7 +60,7 @@ class Scorer:
             return ""
         return " ".join(contradictions(image.header, self._predictor.manifest.intended_use))
 
-    def _read(self, item: Item) -> tuple[Row, tuple[Case, OpenedImage] | None]:
+    def _read(self, item: Item, decode: Callable[[OpenedImage], T]) -> tuple[Row, T | None]:
         names = (*UID_TAGS, *self._task.request.tags)
         tags = ("",) * len(names)
         try:
@@ -66,43 +71,46 @@ class Scorer:
                     tags = tuple(tag_text(image.dataset, name) for name in names)
                 if reason := self._reason_to_skip(image):
                     return Row("skipped", reason, tags), None
-                return Row("scored", "", tags), (self._predictor.read(image), image)
+                return Row("scored", "", tags), decode(image)
+        except NotAnImage as error:
+            return Row("skipped", str(error), tags), None
         except ConceptLensError as error:
-            return Row(
-                "skipped" if isinstance(error, NotAnImage) else "failed", str(error), tags
-            ), None
+            return Row("failed", str(error), tags), None
 
     def score(self, items: Sequence[Item]) -> list[Row]:
-        rows, cases, images = [], {}, {}
-        for index, item in enumerate(items):
-            row, read = self._read(item)
-            rows.append(row)
-            if read:
-                cases[index] = read[0]
-                images[index] = read[1] if self._outputs.wanted else None
-        if not cases:
-            return rows
+        if self._outputs.wanted:  # they need the whole file in memory, so one at a time
+            return list(map(self._score_with_outputs, items))
         predictor = self._predictor
-        batch = predictor.encode(np.stack([case.pixels for case in cases.values()]))
-        batch |= predictor.score(batch["code"])
-        for place, (index, case) in enumerate(cases.items()):
-            found = row_of(batch, place)
-            rows[index] = rows[index]._replace(
-                code=tuple(found["code"].tolist()),
-                familiar=bool(found["familiar"]),
-                warnings=tuple(
-                    dict.fromkeys(w.code for w in predictor.warnings(found, case.header))
-                ),
-            )
-            if image := images[index]:
-                try:
-                    rows[index] = self._outputs.write(items[index], image, rows[index])
-                except OSError:
-                    raise
-                except Exception as error:  # highdicom raises many kinds on tags it dislikes
-                    reason = str(UnreadableImage.caused_by("Its results can't be written", error))
-                    rows[index] = rows[index]._replace(status="failed", reason=reason)
+        read = [self._read(item, predictor.read) for item in items]
+        rows = [row for row, _ in read]
+        if cases := {index: case for index, (_, case) in enumerate(read) if case}:
+            batch = predictor.encode(np.stack([case.pixels for case in cases.values()]))
+            batch |= predictor.score(batch["code"])
+            for place, (index, case) in enumerate(cases.items()):
+                found = row_of(batch, place)
+                rows[index] = _filled(rows[index], found, predictor.warnings(found, case.header))
         return rows
+
+    def _score_with_outputs(self, item: Item) -> Row:
+        row, sheet = self._read(item, partial(CaseSheet, self._predictor))
+        if sheet is None:
+            return row
+        row = _filled(row, sheet.canvas.encoding, sheet.prediction.warnings)
+        try:
+            return self._outputs.write(item, sheet, row)
+        except OSError:
+            raise
+        except Exception as error:  # highdicom raises many kinds on tags it dislikes
+            reason = str(UnreadableImage.caused_by("Its results can't be written", error))
+            return row._replace(status="failed", reason=reason)
+
+
+def _filled(row: Row, encoding: Arrays, warnings: Sequence[Notice]) -> Row:
+    return row._replace(
+        code=tuple(encoding["code"].tolist()),
+        familiar=bool(encoding["familiar"]),
+        warnings=tuple(dict.fromkeys(each.code for each in warnings)),
+    )
 
 
 def main() -> None:
@@ -113,14 +121,8 @@ def main() -> None:
         scorer = Scorer(Task.model_validate(json.loads(sys.stdin.readline())), quiet)
         print("[]", file=replies, flush=True)
         for line in sys.stdin:
-            items = [Item(*each) for each in json.loads(line)]
-            step = min(len(items), scorer.batch_limit)  # outputs need the whole files in memory
-            parts = (items[start : start + step] for start in range(0, len(items), step))
-            print(
-                json.dumps([row for part in parts for row in scorer.score(part)]),
-                file=replies,
-                flush=True,
-            )
+            rows = scorer.score([Item(*each) for each in json.loads(line)])
+            print(json.dumps(rows), file=replies, flush=True)
     except (ConceptLensError, OSError) as error:  # not one file's fault
         print(json.dumps(str(error)), file=replies, flush=True)
 
