@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 
 from helpers import command, disc, encoded, free_port
@@ -72,7 +73,9 @@ def test_a_job_goes_on_after_a_full_disk(many, bundle, assert_whole, tmp_path):
     assert_whole(tmp_path / "r.csv")
 
 
-def test_a_cluster_gives_the_same_table_though_a_worker_dies(many, bundle, assert_whole, tmp_path):
+def test_a_cluster_gives_the_same_table_though_a_worker_dies_and_is_left_clean(
+    many, bundle, assert_whole, tmp_path
+):
     port, dask = free_port(), [sys.executable, "-m", "dask"]
     address, local = f"tcp://127.0.0.1:{port}", ["--host", "127.0.0.1", "--no-dashboard"]
     local += ["--dashboard-address", "127.0.0.1:0"]
@@ -90,6 +93,7 @@ def test_a_cluster_gives_the_same_table_though_a_worker_dies(many, bundle, asser
         wait_for_progress(job, tmp_path / "r.csv")
         cluster[1].kill()
         assert job.poll() is None and job.wait(120) == 0
+        assert not psutil.Process(cluster[2].pid).children()
     finally:
         for each in cluster:
             each.kill()
@@ -115,8 +119,9 @@ def test_a_file_that_crashes_or_hangs_a_decoder_fails_alone(bundle, rows_of, tmp
         (tmp_path / "in" / name).write_bytes(encoded(disc("red", 1)) + name.encode())
     (tmp_path / "sitecustomize.py").write_text(POISON)
     arguments = ["score", tmp_path / "in", "--model", bundle, "--out", tmp_path / "r.csv"]
-    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
-    command(*arguments, "--file-seconds", 3, env=environment, succeeds=False)
+    with pytest.MonkeyPatch.context() as poisoned:
+        poisoned.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+        command(*arguments, "--file-seconds", 3, succeeds=False)
     statuses = [row["status"] for row in rows_of(tmp_path / "r.csv").values()]
     assert statuses == ["scored", "failed", "scored", "failed", "scored"]
 

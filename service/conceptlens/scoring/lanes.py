@@ -23,7 +23,7 @@ class _Died(Exception):
 
 class Lane:
     def __init__(self, task: Task) -> None:
-        self._task, self._closed = task, False
+        self.task, self._closed = task, False
         self._process: subprocess.Popen[str] | None = None
 
     def _ask(self, message: object) -> Any:
@@ -53,7 +53,7 @@ class Lane:
             start_new_session=True,  # Ctrl-C is the job's business; a worker ends with its pipe
         )
         try:
-            self._ask(self._task.model_dump())
+            self._ask(self.task.model_dump())
         except _Died:
             raise Stopped("A worker process can't start. Is there enough memory?") from None
 
@@ -68,7 +68,7 @@ class Lane:
             except _Died:
                 if self._closed:
                     raise Stopped("The job was stopped.") from None
-                seconds = self._task.file_seconds
+                seconds = self.task.file_seconds
                 rows.append(Row("failed", f"It crashed the decoder, or took over {seconds:g} s."))
         return rows
 
@@ -92,3 +92,4 @@ class Lane:
         self._closed = True
         if process := self._process:
             process.kill()
+            process.wait()
