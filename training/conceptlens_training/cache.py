@@ -87,9 +87,7 @@ class Cache:
         with np.load(run / _INDEX) as index:
             shape = (len(index["groups"]), recipe.size, recipe.size, recipe.channels)
             pixels = np.memmap(run / _PIXELS, np.uint8, "r", shape=shape)
-            arrays = dict(index)
-        arrays.setdefault("measured", np.zeros((shape[0], 0), np.float32))  # older caches lack it
-        return cls(pixels, **arrays)
+            return cls(pixels, **index)
 
     def rows(self, split: str, most: int | None = None) -> Rows:
         """The split's rows; with `most`, a fixed random choice of them."""
