@@ -67,6 +67,18 @@ def test_a_run_is_resumed_only_with_its_own_settings_and_data(few, tmp_path):
         quickly(few, tmp_path)
 
 
+def test_mended_files_leave_the_list_of_skipped_ones(few, tmp_path):
+    with few.open("a") as table:
+        table.write("\ngreen.png,green")
+    (tmp_path / "green.png").write_text("not yet an image")
+    with pytest.raises(InvalidData, match="No readable training image has the label 'green'"):
+        quickly(few, tmp_path / "run")
+    assert "green.png" in (tmp_path / "run/skipped.csv").read_text()
+    disc("green", 1).save(tmp_path / "green.png")
+    quickly(few, tmp_path / "run", steps=1)
+    assert not (tmp_path / "run/skipped.csv").exists()
+
+
 def test_nan_stops_the_training_with_advice(few, tmp_path):
     with pytest.raises(Diverged, match="learning_rate"):
         quickly(few, tmp_path / "run", learning_rate=1e30)

@@ -140,6 +140,7 @@ def build_cache(
         dataset.splits[index] = "train"
 
     _write_split(run / "split.csv", dataset)
+    (run / "skipped.csv").unlink(missing_ok=True)
     if stream.skipped:
         reasons = ([str(each.file.absolute()), as_cell(each.reason)] for each in stream.skipped)
         write_csv(run / "skipped.csv", ["file", "reason"], reasons)
