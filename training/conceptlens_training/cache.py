@@ -28,9 +28,13 @@ _PIXELS, _INDEX = "cache/pixels.u8", "cache/index.npz"
 _COLOUR_SAMPLE = 200
 
 
+def from_pixels(pixels: Tensor) -> Tensor:
+    """From the reader's layout and bytes to (images, channels, height, width) in 0..1."""
+    return pixels.float().permute(0, 3, 1, 2) / 255
+
+
 def to_tensor(pixels: Pixels, device: torch.device | None = None) -> Tensor:
-    """(images, channels, height, width) in 0..1."""
-    return torch.tensor(pixels, device=device).permute(0, 3, 1, 2) / 255
+    return from_pixels(torch.tensor(pixels, device=device))
 
 
 def to_pixels(images: Tensor) -> Pixels:
@@ -101,6 +105,10 @@ class Cache:
         """A pair is in the more held-out of its images' splits."""
         rank = (self.splits == "val") + 2 * (self.splits == "test")
         return np.flatnonzero(rank[self.pairs].max(1) == ("train", "val", "test").index(split))
+
+    def paired(self, pairs: Rows) -> Rows:
+        """The rows of the pairs' first images, then those of their second ones."""
+        return self.pairs[pairs].T.reshape(-1)
 
     def chunks(self, rows: Rows, size: int = 128) -> Iterator[Pixels]:
         return (self.pixels[rows[start : start + size]] for start in range(0, len(rows), size))

@@ -11,11 +11,6 @@ from conceptlens.bundle.graphs import Floats, Head
 from conceptlens.bundle.manifest import Concept
 
 
-def from_pixels(pixels: Tensor) -> Tensor:
-    """Graphs take the reader's own output: (images, height, width, channels) in bytes."""
-    return pixels.float().permute(0, 3, 1, 2) / 255
-
-
 @dataclass(frozen=True)
 class GraphSource:
     module: nn.Module

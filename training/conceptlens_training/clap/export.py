@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from conceptlens.bundle.graphs import Head
 from conceptlens.bundle.manifest import Concept
 
-from ..cache import Cache, to_tensor
-from ..exportable import Exportable, GraphSource, from_pixels
+from ..cache import Cache, from_pixels
+from ..exportable import Exportable, GraphSource
 from ..run import Run
 from .editor import Editor
 from .editor_stage import editor_steps, new_editor
@@ -112,7 +112,7 @@ def _concepts(clap: StandardClap, measured: Sequence[str]) -> list[Concept]:
 def exportable_clap(run: Run, cache: Cache, pixels: Tensor) -> Exportable:
     """`pixels` are real images, to trace and check the graphs with."""
     clap = trained_model(run, cache, torch.device("cpu"))
-    encoder, images = _Encoder(clap).eval(), to_tensor(pixels.numpy())
+    encoder, images = _Encoder(clap).eval(), from_pixels(pixels)
     code, _, style, *_ = encoder(pixels)
     graphs = {
         "encoder": GraphSource(encoder, {"pixels": pixels}, _ENCODER_OUTPUTS),

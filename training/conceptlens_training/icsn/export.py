@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -12,11 +11,11 @@ from conceptlens.bundle.measures import Measures, SlotQuality
 from conceptlens.evaluation.encoding import encode_all
 from conceptlens.explain.predictor import Predictor
 
-from ..cache import Cache, to_tensor
-from ..exportable import Exportable, GraphSource, from_pixels
+from ..cache import Cache, from_pixels
+from ..exportable import Exportable, GraphSource
 from ..heads import fit_head
 from ..run import Run
-from .model import Icsn
+from .model import Icsn, one_hot
 from .stage import pair_agreement, trained_model
 
 
@@ -69,10 +68,7 @@ def exportable_icsn(run: Run, cache: Cache, pixels: Tensor) -> Exportable:
         return np.concatenate([combinations[counts.argmax()], styles[chosen].mean(0)])
 
     encodings, style = encoder(pixels)
-    winners = model.winners(to_tensor(pixels.numpy())).T
-    code = torch.cat(
-        [F.one_hot(w, n) for w, n in zip(winners, model.slots, strict=True)], 1
-    ).float()
+    code = torch.cat(one_hot(model.winners(from_pixels(pixels)), model.slots), 1)
     shares = np.split(codes.mean(0), np.cumsum(model.slots)[:-1])
     return Exportable(
         graphs={
@@ -105,7 +101,7 @@ def measure_icsn(predictor: Predictor, cache: Cache, split: str) -> Measures:
     pairs = cache.pairs_of(split)
     if not len(pairs):
         return Measures()
-    codes = encode_all(predictor, cache.chunks(cache.pairs[pairs].T.reshape(-1)))["code"]
+    codes = encode_all(predictor, cache.chunks(cache.paired(pairs)))["code"]
     slots = torch.tensor([predictor.space.values(code) for code in codes])
     shared = torch.tensor(cache.shared[pairs])
     right, known = pair_agreement(slots, shared).tolist(), (~shared.isnan()).sum(0).tolist()

@@ -21,7 +21,7 @@ def first_guess(cache: Cache, concept: int, slots: int) -> Tensor:
     """(images, slots): one-hot for some of the paired images, or all zero if nothing stands out."""
     pairs = cache.pairs_of("train")
     pairs = pairs[np.isfinite(cache.shared[pairs, concept])][:_MOST_PAIRS]
-    shared, rows = cache.shared[pairs, concept] == 1, cache.pairs[pairs].T.reshape(-1)
+    shared, rows = cache.shared[pairs, concept] == 1, cache.paired(pairs)
     guess, count = torch.zeros(len(cache.splits), slots), min(_MOST_COMPONENTS, len(pairs) // 8)
     if min(shared.sum(), (~shared).sum()) <= count or count < 2:
         return guess

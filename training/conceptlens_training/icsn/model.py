@@ -14,6 +14,11 @@ LATENT = 128
 _NEVER = -1e4  # added to the score of a forbidden slot
 
 
+def one_hot(winners: Tensor, slots: Sequence[int]) -> list[Tensor]:
+    """Each concept's code, from (images, concepts) of slot numbers."""
+    return [F.one_hot(each, count).float() for each, count in zip(winners.T, slots, strict=True)]
+
+
 class Concept(nn.Module):
     """One read-out encoder m_j with its codebook P_j."""
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from conceptlens.feedback import Assign, Plan
@@ -16,7 +15,7 @@ from ..heads import Comparison, compare_heads, fit_head
 from ..loop import train_stage
 from ..run import Run
 from . import loss
-from .model import Icsn
+from .model import Icsn, one_hot
 from .stage import PairStage, new_model, pair_agreement, winning_slots
 
 _TAUGHT_PER_STEP = 12
@@ -133,7 +132,7 @@ def _figures(cache: Cache, index: int, found: Tensor) -> dict[str, float]:
     taught, _, targets = torch.tensor(cache.taught[cache.taught[:, 1] == index]).T
     figures = {"slots used": float(len(found[cache.rows("train")].unique()))}
     if not shared.isnan().all():
-        paired = found[cache.pairs[pairs].T.reshape(-1)]
+        paired = found[cache.paired(pairs)]
         figures["validation pairs right"] = pair_agreement(paired, shared).item()
     if len(taught):
         figures["feedback images in their slot"] = (found[taught] == targets).float().mean().item()
@@ -153,9 +152,7 @@ def _compare(run: Run, cache: Cache, slots: list[int], old: Tensor, new: Tensor)
     if run.record.labels:
         known, logits = cache.labelled("val"), []
         for found in (old, new):
-            codes = torch.cat(
-                [F.one_hot(each, n) for each, n in zip(found.T, slots, strict=False)], 1
-            ).numpy()
+            codes = torch.cat(one_hot(found, slots[: found.shape[1]]), 1).numpy()
             weights, biases = fit_head(codes[train], cache.targets[train], run.record.task)
             logits.append(codes[known] @ weights.T + biases)
         figures += compare_heads(logits[0], logits[1], cache.targets[known], run.record.task)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from conceptlens.progress import Reporter
@@ -14,7 +13,7 @@ from ..optimizer import Optimizer
 from ..run import Run, RunRecord
 from . import loss
 from .guess import first_guess
-from .model import Icsn
+from .model import Icsn, one_hot
 
 _VALIDATION_PAIRS = 500
 _GUESS_UNTIL = 0.4  # of the steps; then the pairs alone decide
@@ -71,7 +70,7 @@ class PairStage(Stage):
 
     def _rows_and_shared(self, pairs: Rows) -> tuple[Rows, Tensor]:
         shared = torch.tensor(self._cache.shared[pairs], device=self._device)
-        return self._cache.pairs[pairs].T.reshape(-1), shared
+        return self._cache.paired(pairs), shared
 
     def _further_rows(self) -> Rows:
         """Images outside the pairs, for `_further_terms`."""
@@ -125,10 +124,9 @@ class PairStage(Stage):
         for chunk in self._cache.chunks(rows):
             images = to_tensor(chunk, self._device)
             encodings, style = model.encode(images)
-            winners = [each.argmax(1) for each in model.similarities(encodings)]
-            codes = [F.one_hot(w, n).float() for w, n in zip(winners, model.slots, strict=True)]
-            error += loss.reconstruction(model.decode(codes, style), images).item() * len(chunk)
-            slots.append(torch.stack(winners, 1))
+            slots.append(torch.stack([each.argmax(1) for each in model.similarities(encodings)], 1))
+            pictures = model.decode(one_hot(slots[-1], model.slots), style)
+            error += loss.reconstruction(pictures, images).item() * len(chunk)
         right = pair_agreement(torch.cat(slots), shared).mean().item()
         figures = {"pairs right": right, "error": error / len(rows)}
         # The decoder knows hard slots only once the temperature is low.
@@ -142,7 +140,7 @@ class PairStage(Stage):
         for index, column in enumerate(slots.T):
             swapped = slots[:1].repeat(len(column.unique()), 1)
             swapped[:, index] = column.unique()
-            codes = [F.one_hot(s, n).float() for s, n in zip(swapped.T, model.slots, strict=True)]
+            codes = one_hot(swapped, model.slots)
             pictures[f"c{index}"] = model.decode(codes, style.expand(len(swapped), -1))
         return pictures
 
