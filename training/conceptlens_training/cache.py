@@ -1,5 +1,7 @@
 """A run's images, read once into a file that is mapped rather than loaded."""
 
+import hashlib
+import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -67,6 +69,14 @@ class Source:
     taught: Sequence[tuple[Path, int, int]] = ()
     """Images that feedback puts into a concept's slot."""
     measured: Callable[[Dataset], NDArray[np.float32]] = _no_measurements
+
+    def fingerprint(self) -> str:
+        """The same wherever the data is moved."""
+        dataset = self.dataset
+        names = [(file.name, file.stat().st_size if file.exists() else 0) for file in dataset.files]
+        text = json.dumps([names, dataset.labels, dataset.groups, dataset.splits])
+        content = text.encode() + dataset.targets.tobytes() + self.identity
+        return hashlib.sha256(content).hexdigest()[:16]
 
 
 @dataclass(frozen=True)

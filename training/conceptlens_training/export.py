@@ -106,9 +106,7 @@ def _assemble(run: Run, cache: Cache, source: Exportable, files: dict[str, bytes
 
 
 @torch.no_grad()
-def export(
-    folder: Path, out: Path, split: str | None, overwrite: bool, reporter: Reporter
-) -> Bundle:
+def export(folder: Path, out: Path, split: str | None, overwrite: bool, reporter: Reporter) -> None:
     run = Run.open(folder)
     check_destination(out, overwrite)
     cache = Cache.open(folder, run.record.preprocessing)
@@ -137,4 +135,3 @@ def export(
     publish(bundle, out, names_for(run, out))
     remember_export(run, bundle, out)
     advance(4, 4)
-    return bundle

@@ -23,7 +23,8 @@ from .clap.stages import train_clap
 from .config import TrainConfig
 from .exportable import Exportable
 from .heads import Comparison
-from .icsn.export import exportable_icsn, measure_icsn
+from .icsn.export import exportable_icsn
+from .icsn.measure import measure_icsn
 from .icsn.pairs import read_pairs
 from .icsn.revise import revise_icsn
 from .icsn.stage import train_icsn

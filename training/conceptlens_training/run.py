@@ -1,7 +1,5 @@
 """The run folder, format 1: `run.json`, the image cache, and each stage's checkpoints."""
 
-import hashlib
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -17,7 +15,6 @@ from conceptlens.files import write_atomically
 from conceptlens.images import Preprocessing
 from conceptlens.schema import Strict, describe
 
-from .cache import Source
 from .config import TrainConfig
 
 RECORD = "run.json"
@@ -36,16 +33,6 @@ class RunRecord(Strict):
     concepts: tuple[str, ...] = ()
     """Those that the data names."""
     parent: Parent | None = None
-
-
-def fingerprint(source: Source) -> str:
-    """The same wherever the data is moved."""
-    dataset = source.dataset
-    names = [(file.name, file.stat().st_size if file.exists() else 0) for file in dataset.files]
-    text = json.dumps([names, dataset.labels, dataset.groups, dataset.splits])
-    return hashlib.sha256(text.encode() + dataset.targets.tobytes() + source.identity).hexdigest()[
-        :16
-    ]
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from .cache import Cache, Source, build_cache, choose_recipe, is_cached
 from .config import TrainConfig
 from .onnx_export import recover_weights
 from .parents import ParentModel
-from .run import RECORD, Run, RunRecord, fingerprint
+from .run import RECORD, Run, RunRecord
 
 
 def choose_device(device: Device) -> torch.device:
@@ -43,7 +43,7 @@ def new_record(
         labels=tuple(dataset.labels),
         task=dataset.task,
         preprocessing=manifest.preprocessing if manifest else choose_recipe(dataset, config),
-        data=fingerprint(source),
+        data=source.fingerprint(),
         config=config,
         concepts=tuple(source.concepts),
         parent=Parent(name=parent.name, version=manifest.version())

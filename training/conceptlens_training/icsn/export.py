@@ -7,16 +7,13 @@ from torch import Tensor, nn
 
 from conceptlens.bundle.graphs import Floats, Head
 from conceptlens.bundle.manifest import Concept, Slot
-from conceptlens.bundle.measures import Measures, SlotQuality
-from conceptlens.evaluation.encoding import encode_all
-from conceptlens.explain.predictor import Predictor
 
 from ..cache import Cache, from_pixels
 from ..exportable import Exportable, GraphSource
 from ..heads import fit_head
 from ..run import Run
 from .model import Icsn, one_hot
-from .stage import pair_agreement, trained_model
+from .stage import trained_model
 
 
 class _Part(nn.Module):
@@ -94,21 +91,4 @@ def exportable_icsn(run: Run, cache: Cache, pixels: Tensor) -> Exportable:
         ],
         typical=typical,
         feature_blocks=[1, 1],
-    )
-
-
-def measure_icsn(predictor: Predictor, cache: Cache, split: str) -> Measures:
-    pairs = cache.pairs_of(split)
-    if not len(pairs):
-        return Measures()
-    codes = encode_all(predictor, cache.chunks(cache.paired(pairs)))["code"]
-    slots = torch.tensor([predictor.space.values(code) for code in codes])
-    shared = torch.tensor(cache.shared[pairs])
-    right, known = pair_agreement(slots, shared).tolist(), (~shared.isnan()).sum(0).tolist()
-    return Measures(
-        slots=tuple(
-            SlotQuality(id=id, pairs=count, right=share)
-            for id, count, share in zip(predictor.space.ids, known, right, strict=True)
-            if count
-        )
     )
