@@ -1,18 +1,21 @@
-"""Starts servers on loopback, and loads them with wrk."""
+"""Starts servers on loopback, for the tests too, and loads them with wrk."""
 
 import contextlib
 import json
+import signal
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import httpx
 import psutil
 
+_START_SECONDS, _STOP_SECONDS = 180, 30
 _SCRIPT = """
 local requests, turn = {}, 0
 init = function(args)
@@ -77,35 +80,55 @@ def free_port() -> int:
         return listener.getsockname()[1]
 
 
+def workers_of(process: psutil.Process) -> list[psutil.Process]:
+    """BentoML's."""
+    return [each for each in process.children() if "--worker-id" in each.cmdline()]
+
+
 @dataclass(frozen=True)
 class Running:
-    process: psutil.Process
+    process: psutil.Popen
     start_seconds: float
     log: Path
 
 
 @contextlib.contextmanager
 def running(
-    command: Sequence[object], environment: dict[str, str], url: str, bodies: Bodies
+    command: Sequence[object], ask: Callable[[], httpx.Response], **options: Any
 ) -> Iterator[Running]:
-    """From the moment that it has answered a prediction. Its log goes to a file."""
-    with tempfile.NamedTemporaryFile("w+") as log:
-        started = time.monotonic()
-        process = psutil.Popen(list(map(str, command)), env=environment, stdout=log, stderr=log)
+    """A server, from the moment that `ask` succeeds. Its log goes to a file."""
+    with tempfile.NamedTemporaryFile() as file:
+        started, log = time.monotonic(), Path(file.name)
+        process = psutil.Popen(list(map(str, command)), stdout=file, stderr=file, **options)
         try:
-            while True:
-                with contextlib.suppress(httpx.TransportError):
-                    if bodies.post_first(url).is_success:
-                        break
-                if process.poll() is not None or time.monotonic() > started + 120:
-                    raise SystemExit(
-                        f"{command} didn't start:\n{Path(log.name).read_text()[-3000:]}"
-                    )
+            while not _succeeds(ask):
+                if process.poll() is not None or time.monotonic() > started + _START_SECONDS:
+                    raise RuntimeError(f"{command} didn't start:\n{log.read_text()[-3000:]}")
                 time.sleep(0.1)
-            yield Running(process, time.monotonic() - started, Path(log.name))
+            yield Running(process, time.monotonic() - started, log)
         finally:
-            family = [process, *process.children(recursive=True)] if process.poll() is None else []
-            for each in family:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    each.kill()
-            process.wait()
+            _stop(process)
+
+
+def _succeeds(ask: Callable[[], httpx.Response]) -> bool:
+    try:
+        return ask().is_success
+    except httpx.TransportError:
+        return False
+
+
+def _stop(process: psutil.Popen) -> None:
+    """Lets it tidy up, even if it is paused, and then kills what is left."""
+    family = [process, *process.children(recursive=True)] if process.poll() is None else []
+    _signal(family, signal.SIGCONT)
+    _signal(family[:1], signal.SIGTERM)
+    with contextlib.suppress(psutil.TimeoutExpired):
+        process.wait(_STOP_SECONDS)
+    _signal(family, signal.SIGKILL)
+    process.wait()
+
+
+def _signal(processes: Sequence[psutil.Process], number: int) -> None:
+    for each in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            each.send_signal(number)

@@ -20,7 +20,9 @@ from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
-CORES = os.cpu_count() or 1
+from conceptlens.cores import usable_cores
+
+CORES = usable_cores()
 EXPORTED = Path(__file__).parents[1] / "exported"
 KINDS = {  # folder, model, channels, files
     "JPEG DICOM, 1024 px": ("dicom", "chestxray14", 1, 1500),

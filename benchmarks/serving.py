@@ -17,6 +17,7 @@ from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ import numpy as np
 import conceptlens
 from conceptlens.cli.terminal import show_table
 from conceptlens.cores import usable_cores
-from load import Bodies, Running, Timing, free_port, running, wrk
+from load import Bodies, Running, Timing, free_port, running, workers_of, wrk
 
 IMAGES, CONNECTIONS, LIMIT_BATCH = 10, 32, 16
 OURS = "ConceptLens"
@@ -98,8 +99,9 @@ class Contest:
                 "BENTOML_HOME": stack.enter_context(tempfile.TemporaryDirectory()),
                 "BENTOML_DO_NOT_TRACK": "true",
             }
-        server = stack.enter_context(running(command, environment, url, bodies))
-        answer = bodies.post_first(url).json()
+        ask = partial(bodies.post_first, url)
+        server = stack.enter_context(running(command, ask, env=environment))
+        answer = ask().json()
         answer = answer[0] if isinstance(answer, list) else answer
         assert answer["predicted"] == self.expected["predicted"]
         assert [len(each["contributions"]) for each in answer["labels"]] == [
@@ -118,9 +120,7 @@ class Contest:
 
     def beyond_predictions(self, ours: Entrant) -> list[list[str]]:
         seconds, server, root = 4, ours.server, ours.url.removesuffix("predict")
-        children = server.process.children()
-        workers = [each for each in children if "--worker-id" in each.cmdline()]
-        memory = max(each.memory_info().rss for each in workers) / 2**20
+        memory = max(each.memory_info().rss for each in workers_of(server.process)) / 2**20
         rows = [
             ["Start to first answer", f"{server.start_seconds:.1f} s"],
             ["Memory of a worker, after the load", f"{memory:.0f} MiB"],

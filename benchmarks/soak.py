@@ -8,7 +8,6 @@ It fails on a 500, on any other unexpected status, and on an answer that isn't t
 import argparse
 import asyncio
 import io
-import os
 import random
 import struct
 import sys
@@ -24,7 +23,7 @@ from pydicom import Dataset, uid
 import conceptlens
 from conceptlens.cli.terminal import show_table
 from conceptlens.limits import MAX_BYTES
-from load import Bodies, Running, free_port, running
+from load import Bodies, free_port, running, workers_of
 
 MODELS, CONNECTIONS, SAMPLES = ("tomato", "ecr"), 32, 10
 SHARES = {
@@ -139,12 +138,6 @@ class Soak:
             await asyncio.gather(*(client(http) for _ in range(CONNECTIONS)))
 
 
-def workers_of(server: Running) -> dict[int, float]:
-    """MiB of memory, by process id."""
-    workers = (each for each in server.process.children() if "--worker-id" in each.cmdline())
-    return {each.pid: each.memory_info().rss / 2**20 for each in workers}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--requests", type=int, default=100_000)
@@ -154,11 +147,12 @@ def main() -> None:
     command = [sys.executable, "-m", "conceptlens", "serve", *MODELS, "--port", soak.port]
     command += ["--workers", options.workers, "--device", options.device]
     url, first = f"http://127.0.0.1:{soak.port}/predict?model=ecr", Bodies([soak.small[0].content])
-    with running(command, dict(os.environ), url, first) as server:
+    with running(command, lambda: first.post_first(url)) as server:
         memory = []
         for _ in range(SAMPLES):
             asyncio.run(soak.send(options.requests // SAMPLES))
-            memory.append(workers_of(server))
+            workers = workers_of(server.process)
+            memory.append({each.pid: each.memory_info().rss / 2**20 for each in workers})
         failures = server.log.read_text().count('"level":"error"')
     counts = (
         [kind, str(status or "-"), str(n)] for (kind, status), n in sorted(soak.statuses.items())

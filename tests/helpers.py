@@ -2,13 +2,9 @@
 
 import contextlib
 import io
-import os
-import signal
-import socket
 import ssl
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -16,6 +12,10 @@ import httpx
 import numpy as np
 from PIL import Image, ImageDraw
 from prometheus_client.parser import text_string_to_metric_families
+
+sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
+
+from load import free_port, running
 
 ROOT = Path(__file__).parents[1]
 COLOURS = {"red": (200, 50, 40), "green": (50, 170, 60), "blue": (50, 80, 210)}
@@ -59,11 +59,6 @@ def command(*arguments, succeeds=True, program=(sys.executable, "-m", "conceptle
     return done
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 @contextlib.contextmanager
 def serving(*arguments, program=(sys.executable, "-m", "conceptlens"), trust=None, **options):
     """A client of a real server on loopback. `client.log()` is what the server has printed.
@@ -71,37 +66,15 @@ def serving(*arguments, program=(sys.executable, "-m", "conceptlens"), trust=Non
     With `trust`, a certificate, it speaks HTTPS.
     """
     port = free_port()
-    with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen(
-            [*map(str, program), "serve", *map(str, arguments), "--port", str(port)],
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-            **options,
-        )
-        try:
-            url = f"http{'s' * bool(trust)}://127.0.0.1:{port}"
-            verify = ssl.create_default_context(cafile=trust) if trust else True
-            with httpx.Client(base_url=url, timeout=120, trust_env=False, verify=verify) as client:
-                client.log, client.process = Path(log.name).read_text, process
-                deadline = time.monotonic() + 180
-                while not _is_ready(client):
-                    assert process.poll() is None and time.monotonic() < deadline, client.log()
-                    time.sleep(0.2)
-                yield client
-        finally:
-            process.terminate()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(30)
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-
-
-def _is_ready(client):
-    try:
-        return client.get("/readyz", timeout=5).status_code == 200
-    except httpx.TransportError:
-        return False
+    url = f"http{'s' * bool(trust)}://127.0.0.1:{port}"
+    verify = ssl.create_default_context(cafile=trust) if trust else True
+    serve = [*program, "serve", *arguments, "--port", port]
+    with (
+        httpx.Client(base_url=url, timeout=120, trust_env=False, verify=verify) as client,
+        running(serve, lambda: client.get("/readyz", timeout=5), **options) as server,
+    ):
+        client.log, client.process = server.log.read_text, server.process
+        yield client
 
 
 def eventually(condition, seconds=90):

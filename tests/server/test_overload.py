@@ -8,13 +8,13 @@ import shutil
 import socket
 
 import httpx
-import psutil
 import pytest
 
 from conceptlens.cores import usable_cores
 from conceptlens.limits import MAX_BYTES, MAX_DRAWINGS, MAX_HELD_BYTES, MAX_UPLOADS
 from conceptlens.server.gpus import take_gpu
 from helpers import ROOT, command, disc, encoded, eventually, free_port, serving, total
+from load import workers_of
 
 IMAGE = encoded(disc("red", 1))
 
@@ -99,8 +99,7 @@ def test_a_full_drawing_queue_turns_pictures_away_and_lets_predictions_pass(alon
 
 def test_a_killed_worker_comes_back_and_its_counts_stay(alone):
     alone.post("/predict", content=IMAGE)
-    images, children = total(alone, "batch_size_sum"), psutil.Process(alone.process.pid).children()
-    (worker,) = (each for each in children if "--worker-id" in each.cmdline())
+    images, (worker,) = total(alone, "batch_size_sum"), workers_of(alone.process)
     worker.kill()
     assert alone.post("/predict", content=IMAGE).is_success  # it waits at the socket meanwhile
     assert (total(alone, "workers"), total(alone, "batch_size_sum")) == (1, images + 1)
