@@ -1,5 +1,7 @@
 """The HTML report of an evaluation: one file, with no scripts and nothing loaded from elsewhere."""
 
+import base64
+import io
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,10 +74,14 @@ def _confusion(evaluation: Evaluation, outcomes: Outcomes) -> tuple[list[str], l
 
 
 def _example(encoded: Encoded, row: int, value: float) -> Example:
-    dataset = encoded.dataset
+    dataset, content = encoded.dataset, io.BytesIO()
+    image, _ = open_image(dataset.files[row]).decode("RGB", _THUMBNAIL)
+    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    image.info = {}
+    image.save(content, "PNG")
     labels = [name for name, y in zip(dataset.labels, dataset.targets[row], strict=True) if y == 1]
     file = dataset.files[row].name.encode(errors="replace").decode()
-    png = open_image(dataset.files[row]).preview("RGB", _THUMBNAIL)
+    png = base64.b64encode(content.getvalue()).decode()
     return Example(value, ", ".join(labels) or "no finding", file, png)
 
 

@@ -1,7 +1,5 @@
 """Recognises a file by its content, and brings it to a model's size."""
 
-import base64
-import io
 import logging
 import os
 import warnings
@@ -102,13 +100,6 @@ class OpenedImage:
         extent = (box[2] - box[0], box[3] - box[1])
         width, height = (max(least, round(side * each / max(extent))) for each in extent)
         return image.resize((width, height), Image.Resampling.LANCZOS, box, reducing_gap=3)
-
-    def preview(self, mode: str, side: int) -> str:
-        """A PNG file without metadata, in base64."""
-        image, content = self.fitted(mode, side), io.BytesIO()
-        image.info = {}
-        image.save(content, "PNG", compress_level=1)
-        return base64.b64encode(content.getvalue()).decode()
 
     def pixels(self, recipe: Preprocessing) -> Pixels:
         """The model's input."""

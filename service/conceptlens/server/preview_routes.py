@@ -1,6 +1,8 @@
 """A picture of an upload, for clients that can't show DICOM or TIFF themselves."""
 
+import base64
 import hashlib
+import io
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
@@ -21,7 +23,10 @@ class Preview(BaseModel):
 
 
 def _preview(upload: bytes, mode: str, side: int) -> Preview:
-    png = open_image(upload).preview(mode, side)
+    image, content = open_image(upload).fitted(mode, side), io.BytesIO()
+    image.info = {}
+    image.save(content, "PNG", compress_level=1)
+    png = base64.b64encode(content.getvalue()).decode()
     return Preview(sha256=hashlib.sha256(upload).hexdigest(), png=png)
 
 
