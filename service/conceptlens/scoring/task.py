@@ -1,6 +1,9 @@
 """What a job asks for, and what passes between it and its workers."""
 
+import uuid
 from typing import Literal, NamedTuple
+
+from pydantic import Field
 
 from ..choices import Device
 from ..schema import Strict
@@ -30,6 +33,8 @@ class Request(Strict):
 class Task(Strict):
     """All that a worker needs."""
 
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    """Tells apart two jobs on one cluster that ask for the same."""
     request: Request
     bundle: str
     annotations: str | None
