@@ -8,7 +8,7 @@ from hypothesis import settings
 
 import conceptlens
 from conceptlens.datasets.ecr import write_ecr
-from helpers import COLOURS, command, disc, exported, marks, serving, trained
+from helpers import COLOURS, command, disc, exported, marks, trained
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # test files run side by side, one on each core
 
@@ -139,13 +139,6 @@ def ecr(made_once):
             write_ecr(folder / variant, variant, seed, 600, 200, lambda done, total: None)
 
     return made_once("ecr", fill)
-
-
-@pytest.fixture(scope="session")
-def server(bundle, marks_bundle, tmp_path_factory):
-    names = tmp_path_factory.mktemp("names")
-    with serving(bundle, marks_bundle, "ecr", "--workers", 2, "--annotations", names) as client:
-        yield client
 
 
 @pytest.fixture(scope="session")

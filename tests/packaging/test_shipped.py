@@ -76,6 +76,7 @@ def test_the_server_explains_and_traverses_every_original(real_data):
 
 
 def test_an_adults_dicom_gets_a_warning_from_the_childrens_model(real_data):
+    model = conceptlens.load("pneumonia")
     for path, _ in originals(real_data, "dicom"):
-        warnings = conceptlens.load("pneumonia").predict(path).warnings
+        warnings = model.predict(path).warnings
         assert "outside_intended_use" in [warning.code for warning in warnings]

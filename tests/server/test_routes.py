@@ -5,9 +5,17 @@ import pytest
 from PIL import Image
 
 from dicoms import dicom
-from helpers import COLOURS, disc, encoded, total
+from helpers import COLOURS, disc, encoded, serving, total
 
 RED = encoded(disc("red", 1))
+SHAPE = "/models/ecr/concepts/c1"
+
+
+@pytest.fixture(scope="module")
+def server(bundle, marks_bundle, tmp_path_factory):
+    names = tmp_path_factory.mktemp("names")
+    with serving(bundle, marks_bundle, "ecr", "--workers", 2, "--annotations", names) as client:
+        yield client
 
 
 def test_a_raw_body_and_a_form_give_pythons_numbers(server, model):
@@ -165,3 +173,36 @@ def test_nothing_about_a_patient_reaches_the_log_or_the_metrics(server):
     server.post("/predict?model=marks", content=b"--SECRET\r\nSECRET SECRET", headers=broken)
     assert total(server, "requests_total", route="/predict", model="discs") == count + 2
     assert "SECRET" not in server.get("/metrics").text + server.log()
+
+
+def test_a_slot_has_a_prototype_and_every_worker_uses_its_new_name(server):
+    shape = server.get("/models/ecr").json()["concepts"][1]
+    slot = next(each for each in shape["slots"] if each["share"])
+    url, headers = f"{SHAPE}/slots/{slot['slot']}", {"If-Match": slot["etag"]}
+    prototype = server.get(url, params={"caption": False}).content
+
+    answer = server.patch(url, json={"name": "<b>mine"}, headers=headers)
+    assert answer.json() == {"name": "<b>mine", "note": None, "model_labelled": False}
+    assert server.patch(url, json={"name": "theirs"}, headers=headers).status_code == 412
+    again = server.patch(url, json={"note": "sure"}, headers={"If-Match": answer.headers["ETag"]})
+    assert again.json()["name"] == "<b>mine"
+    for _ in range(10):
+        answer = server.post(
+            "/predict?model=ecr", content=prototype, headers={"Connection": "close"}
+        )
+        concept = answer.json()["concepts"][1]
+        assert (concept["slot"], concept["slot_name"]) == (slot["slot"], "<b>mine")
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "https://example.org"},
+        {"Host": "example.org"},
+        {"X-Forwarded-For": "192.0.2.1"},
+        {"Sec-Fetch-Site": "same-site"},
+    ],
+)
+def test_other_sites_and_proxies_cant_write(server, headers):
+    assert server.patch(SHAPE, json={"name": "x"}, headers=headers).status_code == 403
+    assert server.get("/models/ecr").json()["concepts"][1]["name"] == "shape"

@@ -49,7 +49,7 @@ def test_a_killed_training_resumes_to_the_same_weights(few, tmp_path):
     process.kill()
     assert process.wait() == -signal.SIGKILL
     assert "resuming" in command(*arguments, tmp_path / "a").stderr
-    command(*arguments, tmp_path / "b")
+    trained("clap", few, tmp_path / "b", tmp_path / "c.toml", device="auto")
     for stage in ("model", "editor"):
         resumed, whole = (Run.open(tmp_path / name).load(stage, "last") for name in "ab")
         torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
