@@ -23,7 +23,7 @@ export function h(selector, ...children) {
   return element;
 }
 
-export function setVars(element, vars) {
+function setVars(element, vars) {
   for (const [name, value] of Object.entries(vars)) element.style.setProperty(`--${name}`, value);
 }
 
