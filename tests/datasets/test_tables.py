@@ -139,3 +139,7 @@ def test_data_is_matched_to_a_models_labels(table):
     np.testing.assert_array_equal(flags.targets, [[np.nan, 1]])
     with pytest.raises(InvalidData, match="the model lacks: pleural thickening"):
         listed.for_model(["Mass"])
+    further = table("file,Mass,smoker\na.png,1,1").for_model(["Mass"])
+    assert further.targets.tolist() == [[1]] and further.notes[-1].endswith("labels: smoker.")
+    with pytest.raises(InvalidData, match="the model lacks: smoker"):
+        table("file,smoker\na.png,1").for_model(["Mass"])

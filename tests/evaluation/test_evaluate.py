@@ -15,9 +15,21 @@ def test_evaluating_a_runs_split_gives_the_cards_figures(model, discs_run):
     assert scores.calibration_error == pytest.approx(card.scores.calibration_error, abs=1e-5)
 
 
+def test_a_runs_split_keeps_the_columns_for_subgroups_but_no_patient_id(marks_model, marks_bundle):
+    split = marks_bundle.with_name("run") / "split.csv"
+    assert split.read_text("utf-8-sig").startswith("file,group,split,bright,dark,rare,sex\n")
+    result = conceptlens.evaluate(marks_model, split, by="sex")
+    held_out = marks_model.info().metrics.scores.images
+    assert (result.split, sum(each.scores.images for each in result.subgroups)) == (
+        "test",
+        held_out,
+    )
+
+
 def test_subgroups_divide_the_images(marks_model, marks_table):
     result = conceptlens.evaluate(marks_model, marks_table, by="SEX")
     assert (result.scores.images, result.scores.groups) == (500, 100)
+    assert any("split.csv" in note for note in result.notes)
     assert [(each.value, each.scores.images) for each in result.subgroups] == [
         ("F", 250),
         ("M", 250),

@@ -12,8 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from conceptlens.datasets import Dataset
+from conceptlens.datasets import Columns, Dataset
 from conceptlens.datasets.loading import ImageStream
+from conceptlens.datasets.table import further_columns
 from conceptlens.errors import InvalidData
 from conceptlens.files import as_cell, replacing, write_csv
 from conceptlens.images import Pixels, Preprocessing
@@ -157,7 +158,7 @@ def build_cache(
     for index, _, _ in taught:  # what is trained on can't be held out
         dataset.splits[index] = "train"
 
-    _write_split(run / "split.csv", dataset)
+    _write_split(run / "split.csv", dataset, config.columns)
     (run / "skipped.csv").unlink(missing_ok=True)
     if stream.skipped:
         reasons = ([str(each.file.absolute()), as_cell(each.reason)] for each in stream.skipped)
@@ -178,18 +179,21 @@ def build_cache(
     return dataset
 
 
-def _write_split(path: Path, dataset: Dataset) -> None:
+def _write_split(path: Path, dataset: Dataset, chosen: Columns) -> None:
     """A label table that `evaluate` and `calibrate` read. Groups are numbers, not patient ids."""
-    header = dataset.labels
+    header, further = dataset.labels, further_columns(dataset, chosen)
     cells = [["" if np.isnan(y) else str(int(y)) for y in row] for row in dataset.targets]
     if dataset.task == "exclusive":
         header, cells = (
             ["label"],
             [[as_cell(header[row.argmax()]) * (1 in row)] for row in dataset.targets],
         )
+    for name in further:
+        for row, cell in zip(cells, dataset.columns[name], strict=True):
+            row.append(as_cell(cell))
     rows = zip(dataset.files, dataset.group_numbers(), dataset.splits, cells, strict=True)
     write_csv(
         path,
-        ["file", "group", "split", *map(as_cell, header)],
+        ["file", "group", "split", *map(as_cell, header + further)],
         ([str(file.absolute()), str(group), split, *row] for file, group, split, row in rows),
     )

@@ -30,6 +30,15 @@ def fold(name: str) -> str:
     ).casefold()
 
 
+def refuse_strangers(found: Sequence[str], labels: Sequence[str]) -> None:
+    """Checks the data's labels against a model's."""
+    if strangers := sorted(name for name in found if fold(name) not in map(fold, labels)):
+        raise InvalidData(
+            f"The data has labels that the model lacks: {', '.join(strangers)}."
+            f" The model's: {', '.join(labels)}."
+        )
+
+
 class Columns(Strict):
     """Which columns of a label table mean what, where their names don't say."""
 
@@ -114,18 +123,17 @@ class Dataset:
         return replace(self, columns=self.columns | blank)
 
     def for_model(self, labels: Sequence[str]) -> "Dataset":
-        """With a model's labels, in its order."""
+        """With a model's labels, in its order. 0/1 columns beside its own are left out."""
         own = {fold(name): column for column, name in enumerate(self.labels)}
-        if strangers := own.keys() - map(fold, labels):
-            raise InvalidData(
-                f"The data has labels that the model lacks:"
-                f" {', '.join(sorted(self.labels[own[name]] for name in strangers))}."
-                f" The model's: {', '.join(labels)}."
-            )
+        strangers = [name for name in self.labels if fold(name) not in map(fold, labels)]
+        if self.exhaustive or self.task == "exclusive" or strangers == self.labels:
+            refuse_strangers(self.labels, labels)
         absent = 0 if self.exhaustive or self.task == "exclusive" else np.nan
         targets = np.full((len(self.files), len(labels)), absent, np.float32)
         targets[np.isnan(self.targets).all(1) & bool(self.labels)] = np.nan
         for column, name in enumerate(labels):
             if fold(name) in own:
                 targets[:, column] = self.targets[:, own[fold(name)]]
-        return replace(self, labels=list(labels), targets=targets)
+        dataset = replace(self, labels=list(labels), targets=targets)
+        note = f"The model lacks these, so they aren't used as labels: {', '.join(strangers)}."
+        return dataset.noting(note) if strangers else dataset

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import InvalidData
 from . import labels as cells
-from .dataset import SPLITS, Columns, Dataset, fold
+from .dataset import NO_FINDING, SPLITS, Columns, Dataset, fold
 from .paths import FileFinder
 from .sheet import Sheet, read_sheet
 
@@ -26,6 +26,13 @@ RESERVED_NAMES = (*FILE_NAMES, *_LABEL_NAMES, "group", *_GROUP_NAMES, *_SPLIT_NA
 def file_headers(chosen: str | None) -> Sequence[str]:
     """What the column of files may be called, folded."""
     return [fold(chosen)] if chosen else FILE_NAMES
+
+
+def further_columns(dataset: Dataset, chosen: Columns) -> list[str]:
+    """Those that hold neither the file, a label, the group nor the split."""
+    named = (chosen.file, chosen.group, chosen.split, *chosen.labels, *dataset.labels)
+    taken = {*RESERVED_NAMES, NO_FINDING, *(fold(name) for name in named if name)}
+    return [name for name in dataset.columns if fold(name) not in taken]
 
 
 def read_table(

@@ -68,8 +68,11 @@ def read_for(
 
 def choose_split(dataset: Dataset, split: str | None, usual: str) -> tuple[Dataset, str]:
     """The named split. Without a name: the usual one, or everything if the data isn't split."""
-    if split == "all" or split is None and not any(dataset.splits):
+    if split == "all":
         return dataset, "all"
+    if split is None and not any(dataset.splits):
+        advice = "If the model was trained on some of it, give its run's split.csv instead."
+        return dataset.noting(f"The data has no splits, so all of it is used. {advice}"), "all"
     name = SPLITS.get(fold(split), split) if split else usual
     if not len(rows := dataset.rows_of(name)):
         choices = ", ".join(sorted({*dataset.splits, "all"} - {""}))
