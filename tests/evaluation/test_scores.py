@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from sklearn.metrics import recall_score, roc_auc_score, roc_curve
 
 from conceptlens.bundle.graphs import Head
 from conceptlens.bundle.manifest import Label
+from conceptlens.bundle.tables import figure
 from conceptlens.evaluation.calibration import _fit_affine, _threshold
 from conceptlens.evaluation.scores import Outcomes, score
 from conceptlens.explain.predictor import to_probabilities
@@ -39,6 +41,24 @@ def test_copies_of_a_patients_image_dont_narrow_the_interval():
     copied = single.select(np.repeat(np.arange(100), 9))
     once, nine_times = (score(each, LABELS, "multilabel") for each in (single, copied))
     assert nine_times.mean_auroc_interval == pytest.approx(once.mean_auroc_interval, abs=0.01)
+
+
+@pytest.mark.parametrize("copies", [1, 5])
+def test_a_flawless_figure_gets_wilsons_interval_for_its_groups(copies):
+    targets = np.tile(np.arange(42.0)[:, None] < 12, 2).astype(float)
+    given = Outcomes(targets, targets, targets == [1, 0], np.ones(42, bool), np.arange(42))
+    result = score(given.select(np.repeat(np.arange(42), copies)), LABELS, "multilabel")
+    right, wrong = result.labels
+    for interval, hits, count in (
+        (right.sensitivity_interval, 12, 12),
+        (right.specificity_interval, 30, 30),
+        (right.auroc_interval, 12, 12),
+        (wrong.sensitivity_interval, 0, 12),
+        (result.mean_auroc_interval, 12, 12),
+        (result.accuracy_interval, 21, 42),
+    ):
+        assert interval == pytest.approx(binomtest(hits, count).proportion_ci(method="wilson"))
+    assert figure(0.9998, (0.9996, 0.9999)) == "1.000 (0.999 to 1.000)"
 
 
 def test_a_label_without_positives_has_no_auroc():

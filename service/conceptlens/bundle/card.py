@@ -51,7 +51,7 @@ def _performance(manifest: Manifest) -> list[str]:
         "## Performance",
         f"Measured through this bundle's ONNX graphs on the {metrics.split} images."
         + " The model was calibrated on those, so these figures flatter it." * seen
-        + " Intervals are 95%, from resampling whole groups.",
+        + f" {tables.INTERVALS}",
         _table(tables.summary(metrics.scores, manifest.task)),
         _table(tables.by_label(metrics.scores, manifest.task)),
         f"Probabilities were calibrated on {metrics.calibration_images:,} images, and assume their"

@@ -3,7 +3,7 @@
 from ..schema import Strict
 
 Interval = tuple[float, float]
-"""95%, from a bootstrap over groups (patients). A figure is None where the data can't give it."""
+"""95%, by groups (patients). A figure is None where the data can't give it."""
 
 
 class LabelScores(Strict):

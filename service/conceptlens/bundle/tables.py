@@ -1,16 +1,28 @@
 """Figures as rows of text, for the model card, the terminal and the report alike."""
 
+import math
+
 from .manifest import Task
 from .measures import Interval, Scores
 
 Table = list[list[str]]
 """The first row is the header."""
 
+INTERVALS = (
+    "Intervals are 95%, from resampling whole groups (patients). One that reaches 0 or 1 is widened"
+    " to Wilson's for the number of groups."
+)
+
 
 def figure(value: float | None, interval: Interval | None = None) -> str:
     if value is None:
         return "-"
-    return f"{value:.3f}" + (f" ({interval[0]:.3f} to {interval[1]:.3f})" if interval else "")
+    if not interval:
+        return f"{value:.3f}"
+    low, high = interval
+    if round(low, 3) == round(high, 3):  # rounded outwards, or it would seem to have no width
+        low, high = math.floor(low * 1000) / 1000, math.ceil(high * 1000) / 1000
+    return f"{value:.3f} ({low:.3f} to {high:.3f})"
 
 
 def label_text(name: str, reliable: bool) -> str:

@@ -12,6 +12,7 @@ from ..bundle.measures import Interval, LabelScores, Scores
 
 RESAMPLES = 1000
 CALIBRATION_BINS = 15
+_Z = 1.959964  # standard deviations, for 95%
 _AT_ONCE = 4_000_000  # resamples x images held in memory
 
 
@@ -76,11 +77,25 @@ def _point(figures: Floats) -> float | None:
     return None if np.isnan(figures[0]) else float(figures[0])
 
 
-def _interval(figures: Floats) -> Interval | None:
+def _wilson(share: float, count: int) -> Interval:
+    middle = (count * share + _Z**2 / 2) / (count + _Z**2)
+    half = _Z * np.sqrt(count * share * (1 - share) + _Z**2 / 4) / (count + _Z**2)
+    return max(0.0, middle - half), min(1.0, middle + half)
+
+
+def _interval(figures: Floats, groups: int) -> Interval | None:
+    """`groups` is the number that the figure rests on.
+
+    Resamples can't show errors that the data lacks. Where they reach 0 or 1, or all agree, the
+    interval is widened to Wilson's, with each group as one observation.
+    """
     resampled = figures[1:][np.isfinite(figures[1:])]
     if len(resampled) < RESAMPLES / 2:
         return None
     low, high = np.quantile(resampled, [0.025, 0.975])
+    if min(low, high - low, 1 - high) < 1e-9:
+        least, most = _wilson(figures[0], groups)
+        low, high = min(low, least), max(high, most)
     return float(low), float(high)
 
 
@@ -128,16 +143,21 @@ def score(outcomes: Outcomes, labels: Sequence[Label], task: Task) -> Scores:
     overall, overall_constant = _mean_of_known(accuracy), _point(_mean_of_known(constant))
     if task == "exclusive":
         overall, overall_constant = np.concatenate(top_1), positives.max() / len(group_of)
+    having, lacking = (
+        np.array([len(np.unique(group_of[column == value])) for column in outcomes.targets.T])
+        for value in (1, 0)
+    )
+    fewer = np.minimum(having, lacking)  # independent pairs, for an AUROC
     curves = calibration_curves(outcomes, task).values()
     errors = [np.abs(curve[:, 0] - curve[:, 1]) @ curve[:, 2] for curve in curves]
     return Scores(
         images=len(group_of),
         groups=count,
         accuracy=_point(overall),
-        accuracy_interval=_interval(overall),
+        accuracy_interval=_interval(overall, count),
         constant_accuracy=overall_constant,
         mean_auroc=_point(_mean_of_known(auroc)),
-        mean_auroc_interval=_interval(_mean_of_known(auroc)),
+        mean_auroc_interval=_interval(_mean_of_known(auroc), fewer[fewer > 0].min(initial=count)),
         calibration_error=float(np.mean(errors)) if errors else None,
         unfamiliar=1 - float(outcomes.familiar.mean()),
         labels=tuple(
@@ -146,11 +166,11 @@ def score(outcomes: Outcomes, labels: Sequence[Label], task: Task) -> Scores:
                 positives=int(positives[index]),
                 negatives=int(negatives[index]),
                 auroc=_point(auroc[index]),
-                auroc_interval=_interval(auroc[index]),
+                auroc_interval=_interval(auroc[index], fewer[index]),
                 sensitivity=_point(sensitivity[index]),
-                sensitivity_interval=_interval(sensitivity[index]),
+                sensitivity_interval=_interval(sensitivity[index], having[index]),
                 specificity=_point(specificity[index]),
-                specificity_interval=_interval(specificity[index]),
+                specificity_interval=_interval(specificity[index], lacking[index]),
                 accuracy=_point(accuracy[index]),
                 constant_accuracy=_point(constant[index]),
                 threshold=label.threshold,
