@@ -6,7 +6,8 @@ from PIL import ImageEnhance
 
 import conceptlens
 from conceptlens.errors import InvalidData, InvalidRequest, Unsupported
-from helpers import COLOURS, disc
+from conceptlens.evaluation.calibrate import run_calibration
+from helpers import COLOURS, disc, marks
 
 
 def test_evaluating_a_runs_split_gives_the_cards_figures(model, discs_run):
@@ -83,3 +84,21 @@ def test_thresholds_can_be_set_for_a_sensitivity(marks_model, marks_table, tmp_p
     new = conceptlens.calibrate(marks_model, marks_table, tmp_path / "new", sensitivity=0.9)
     for label in conceptlens.evaluate(new, marks_table).scores.labels:
         assert 0.9 <= label.sensitivity < 0.96
+
+
+def test_a_label_that_the_table_cant_calibrate_stays_as_it_was(marks_model, marks_table, tmp_path):
+    rows = [f"{marks_table.parent}/{n}.png,{n % 2},0" for n in range(60)]
+    (tmp_path / "t.csv").write_text("\n".join(["file,bright,rare", *rows]))
+    notes = run_calibration(marks_model, tmp_path / "t.csv", tmp_path / "new")
+    assert any("negatives for dark, rare. These keep" in note for note in notes)
+    new = conceptlens.load(tmp_path / "new")
+    before, after = (
+        {each.name: each for each in model.predict(marks(1, 1, 1)).labels}
+        for model in (marks_model, new)
+    )
+    for name in ("dark", "rare"):
+        assert after[name].logit == pytest.approx(before[name].logit, abs=1e-4)
+        assert (after[name].threshold, after[name].reliable) == (before[name].threshold, False)
+    assert after["bright"].threshold != before["bright"].threshold
+    assert new.info().labels[1].prevalence == marks_model.info().labels[1].prevalence
+    assert "| dark (unreliable) | unknown |" in new.card()

@@ -55,7 +55,9 @@ def _performance(manifest: Manifest) -> list[str]:
         _table(tables.summary(metrics.scores, manifest.task)),
         _table(tables.by_label(metrics.scores, manifest.task)),
         f"Probabilities were calibrated on {metrics.calibration_images:,} images, and assume their"
-        f" prevalence: {prevalence}. Where yours differs, run `conceptlens calibrate`.",
+        f" prevalence: {prevalence}. Where yours differs, run `conceptlens calibrate`."
+        + " A label without positives or negatives there keeps its earlier calibration."
+        * (bool(metrics.calibrated_from) and manifest.task == "multilabel"),
         "\n".join(
             f"- {_plain(each.name)} is unreliable: {each.unreliable}."
             for each in manifest.labels

@@ -50,7 +50,7 @@ def by_label(scores: Scores, task: Task) -> Table:
     return [[*header, "Sensitivity", "Specificity"]] + [
         [
             label_text(each.name, each.reliable),
-            str(each.positives),
+            str(each.positives) if each.positives or each.negatives else "unknown",
             figure(each.auroc, each.auroc_interval),
             *[figure(each.threshold)] * thresholds,
             figure(each.sensitivity, each.sensitivity_interval),

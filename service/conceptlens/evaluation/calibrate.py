@@ -1,6 +1,7 @@
 """`calibrate`: a new bundle whose probabilities, thresholds and familiarity suit one site."""
 
 import os
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..explain.model import Model, load
 from ..explain.predictor import Predictor
 from ..explain.reference import with_reference
 from ..progress import Progress
-from .calibration import calibrated
+from .calibration import calibrated, unfittable
 from .encoding import choose_split, encode, read_for
 from .familiarity import fit_familiarity
 from .scores import score
@@ -64,6 +65,11 @@ def run_calibration(
     publish(with_reference(bundle), out, predictor.names())
 
     notes = list(dataset.notes)
+    if kept := list(compress(predictor.labels, unfittable(dataset.targets, manifest.task))):
+        notes.append(
+            f"The data lacks positives or negatives for {', '.join(kept)}. These keep"
+            f" {model.name}'s probabilities and thresholds, and are marked unreliable."
+        )
     if (flagged := 1 - np.mean(fitted.batch["familiar"])) > 0.2:
         notes.append(
             f"{flagged:.0%} of these images were unfamiliar to {model.name}; the new bundle takes"

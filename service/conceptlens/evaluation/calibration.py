@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..bundle.graphs import Floats, Head
-from ..bundle.manifest import Label, Task
+from ..bundle.manifest import Task
 from ..bundle.measures import LabelScores
 from ..bundle.store import Bundle
 from ..explain.predictor import to_probabilities
@@ -28,15 +28,22 @@ def log_loss(logits: Floats, targets: Floats, task: Task) -> tuple[float, Floats
     return float(loss), (to_probabilities(logits, task) - truth) * known
 
 
+def unfittable(targets: Floats, task: Task) -> NDArray[np.bool_]:
+    """The labels of a multi-label model that have no positives, or no negatives."""
+    return ~((targets == 1).any(0) & (targets == 0).any(0)) & (task == "multilabel")
+
+
 def _fit_affine(head: Head, codes: Floats, targets: Floats, task: Task) -> Head:
     """Exclusive: a temperature and a shift per class. Multi-label: a slope and a shift per label.
 
-    Weak priors keep the result sane for a label with few examples, or with no errors.
+    Weak priors keep the result sane for a label with few examples, or with no errors. One that
+    is `unfittable` stays as it is.
     """
     from scipy.optimize import minimize
 
     count, evidence = targets.shape[1], head.logits(codes) - head.baseline
-    own_slopes = task == "multilabel"
+    kept = unfittable(targets, task)
+    targets, own_slopes = np.where(kept, np.nan, targets), task == "multilabel"
     prior = np.repeat([1.0, _SLOPE_PRIOR, _SHIFT_PRIOR[task]], [1, count, count]) ** 2
 
     def unpack(x: Floats) -> tuple[Floats, Floats]:
@@ -53,7 +60,7 @@ def _fit_affine(head: Head, codes: Floats, targets: Floats, task: Task) -> Head:
     bounds = [(-5, 5)] * (1 + count) + [(None, None)] * count
     fitted = minimize(cost, np.zeros(len(prior)), jac=True, method="L-BFGS-B", bounds=bounds)
     slopes, baseline = unpack(fitted.x)
-    weights = head.weights * slopes[:, None]
+    weights = head.weights * np.where(kept, 1, slopes)[:, None]
     if task == "exclusive":  # so that a positive contribution speaks for its class
         weights, baseline = weights - weights.mean(0), baseline - baseline.mean()
     return replace(head, weights=weights, baseline=baseline)
@@ -61,14 +68,14 @@ def _fit_affine(head: Head, codes: Floats, targets: Floats, task: Task) -> Head:
 
 def _threshold(truth: Floats, probabilities: Floats, sensitivity: float | None) -> float:
     """Youden's J, or the highest threshold with that sensitivity. Midway between two scores."""
-    if not (truth == 1).any() or not (truth == 0).any():
-        return 0.5
     cuts, false, true = roc_curve(truth, probabilities)
     at = np.argmax(true - false if sensitivity is None else true >= sensitivity - 1e-9)
     return float(cuts[at] + np.append(cuts, 0)[at + 1]) / 2
 
 
 def _why_unreliable(scores: LabelScores) -> str | None:
+    if not (scores.positives and scores.negatives):
+        return f"no validation image was known to {'lack' if scores.positives else 'have'} it"
     if scores.positives < LEAST_POSITIVES:
         return f"it had {scores.positives} validation positives, fewer than {LEAST_POSITIVES}"
     if scores.auroc_interval is None:
@@ -86,20 +93,19 @@ def calibrated(
     sensitivity: float | None = None,
 ) -> Bundle:
     """The bundle with its head and its labels' settings fitted to these images."""
-    task, names = bundle.manifest.task, [label.name for label in bundle.manifest.labels]
+    task = bundle.manifest.task
     head = _fit_affine(Head.from_onnx(bundle.files["head.onnx"]), codes, targets, task)
     probabilities = to_probabilities(head.logits(codes), task)
     unused = np.zeros(targets.shape, bool)  # only the ranking matters for reliability
     outcomes = Outcomes(targets, probabilities, unused, unused[:, 0], groups)
     scores = score(outcomes, bundle.manifest.labels, "multilabel").labels
-    labels = [
-        Label(
-            name=name,
-            prevalence=each.positives / max(1, each.positives + each.negatives),
-            threshold=None if task == "exclusive" else _threshold(truth, column, sensitivity),
-            unreliable=_why_unreliable(each),
-        )
-        for name, each, truth, column in zip(names, scores, targets.T, probabilities.T, strict=True)
-    ]
+    labels, kept = [], unfittable(targets, task)
+    for index, (label, each) in enumerate(zip(bundle.manifest.labels, scores, strict=True)):
+        update: dict[str, object] = {"unreliable": _why_unreliable(each)}
+        if not kept[index]:
+            update["prevalence"] = each.positives / max(1, each.positives + each.negatives)
+            own = targets[:, index], probabilities[:, index]
+            update["threshold"] = None if task == "exclusive" else _threshold(*own, sensitivity)
+        labels.append(label.model_copy(update=update))
     metrics = bundle.manifest.metrics.model_copy(update={"calibration_images": len(codes)})
     return bundle.changed({"head.onnx": head.to_onnx()}, labels=labels, metrics=metrics)
