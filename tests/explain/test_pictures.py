@@ -53,7 +53,9 @@ def test_every_view_and_span_draws_something_else(model):
 def test_all_concepts_or_all_style_latents_can_be_swept(model, marks_model):
     ids = [concept.id for concept in marks_model.info().concepts]
     assert [each.id for each in marks_model.traverse(marks(1, 0, 1)).concepts] == ids
-    styles = model.traverse(disc("red", 1), "style", steps=2).concepts
+    styles = (sheet := model.traverse(disc("red", 1), "style", steps=2)).concepts
+    assert sheet._rows[0].title == "s0: a style latent" and "one style latent" in sheet._notes[0]
+    assert all(len(tile.lines) == 1 for row in sheet._rows for tile in row.tiles)
     assert [each.id for each in styles] == ["s0", "s1", "s2", "s3"]
     assert styles[0].frames[0].probabilities == styles[0].frames[1].probabilities
 

@@ -70,6 +70,15 @@ def test_a_measured_concept_keeps_its_name_and_is_predicted_in_its_units(measuri
     assert predictions[0].concepts[1].value is None
 
 
+def test_a_measured_concept_is_drawn_in_its_units(measuring):
+    image, (offset, slope) = disc("red", 1), measuring.info().concepts[0].scale
+    own, sheet = measuring.predict(image).concepts[0], measuring.traverse(image, "c0", steps=2)
+    assert own.value == pytest.approx(offset + slope * own.activation)
+    text = f"{own.value:.4g} ({own.activation:+.2f})"
+    assert sheet._rows[0].tiles[0].lines[0].text == f"input: {text}"
+    assert f"from {text} to {offset:.4g} (+0.00)" in measuring.intervene(image, {"c0": 0})._notes[0]
+
+
 def test_batch_scores_hold_the_measured_value_and_the_name(measuring, table, tmp_path):
     (tmp_path / "list.txt").write_text(str(table.with_name("7.png")))
     command(

@@ -25,6 +25,13 @@ def figure(value: float | None, interval: Interval | None = None) -> str:
     return f"{value:.3f} ({low:.3f} to {high:.3f})"
 
 
+def activation_text(activation: float, measured: float | None) -> str:
+    """A measured concept's value comes first."""
+    if measured is None:
+        return f"{activation:+.2f}"
+    return f"{float(f'{measured:.4g}'):g} ({activation:+.2f})"
+
+
 def label_text(name: str, reliable: bool) -> str:
     return name if reliable else f"{name} (unreliable)"
 

@@ -36,7 +36,7 @@ _LABELS_SHOWN = 3
 
 
 def _show(title: str, prediction: "Prediction") -> None:
-    from ..bundle.tables import label_text
+    from ..bundle.tables import activation_text, label_text
 
     reliable = {label.name: label.reliable for label in prediction.labels}
     names = [label_text(name, reliable[name]) for name in prediction.predicted]
@@ -48,7 +48,7 @@ def _show(title: str, prediction: "Prediction") -> None:
         *(
             [
                 concept.id if concept.name == concept.id else f"{concept.id} {concept.name}",
-                f"{concept.activation:+.2f}"
+                activation_text(concept.activation, concept.value)
                 if concept.slot is None
                 else f"slot {concept.slot} {concept.slot_name or ''}",
                 *(f"{each.contributions[concept.id]:+.2f}" for each in labels),

@@ -37,6 +37,7 @@ def describe_concepts(predictor: Predictor) -> list[ConceptInfo]:
             ]
         else:
             fields |= {"range": (concept.low, concept.high), "weights": weights[0]}
+            fields["scale"] = concept.scale
         concepts.append(ConceptInfo(id=concept.id, **fields))
     return concepts
 

@@ -11,6 +11,7 @@ from ..bundle.annotations import Annotation, Annotations, AnnotationStore, key
 from ..bundle.graphs import Floats
 from ..bundle.manifest import Task
 from ..bundle.store import Bundle
+from ..bundle.tables import activation_text
 from ..choices import Device
 from ..errors import ConceptLensError, InvalidBundle, NotFound, Unsupported
 from ..images import DicomHeader, ImageInput, OpenedImage, Pixels, open_image
@@ -231,9 +232,10 @@ class Predictor:
         return f"{concept}: {name}" if name else concept
 
     def value_text(self, concept: str, value: float, marked: bool = True) -> str:
-        """For readers: an activation, or a slot with its name."""
+        """For readers: an activation with any measured value, or a slot with its name."""
         if not self.manifest.has_slots:
-            return f"{value:+.2f}"
+            scaled = (each for each in self.space.concepts if each.id == concept and each.scale)
+            return activation_text(value, next((each.measured(value) for each in scaled), None))
         named = self.names().of(concept, int(value))
         return f"slot {value:g} {named.marked() if marked else named.name or ''}".strip()
 

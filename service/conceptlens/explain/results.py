@@ -105,6 +105,8 @@ class ConceptInfo(Named):
     name: str
     range: tuple[float, float] | None = where_it_applies()
     """The 1st and 99th percentiles of the activation in training."""
+    scale: tuple[float, float] | None = where_it_applies()
+    """For a measured concept, a and b of its value in the table's units: a + b * activation."""
     weights: dict[str, float] | None = where_it_applies()
     """By label: the change of the logit for one unit of activation."""
     slots: list[SlotInfo] | None = where_it_applies()

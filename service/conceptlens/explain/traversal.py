@@ -24,14 +24,19 @@ from .sheets import Line, Pictured, Row, Tile, captioned, lay_out, to_gif, to_pn
 _SIDE_OF_MANY = 160
 _GIF_COLUMNS = 4
 _NOTES = {
-    "image": "Each frame is the input with one concept changed.",
-    "reconstruction": "Each frame is the decoder's own picture, with one concept changed.",
+    "image": "Each frame is the input with one {} changed.",
+    "reconstruction": "Each frame is the decoder's own picture, with one {} changed.",
     "change": "Orange is where the input gets brighter, and blue is where it gets darker.",
 }
+_STYLE = (
+    "Style is what the decoder needs beside the concepts. The prediction doesn't read it, so it"
+    " changes no probability."
+)
 
 
 class Frame(Result):
     value: int | float
+    """The activation, for a measured concept too; or the slot."""
     probabilities: dict[str, float]
     """The head's, for the concepts as they are set in this frame."""
     _image: Image.Image = PrivateAttr()
@@ -111,10 +116,21 @@ def traverse(
         )
         rows.append(_row(predictor, canvas, concepts[-1]))
     warnings = about_the_image(canvas.prediction.warnings)
-    bars = " Bars are the probabilities for those values." * bool(predictor.labels)
-    notes = [f"{_NOTES[view]} {predictor.space.unit}{bars}", *(each.message for each in warnings)]
+    notes = [_legend(predictor, ids, view), *(each.message for each in warnings)]
     traversal = Traversal(model=predictor.id, concepts=concepts, warnings=warnings)
     return traversal._drawn_as(rows, notes, caption)
+
+
+def _legend(predictor: Predictor, ids: list[str], view: View) -> str:
+    swept = [each for each in predictor.space.concepts if each.id in ids]
+    if not swept:
+        return f"{_NOTES[view].format('style latent')} {_STYLE}"
+    return (
+        f"{_NOTES[view].format('concept')} {predictor.space.unit}"
+        + " A measured concept has those in brackets, after its own units."
+        * any(each.scale for each in swept)
+        + " Bars are the probabilities for those values." * bool(predictor.labels)
+    )
 
 
 def _check(frames: int, steps: int, span: str, view: str, side: int) -> None:
@@ -146,10 +162,12 @@ def _frames(
 
 def _row(predictor: Predictor, canvas: Canvas, concept: ConceptTraversal) -> Row:
     """Shows the most probable label, and the two others that the sweep moves most."""
-    frames, labels = concept.frames, canvas.prediction.labels
+    is_style = concept.id not in predictor.space.ids
+    frames, labels = concept.frames, [] if is_style else canvas.prediction.labels
 
     def movement(name: str) -> float:
-        return float(np.ptp([frame.probabilities[name] for frame in frames]))
+        """As far as it shows, so that ties go to the more probable label."""
+        return round(float(np.ptp([frame.probabilities[name] for frame in frames])), 2)
 
     shown = labels[:1] + sorted(labels[1:], key=lambda label: -movement(label.name))[:2]
 
@@ -163,4 +181,4 @@ def _row(predictor: Predictor, canvas: Canvas, concept: ConceptTraversal) -> Row
     tiles += [tile(frame._image, text(frame.value), frame.probabilities) for frame in frames]
     by_model = any(predictor.names().of(concept.id, int(f.value)).model_labelled for f in frames)
     title = predictor.concept_title(concept.id) + ", with model-labelled slot names" * by_model
-    return Row(title, tiles)
+    return Row(f"{title}: a style latent" if is_style else title, tiles)
