@@ -69,7 +69,7 @@ def test_the_report_has_predicts_numbers_and_names_the_algorithm(results, marks_
 
 
 def test_the_capture_shows_the_unaltered_image(results):
-    shown = results[1]["OT"].pixel_array[28 : 28 + 384, 8 : 8 + 384, 0]
+    shown = results[1]["OT"].pixel_array[60 : 60 + 384, 8 : 8 + 384, 0]
     assert (shown == np.asarray(marks(1, 1, 1).resize((384, 384), Image.Resampling.LANCZOS))).all()
 
 

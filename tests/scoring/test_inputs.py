@@ -108,6 +108,9 @@ def test_links_pipes_odd_names_and_own_outputs_dont_disturb(archive, bundle, row
             **dict.fromkeys(["dangling", "self"], "failed"),
             r"x/caf\xe9.png": "scored",
         }
+    sheets = {archive / "sheets" / row["sheet"] for row in rows.values() if row["sheet"]}
+    assert sheets == set(archive.glob("sheets/*/*.png"))
+    assert not any(b"SYNTHETIC" in each.read_bytes() for each in sheets)
     command("score", archive / "sheets", "--model", bundle, "--out", tmp_path / "s.csv")
     assert ["own results" in row["reason"] for row in rows_of(tmp_path / "s.csv").values()] == [
         True

@@ -30,9 +30,10 @@ Answer = TypeVar("Answer")
 
 _SPACES: dict[str, type[ConceptSpace]] = {"clap": ClapConcepts, "icsn": IcsnConcepts}
 _TINY_GRAPHS = ("head", "familiarity")  # faster on one CPU thread than anywhere else
+DONT_RELY = " Don't rely on this result."
 _UNFAMILIAR = Notice(
     code="unfamiliar_image",
-    message="The image is unlike those that the model was trained on. Don't rely on this result.",
+    message=f"The image is unlike those that the model was trained on.{DONT_RELY}",
 )
 
 

@@ -64,13 +64,17 @@ def _shortened(text: str, font: Font, width: float) -> str:
     return text + "..."
 
 
-def _wrapped(text: str, width: int) -> list[str]:
+def _wrapped(text: str, font: Font, width: int) -> list[str]:
     lines: list[str] = []
     for word in text.split():
-        if lines and _font(12).getlength(f"{lines[-1]} {word}") <= width:
+        if lines and font.getlength(f"{lines[-1]} {word}") <= width:
             lines[-1] += f" {word}"
-        else:
-            lines.append(word)
+            continue
+        lines.append("")
+        for letter in word:  # a file's name may be wider than the sheet
+            if font.getlength(lines[-1] + letter) > width:
+                lines.append("")
+            lines[-1] += letter
     return lines
 
 
@@ -86,36 +90,51 @@ def _draw_line(draw: ImageDraw.ImageDraw, line: Line, x: int, y: int, width: int
     draw.text((x + 2, y + 2), _shortened(line.text, font, room), _INK, font)
 
 
-def bar_chart(bars: Sequence[tuple[str, float]], width: int) -> Image.Image:
-    """Named, signed values: orange to the right and blue to the left."""
+def bar_chart(bars: Sequence[tuple[str, str, float]], width: int) -> Image.Image:
+    """Signed values, orange to the right and blue to the left, each with a name and a detail."""
     step, middle = _LINE + 14, width // 2
     chart = Image.new("RGB", (width, step * len(bars)), "white")
-    draw, unit = ImageDraw.Draw(chart), (middle - 4) / max(1, *(abs(value) for _, value in bars))
-    for row, (name, value) in enumerate(bars):
+    draw, unit = ImageDraw.Draw(chart), (middle - 4) / max(1, *(abs(value) for *_, value in bars))
+    for row, (name, detail, value) in enumerate(bars):
         top, ends = row * step, sorted((middle, middle + round(value * unit)))
         draw.text((width - 3, top + 2), f"{value:+.2f}", _INK, _font(12), anchor="ra")
-        _draw_line(draw, Line(name), 0, top, width - 40)
+        room = max(width - 52 - _font(12).getlength(detail), width / 3)
+        _draw_line(draw, Line(_shortened(name, _font(12), room) + detail), 0, top, width - 40)
         draw.rectangle((0, top + _LINE, width, top + _LINE + 8), _TRACK)
         colour = SPEAKS_FOR if value > 0 else SPEAKS_AGAINST
         draw.rectangle((ends[0], top + _LINE, ends[1], top + _LINE + 8), colour)
     return chart
 
 
-def _with_notes(image: Image.Image, notes: Sequence[str], colour: str) -> Image.Image:
-    lines = [line for note in notes for line in _wrapped(note, image.width - 2 * _GAP)]
-    if not lines:
-        return image
-    taller = Image.new("RGB", (image.width, image.height + 16 * len(lines) + _GAP), "white")
-    taller.paste(image)
-    draw = ImageDraw.Draw(taller)
+def _paragraphs(texts: Sequence[str], width: int, colour: str, size: int) -> Image.Image:
+    font, step = _font(size), size * 4 // 3
+    lines = [line for text in texts for line in _wrapped(text, font, width - 2 * _GAP)]
+    block = Image.new("RGB", (width, step * len(lines) + _GAP * bool(lines)), "white")
     for number, line in enumerate(lines):
-        draw.text((_GAP, image.height + 3 + 16 * number), line, colour, _font(12))
-    return taller
+        ImageDraw.Draw(block).text((_GAP, 3 + step * number), line, colour, font)
+    return block
+
+
+def _stacked(*parts: Image.Image) -> Image.Image:
+    whole, top = Image.new("RGB", (parts[0].width, sum(part.height for part in parts))), 0
+    for part in parts:
+        whole.paste(part, (0, top))
+        top += part.height
+    return whole
+
+
+def with_notes(image: Image.Image, notes: Sequence[str], colour: str = _MUTED) -> Image.Image:
+    return _stacked(image, _paragraphs(notes, image.width, colour, 12))
+
+
+def with_heading(image: Image.Image, heading: str, warning: str) -> Image.Image:
+    title = _paragraphs([heading], image.width, _ALERT if warning else _INK, 18)
+    return _stacked(title, _paragraphs([warning], image.width, _ALERT, 14), image)
 
 
 def captioned(image: Image.Image, caption: bool = True) -> Image.Image:
     """With the SYNTHETIC caption below it, if wanted. The metadata says so either way."""
-    image = _with_notes(image, [SYNTHETIC], _ALERT) if caption else image.copy()
+    image = with_notes(image, [SYNTHETIC], _ALERT) if caption else image.copy()
     image.info = {"Comment": SYNTHETIC}
     return image
 
@@ -141,12 +160,12 @@ def lay_out(rows: Sequence[Row], notes: Sequence[str], caption: bool) -> Image.I
         top += height
     if not all(line.reliable for tile in tiles for line in tile.lines):
         notes = [*notes, "* This label is unreliable: see the model card."]
-    return captioned(_with_notes(sheet, notes, _MUTED), caption)
+    return captioned(with_notes(sheet, notes), caption)
 
 
-def to_png(image: Image.Image) -> bytes:
+def to_png(image: Image.Image, comment: str = SYNTHETIC) -> bytes:
     metadata, content = PngImagePlugin.PngInfo(), io.BytesIO()
-    metadata.add_text("Comment", SYNTHETIC)
+    metadata.add_text("Comment", comment)
     image.save(content, "PNG", pnginfo=metadata, compress_level=1)
     return content.getvalue()
 

@@ -80,10 +80,11 @@ def run_job(
             _score(task, ledger, workers, cluster, reporter)
 
             reporter.task("Writing the table")
-            tags = task.request.tags
-            blocks = (tables.to_block(predictor, tags, rows) for rows in ledger.rows(_BLOCK))
+            blocks = (
+                tables.to_block(predictor, task.request, rows) for rows in ledger.rows(_BLOCK)
+            )
             with replacing(out, scratch=job) as temporary:
-                write(temporary, tables.columns_of(predictor, tags), blocks)
+                write(temporary, tables.columns_of(predictor, task.request), blocks)
                 ledger.claim_table(file_digest(temporary))
                 _refuse_foreign(out, ledger)
             return _summary(ledger, time.monotonic() - started)

@@ -133,7 +133,7 @@ class Ledger:
         while found := cursor.fetchmany(size):
             yield [
                 (
-                    printable(_text(name)),
+                    _text(name),
                     Row(
                         status,
                         reason,

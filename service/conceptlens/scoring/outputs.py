@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from pydicom import Dataset
 
-from ..explain.sheets import captioned, to_png
 from ..files import replacing, write_atomically
 from .case_sheet import CaseSheet
+from .ledger import printable
 from .sources import is_url
 from .task import Item, Row, Task
 
@@ -49,7 +49,7 @@ class Outputs:
             except NoDicomResult as error:
                 row = row._replace(reason=f"No DICOM result: {error}")
         if self._request.sheets:
-            png = to_png(captioned(sheet.picture))
+            png = sheet.png(printable(item.name))
             write_atomically(Path(self._request.sheets, sheet_path(item.name)), png)
         if objects and self._server:
             if not self._server.store(objects):

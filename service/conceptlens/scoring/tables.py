@@ -12,20 +12,22 @@ from ..errors import InvalidRequest
 from ..explain.predictor import Predictor
 from ..extras import need_extra
 from ..files import as_cell
-from .task import UID_TAGS, Row
+from .ledger import printable
+from .outputs import sheet_path
+from .task import UID_TAGS, Request, Row
 
 Columns = dict[str, type]
 Block = list[list[Any]]
 """Some rows. None is an empty cell."""
 
 
-def columns_of(predictor: Predictor, tags: Sequence[str]) -> Columns:
+def columns_of(predictor: Predictor, request: Request) -> Columns:
     space, labels = predictor.space, predictor.labels
     value, kind = ("slot", int) if predictor.manifest.has_slots else ("activation", float)
     return {
         **dict.fromkeys(("file", "status", "reason", "predicted"), str),
         "familiar": bool,
-        **dict.fromkeys(("model_version", *UID_TAGS, *tags), str),
+        **dict.fromkeys(("model_version", *UID_TAGS, *request.tags), str),
         **{f"probability.{label}": float for label in labels},
         **{f"{value}.{id}": kind for id in space.ids},
         **{f"contribution.{label}.{id}": float for label in labels for id in space.ids},
@@ -33,18 +35,19 @@ def columns_of(predictor: Predictor, tags: Sequence[str]) -> Columns:
         **{f"name.{id}": str for id in space.ids},
         **{f"slot_name.{each.id}": str for each in space.concepts if each.slots},
         **{f"value.{each.id}": float for each in space.concepts if each.scale},
+        **({"sheet": str} if request.sheets else {}),
     }
 
 
-def to_block(predictor: Predictor, tags: Sequence[str], rows: Sequence[tuple[str, Row]]) -> Block:
-    labels, width = predictor.labels, len(columns_of(predictor, tags))
+def to_block(predictor: Predictor, request: Request, rows: Sequence[tuple[str, Row]]) -> Block:
+    labels, width = predictor.labels, len(columns_of(predictor, request))
     unreliable = "|".join(each.name for each in predictor.manifest.labels if each.unreliable)
     codes = np.array([row.code or predictor.blank["code"] for _, row in rows], np.float32)
     scores, block = predictor.score(codes), []
     concepts, names = predictor.space.concepts, predictor.names()
     titles = [names.of(each.id).marked() or each.source for each in concepts]
     for index, (name, row) in enumerate(rows):
-        cells: list[Any] = [name, row.status, row.reason or None, None, row.familiar]
+        cells: list[Any] = [printable(name), row.status, row.reason or None, None, row.familiar]
         cells += [predictor.id.version, *(each or None for each in row.tags)]
         if row.code:
             probabilities, decisions = scores["probabilities"][index], scores["decisions"][index]
@@ -59,6 +62,8 @@ def to_block(predictor: Predictor, tags: Sequence[str], rows: Sequence[tuple[str
             cells += ["|".join(row.warnings) or None, unreliable or None, *titles]
             cells += [names.of(c.id, int(slot)).marked() or None for c, slot in values if c.slots]
             cells += [float(f"{c.measured(value):.6g}") for c, value in values if c.scale]
+            if request.sheets and row.status == "scored":
+                cells.append(sheet_path(name).as_posix())
         block.append(cells + [None] * (width - len(cells)))
     return block
 

@@ -23,7 +23,7 @@ from ..explain.sessions import Arrays
 from ..explain.sheets import SYNTHETIC
 from ..images import OpenedImage, open_image, silence_decoders
 from ..images.header import tag_text
-from .case_sheet import CaseSheet
+from .case_sheet import MARK, CaseSheet
 from .outputs import Outputs
 from .sources import open_source
 from .task import MANUFACTURER, UID_TAGS, Item, Row, Task
@@ -51,7 +51,8 @@ class Scorer:
 
     def _reason_to_skip(self, image: OpenedImage) -> str:
         if image.dataset is None:
-            own = isinstance(image.content, bytes) and SYNTHETIC.encode() in image.content[:4096]
+            start = image.content[:4096] if isinstance(image.content, bytes) else b""
+            own = any(mark.encode() in start for mark in (SYNTHETIC, MARK))
         else:
             own = tag_text(image.dataset, "Manufacturer") == MANUFACTURER
         if own:
