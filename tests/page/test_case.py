@@ -106,6 +106,7 @@ def test_a_dicom_is_shown_with_warnings_and_thresholds_and_prints_on_one_page(us
     user.add({"Roe Jo": scan})
     expect(page.get_by_text("Unfamiliar image.")).to_be_visible()
     expect(page.get_by_text("Not what this model is for.").first).to_be_visible()
+    expect(page.locator("#tray .tag")).to_have_text(["unfamiliar", "unsuited"])
     result = user.region("Prediction")
     size = result.locator("img").evaluate("image => [image.naturalWidth, image.naturalHeight]")
     assert size == [512, 384]
@@ -125,6 +126,18 @@ def test_a_dicom_is_shown_with_warnings_and_thresholds_and_prints_on_one_page(us
     assert page.evaluate("localStorage.length + sessionStorage.length + document.cookie") == "0"
     sent = [f"{each.url} {each.headers}" for each in user.requests]
     assert "Roe" not in "".join([*sent, page.title(), site.log()])
+
+
+def test_a_measured_concept_is_shown_in_its_units(user, site):
+    listed, image = site.get("/models").json(), encoded(disc("green", 0))
+    listed["models"][0]["concepts"][0]["scale"] = [50, 2]
+    user.page.route("**/models", lambda route: route.fulfill(json=listed))
+    user.open("tomato")
+    user.add({"leaf.png": image})
+    own = site.post("/predict?model=tomato", content=image).json()["concepts"][0]
+    text = f"{50 + 2 * own['activation']:.4g}"
+    expect(user.region("Why").get_by_role("button", name=own["name"])).to_contain_text(f"({text})")
+    expect(user.region("What if?").locator(".slider .value").first).to_have_text(text)
 
 
 def test_images_come_by_sample_drop_and_paste_and_a_bad_file_spoils_nothing(user, shape):

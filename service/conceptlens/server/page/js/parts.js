@@ -47,6 +47,15 @@ export const labelName = (label) =>
     !label.reliable && [" ", h("span.tag.alert", { title: "See the model's card." }, "unreliable")],
   );
 
+const CAUTIONS = { unfamiliar_image: "unfamiliar", outside_intended_use: "unsuited" };
+
+/** A tag for each reason to distrust what the model says about an image. */
+export const cautions = ({ warnings }) =>
+  Object.entries(CAUTIONS).flatMap(([code, text]) => {
+    const messages = warnings.filter((each) => each.code === code).map((each) => each.message);
+    return messages.length ? [h("span.tag.alert", { title: messages.join(" ") }, text)] : [];
+  });
+
 export const table = (header, rows) =>
   h(
     "div.scrolls",

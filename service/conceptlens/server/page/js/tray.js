@@ -4,7 +4,7 @@ import { fill, h } from "./dom.js";
 import { count, verdictText } from "./format.js";
 import { addSample, caseSoFar, openCase, removeImages } from "./images.js";
 import { chooseImages } from "./intake.js";
-import { button, failed, hint } from "./parts.js";
+import { button, cautions, failed, hint } from "./parts.js";
 import { picture } from "./pictures.js";
 import { state, watch } from "./state.js";
 
@@ -18,7 +18,7 @@ function summary(image, { prediction, thumbnail, error }) {
       h("span.file", image.name),
       h("span.hint", prediction ? verdictText(prediction) : error ? "Not read" : "Waiting"),
       image.origin === "sample" && h("strong.synthetic", "SYNTHETIC"),
-      prediction?.familiar === false && h("span.tag.alert", "unfamiliar"),
+      prediction && cautions(prediction),
     ),
   ];
 }

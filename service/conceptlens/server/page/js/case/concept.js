@@ -66,8 +66,7 @@ export function conceptCard(model, found, preview, signal) {
   const section = h("section.card", { "aria-label": "Chosen concept" });
   const show = (untilNext) => {
     const concept = model.concepts.find(({ id }) => id === found.concept);
-    const value = valueText(concept, ownValue(found, concept));
-    const measured = found.prediction.concepts.find(({ id }) => id === concept.id).value;
+    const own = ownValue(found, concept);
     const locate = async () => {
       const query = { concept: concept.id, format: "json" };
       return evidenceMap(await postJson("locate", model, found.image, query, untilNext), preview);
@@ -78,9 +77,9 @@ export function conceptCard(model, found, preview, signal) {
       h("h2", conceptName(concept)),
       hint(
         concept.slots
-          ? `In this image: ${value}. `
-          : `In this image: ${value} standard deviations from the training mean. `,
-        measured !== undefined && `The model estimates its value at ${+measured.toPrecision(3)}. `,
+          ? `In this image: ${valueText(concept, own)}. `
+          : `In this image: ${signed(own)} standard deviations from the training mean. `,
+        concept.scale && `The model estimates its value at ${valueText(concept, own)}. `,
         concept.note,
       ),
       h(

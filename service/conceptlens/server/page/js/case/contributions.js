@@ -12,7 +12,7 @@ const USUAL_WITHIN = 0.5; // standard deviations
 function level(concept, value) {
   if (concept.slots) return [valueText(concept, value), dagger(concept.slots[value])];
   const word = Math.abs(value) < USUAL_WITHIN ? "about average" : value < 0 ? "low" : "high";
-  return `${word} here (${signed(value)})`;
+  return `${word} here (${valueText(concept, value)})`;
 }
 
 function conceptRow(found, concept, ...cells) {

@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { valueText } from "../format.js";
 import { openCase, ownCases } from "../images.js";
-import { button, hint } from "../parts.js";
+import { button, cautions, hint } from "../parts.js";
 import { picture } from "../pictures.js";
 
 const AT_EACH_END = 3;
@@ -19,7 +19,7 @@ export function extremes(model, concept) {
       [
         picture(found.thumbnail, found.image.name),
         h("span", valueText(concept, result(found).slot ?? activation(found))),
-        found.prediction.familiar === false && h("span.tag.alert", "unfamiliar"),
+        cautions(found.prediction),
       ],
       () => openCase(found.image),
       { title: found.image.name },

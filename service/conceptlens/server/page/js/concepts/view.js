@@ -7,7 +7,7 @@ import { feedbackCard } from "../feedback.js";
 import { count } from "../format.js";
 import { ownCases } from "../images.js";
 import { editName } from "../naming.js";
-import { button, conceptName, heading, loaded } from "../parts.js";
+import { button, cautions, conceptName, heading, loaded } from "../parts.js";
 import { filmstrip } from "../pictures.js";
 import { changed, state, watch, watchAnew } from "../state.js";
 import { extremes } from "./extremes.js";
@@ -89,7 +89,7 @@ function conceptCard(model, concept, base, signal) {
 
 export function conceptsView(model, signal) {
   const suitable = ownCases(model).some(
-    ({ image, prediction }) => image === state.chosen && prediction.familiar !== false,
+    ({ image, prediction }) => image === state.chosen && !cautions(prediction).length,
   );
   const own = h("input", { type: "checkbox", checked: suitable, onchange: () => changed("base") });
   const base = () => (own.checked ? state.chosen : null);

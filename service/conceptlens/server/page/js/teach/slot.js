@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { editing, isFree } from "../draft.js";
 import { count, percent, slotText } from "../format.js";
 import { editName } from "../naming.js";
-import { button, hint, modelLabelled } from "../parts.js";
+import { button, cautions, hint, modelLabelled } from "../parts.js";
 import { picture, synthetic } from "../pictures.js";
 import { changed } from "../state.js";
 
@@ -26,7 +26,7 @@ function tile({ selected, edits, predictedSlot }, found) {
       picture(found.thumbnail, image.name),
       moved !== undefined &&
         h("span.tag.done", moved === predictedSlot(found) ? "confirmed" : "moved"),
-      prediction.familiar === false && h("span.tag.alert", "unfamiliar"),
+      cautions(prediction),
     ],
     toggle,
     {
