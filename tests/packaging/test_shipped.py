@@ -64,11 +64,13 @@ def test_the_server_explains_and_traverses_every_original(real_data):
     right = {}
     with serving() as client:
         for folder in [*CLAP, "dicom"]:
-            query = {"model": folder.replace("dicom", "chestxray14"), "steps": 2, "size": 64}
+            query = {"model": folder.replace("dicom", "chestxray14")}
             for path, label in originals(real_data, folder):
                 prediction, sheet = (
-                    client.post(route, params=query, content=path.read_bytes()).raise_for_status()
-                    for route in ("/predict", "/traverse")
+                    client.post(
+                        route, params=query | more, content=path.read_bytes()
+                    ).raise_for_status()
+                    for route, more in (("/predict", {}), ("/traverse", {"steps": 2, "size": 64}))
                 )
                 assert sheet.content.startswith(b"\x89PNG")
                 right.setdefault(folder, []).append(prediction.json()["predicted"] == [label])

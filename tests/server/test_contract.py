@@ -22,7 +22,9 @@ def before_call(context, case, **options):
         case.path_parameters = {{name: known[name] for name in case.path_parameters or ()}}
         if isinstance(case.query, dict):
             case.query.pop("model", None)
-            case.query |= {{"concept": "c0", "label": "warm", "set": "c0:0"}}
+            real = {{"concept": "c0", "label": "warm", "set": "c0:0"}}
+            taken = {{each.name for each in case.operation.query}}
+            case.query = {{name: x for name, x in (case.query | real).items() if name in taken}}
         if case.method == "POST":
             case.body, case.media_type = {image!r}, "application/octet-stream"
 """

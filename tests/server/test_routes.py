@@ -66,6 +66,15 @@ def test_a_batch_answers_in_order_and_a_bad_part_fails_alone(server):
         ("POST", "/traverse?model=discs", {"content": b"text"}, 415, "not_an_image"),
         ("POST", "/intervene?model=discs&set=c0", {"content": RED}, 422, "invalid_request"),
         ("POST", "/counterfactual?model=discs", {"content": RED}, 422, "invalid_request"),
+        (
+            "POST",
+            "/counterfactual?model=discs&label=red&absent=1",
+            {"content": RED},
+            422,
+            "invalid_request",
+        ),
+        ("POST", "/predict?model=discs&format=png", {"content": RED}, 422, "invalid_request"),
+        ("GET", "/models/ecr/sample?lable=warm", {}, 422, "invalid_request"),
         ("POST", "/locate?model=ecr", {"content": RED}, 422, "unsupported"),
         ("GET", "/models/ecr/concepts/c0/slots/9", {}, 404, "not_found"),
         ("PATCH", "/models/ecr/concepts/c0/slots/9", {"json": {}}, 404, "not_found"),
@@ -166,8 +175,8 @@ def test_nothing_about_a_patient_reaches_the_log_or_the_metrics(server):
     file = file.replace(b"1.2.826.0.1", b"SECRET..0.1")  # invalid UIDs, which pydicom would quote
     count = total(server, "requests_total", route="/predict", model="discs")
     for content in (file, file[:-50]):
-        server.post("/predict?model=discs&x=SECRET", files={"image": ("SECRET.dcm", content)})
-    for url in ("/SECRET", "/models/SECRET"):
+        server.post("/predict?model=discs", files={"image": ("SECRET.dcm", content)})
+    for url in ("/SECRET", "/models/SECRET", "/models?SECRET=SECRET"):
         server.get(url, headers={"X-Request-ID": "SECRET"})
     broken = {"content-type": "multipart/form-data; boundary=SECRET"}
     server.post("/predict?model=marks", content=b"--SECRET\r\nSECRET SECRET", headers=broken)

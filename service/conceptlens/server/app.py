@@ -2,7 +2,7 @@
 
 from http import HTTPStatus
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.routing import APIRoute
@@ -19,6 +19,7 @@ from . import image_routes, model_routes, naming_routes, page_routes, preview_ro
 from .access import Access, listens_on_loopback, read_keys
 from .logs import log
 from .middleware import Supervision
+from .options import refuse_unknown
 from .responses import FAILURE, as_failure
 from .worker import Worker
 
@@ -44,6 +45,7 @@ def _with_short_cut(app: FastAPI, supervision: Supervision) -> ASGIApp:
     @supervision.around
     async def predict(scope: Scope, receive: Receive, send: Send) -> None:
         scope["app"], scope["route"], request = app, route, Request(scope, receive)
+        await refuse_unknown(request)
         response = await image_routes.predict(request, request.query_params.get("model"))
         await response(scope, receive, send)
 
@@ -72,8 +74,9 @@ def create_app(settings: Settings) -> ASGIApp:
     app.state.worker = worker = Worker(settings)
     supervision = Supervision(worker.metrics, access)
     app.add_middleware(supervision.around)
-    for routes in (image_routes, model_routes, preview_routes, naming_routes, page_routes):
-        app.include_router(routes.router)
+    for routes in (image_routes, model_routes, preview_routes, naming_routes):
+        app.include_router(routes.router, dependencies=[Depends(refuse_unknown)])
+    app.include_router(page_routes.router)
 
     @app.get("/metrics", response_class=PlainTextResponse)
     def metrics() -> Response:

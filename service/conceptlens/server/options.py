@@ -1,9 +1,10 @@
-"""Query options that several routes share."""
+"""Query options that several routes share, and the refusal of unknown ones."""
 
 from typing import Annotated
 
-from fastapi import Query
+from fastapi import Query, Request
 
+from ..errors import InvalidRequest
 from ..limits import MAX_PICTURE_SIDE, MAX_STEPS, MIN_PICTURE_SIDE, MIN_STEPS
 
 ModelName = Annotated[str | None, Query(description="May be left out if one model is served.")]
@@ -13,3 +14,13 @@ Size = Annotated[
 ]
 OptionalSize = Annotated[int | None, Query(ge=MIN_PICTURE_SIDE, le=MAX_PICTURE_SIDE)]
 Caption = Annotated[bool, Query(description="Whether to write SYNTHETIC below the picture.")]
+
+
+async def refuse_unknown(request: Request) -> None:
+    """A misspelt option would silently give the answer to another question."""
+    known = [each.alias for each in request.scope["route"].dependant.query_params]
+    for name in request.query_params:
+        if name not in known:
+            raise InvalidRequest(
+                f"There is no option {name[:40]!r}. This route takes: {', '.join(known) or 'none'}."
+            )
