@@ -19,7 +19,7 @@ def test_evaluating_a_runs_split_gives_the_cards_figures(model, discs_run):
 def test_a_runs_split_keeps_the_columns_for_subgroups_but_no_patient_id(marks_model, marks_bundle):
     split = marks_bundle.with_name("run") / "split.csv"
     assert split.read_text("utf-8-sig").startswith("file,group,split,bright,dark,rare,sex\n")
-    result = conceptlens.evaluate(marks_model, split, by="sex")
+    result = conceptlens.evaluate(str(marks_bundle), split, by="sex")
     held_out = marks_model.info().metrics.scores.images
     assert (result.split, sum(each.scores.images for each in result.subgroups)) == (
         "test",
@@ -62,7 +62,7 @@ def test_calibration_makes_a_sites_images_familiar_and_keeps_the_names(bundle, t
             dim(colour, 100 * number + index).save(tmp_path / "site" / colour / f"{index}.png")
     old = conceptlens.load(shutil.copytree(bundle, tmp_path / "old"))
     old._predictor.annotate(old.info().concepts[0].id, {"name": "hue"})
-    new = conceptlens.calibrate(old, tmp_path / "site", tmp_path / "new")
+    new = conceptlens.calibrate(tmp_path / "old", tmp_path / "site", tmp_path / "new")
 
     unseen = [dim("red", 7000 + seed) for seed in range(40)]
     before, after = (each.predict_batch(unseen) for each in (old, new))

@@ -9,7 +9,7 @@ import numpy as np
 from ..bundle.publish import check_destination, publish
 from ..datasets import Columns
 from ..errors import InvalidData, InvalidRequest, Unsupported
-from ..explain.model import Model, load
+from ..explain.model import Model, as_model, load
 from ..explain.predictor import Predictor
 from ..explain.reference import with_reference
 from ..progress import Progress
@@ -79,7 +79,7 @@ def run_calibration(
 
 
 def calibrate(
-    model: Model,
+    model: Model | str | os.PathLike[str],
     data: str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
@@ -87,5 +87,5 @@ def calibrate(
     sensitivity: float | None = None,
 ) -> Model:
     """Fits to the data's validation split, or to all of it if it has no splits."""
-    run_calibration(model, data, Path(out), split, sensitivity)
+    run_calibration(as_model(model), data, Path(out), split, sensitivity)
     return load(Path(out))

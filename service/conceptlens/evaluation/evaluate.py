@@ -11,7 +11,7 @@ from ..bundle.manifest import Task
 from ..bundle.measures import Scores
 from ..datasets import Columns, Dataset
 from ..errors import InvalidData, InvalidRequest
-from ..explain.model import Model
+from ..explain.model import Model, as_model
 from ..explain.predictor import Predictor
 from ..explain.results import ModelId, Result
 from ..files import write_atomically
@@ -109,11 +109,11 @@ def run_evaluation(
 
 
 def evaluate(
-    model: Model,
+    model: Model | str | os.PathLike[str],
     data: str | os.PathLike[str],
     *,
     split: str | None = None,
     by: str | Sequence[str] = (),
 ) -> Evaluation:
     """Scores the data's test split, or all of it if it has no splits. `by` names table columns."""
-    return run_evaluation(model, data, split, [by] if isinstance(by, str) else by)
+    return run_evaluation(as_model(model), data, split, [by] if isinstance(by, str) else by)

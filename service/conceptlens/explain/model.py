@@ -130,6 +130,10 @@ class Model:
         return describe_model(self._predictor)
 
 
+def as_model(model: Model | str | os.PathLike[str]) -> Model:
+    return model if isinstance(model, Model) else load(model)
+
+
 def load(
     model: str | os.PathLike[str],
     *,
