@@ -7,4 +7,5 @@ from .errors import Unsupported
 
 def need_extra(extra: str, what: str, *packages: str) -> None:
     if missing := ", ".join(name for name in packages if not find_spec(name)):
-        raise Unsupported(f'{what} needs {missing}. In the checkout: pip install ".[{extra}]"')
+        install = f'pip install -c constraints.txt -e ".[{extra}]"'
+        raise Unsupported(f"{what} needs {missing}. In the checkout: {install}")

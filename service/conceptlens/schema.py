@@ -2,6 +2,12 @@
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+_PLAIN = {  # where pydantic speaks of Python's types
+    "extra_forbidden": "no such setting",
+    **dict.fromkeys(("tuple_type", "list_type"), "it must be a list, in square brackets"),
+    **dict.fromkeys(("model_type", "dict_type"), "it must hold named fields"),
+}
+
 
 class Strict(BaseModel):
     """Frozen, with finite numbers and no unknown fields."""
@@ -18,7 +24,7 @@ def describe(error: ValidationError) -> str:
     found = [each for each in error.errors() if each["type"] != "too_short"] or error.errors()
     for problem in found[:3]:
         where = ".".join(str(part) for part in problem["loc"])
-        unknown = problem["type"] == "extra_forbidden"
-        what = "no such setting" if unknown else problem["msg"].removeprefix("Value error, ")
+        what = _PLAIN.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
+        what = what.replace("Tuple should", "The list should").replace(" after validation", "")
         problems.append(f"{where}: {what}" if where else what)
     return "; ".join(problems)

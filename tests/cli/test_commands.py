@@ -5,6 +5,8 @@ import socket
 import pytest
 from PIL import Image
 
+from conceptlens.errors import Unsupported
+from conceptlens.extras import need_extra
 from helpers import command, disc
 
 
@@ -55,7 +57,7 @@ def test_a_name_shows_in_models_and_survives_a_new_export(bundle, discs_run, mod
     copy, id = shutil.copytree(bundle, tmp_path / "copy"), model.info().concepts[0].id
     command("name", id, "[red]hue", "--model", copy, "--model-labelled")
     assert "[red]hue (model-labelled)" in command("models", copy).stdout
-    assert "already exists" in command("export", discs_run, "--out", copy, succeeds=False).stderr
+    assert "with --overwrite" in command("export", discs_run, "--out", copy, succeeds=False).stderr
     command("export", discs_run, "--out", copy, "--overwrite")
     assert "hue (model-labelled)" in (copy / "README.md").read_text()
 
@@ -82,3 +84,8 @@ def test_a_mistake_gives_one_clear_line(image, arguments, cause):
             *(words.get(w, w) for w in arguments.split()), succeeds=False, cwd=image.parent
         )
     assert done.stderr.splitlines()[-1].startswith("error: ") and cause in done.stderr
+
+
+def test_the_hint_for_an_extra_keeps_the_install_editable_and_pinned():
+    with pytest.raises(Unsupported, match=r'pip install -c constraints.txt -e ".\[pacs\]"'):
+        need_extra("pacs", "This", "no_such_package")

@@ -11,6 +11,9 @@ import time
 import psutil
 import pytest
 
+from conceptlens.errors import InvalidRequest
+from conceptlens.scoring.ledger import _refuse_changes
+from conceptlens.scoring.task import Request
 from helpers import command, disc, encoded, free_port
 
 SCORE = [sys.executable, "-m", "conceptlens", "score"]
@@ -141,3 +144,18 @@ def test_results_are_never_mixed_or_overwritten(many, many_scored, bundle, tmp_p
         assert "Choose a new --out" in refusal(tmp_path / name, "--model", bundle)
         assert (tmp_path / name).read_text() == "my notes"
     assert not (tmp_path / "theirs.csv.job").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ({"tags": ("PatientID", "StudyDate")}, {}, "--tags PatientID,StudyDate,"),
+        ({"query": {"Modality": "DX"}}, {}, "--query Modality=DX,"),
+        ({"any_use": True}, {}, "--any-use,"),
+        ({}, {"dicom_out": "out"}, "no --dicom-out,"),
+    ],
+)
+def test_a_changed_option_is_named_as_it_was_typed(old, new, words, tmp_path):
+    requests = (Request(source="in", model_version="1", **each) for each in (old, new))
+    with pytest.raises(InvalidRequest, match=f"begun with {words}"):
+        _refuse_changes(*requests, tmp_path)

@@ -167,3 +167,11 @@ def test_training_goes_on_from_a_bundle_without_its_run(bundle, model, discs, tm
     assert new.info().concept_space != model.info().concept_space
     with pytest.raises(InvalidData, match="clap.width can't be changed"):
         trained("clap", discs, tmp_path / "other", start=str(bundle), clap={"width": 12})
+
+
+def test_data_for_another_model_is_refused_for_its_labels(bundle, marks_table, tmp_path):
+    cause = "the model lacks: bright, dark, rare. The model's: blue"
+    with pytest.raises(InvalidData, match=cause):
+        trained("clap", marks_table, tmp_path / "run", start=str(bundle))
+    with pytest.raises(InvalidData, match=cause):
+        conceptlens.evaluate(bundle, marks_table)

@@ -181,7 +181,14 @@ def test_radiographs_are_never_flipped(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("stepz = 1", "stepz: no such setting"), ("steps = 0", "steps"), ("steps: 1", "valid TOML")],
+    [
+        ("stepz = 1", "stepz: no such setting"),
+        ("steps = 0", "steps"),
+        ("steps: 1", "valid TOML"),
+        ('intended_use.modality = "DX"', "modality: it must be a list"),
+        ("intended_use.ages = [1, 2, 3]", "ages: The list should have at most 2 items, not 3"),
+        ("about = 1", "about: it must hold named fields"),
+    ],
 )
 def test_a_bad_config_names_its_fault(tmp_path, text, cause):
     (tmp_path / "c.toml").write_text(text)

@@ -8,11 +8,13 @@ from typing import Any
 
 from conceptlens.bundle.annotations import Annotations, AnnotationStore
 from conceptlens.bundle.store import MANIFEST, Bundle, find
+from conceptlens.datasets.table import reading_for
 from conceptlens.errors import InvalidData, NotFound
 from conceptlens.files import write_atomically
 
 from .cache import Source
 from .config import TrainConfig
+from .methods import METHODS
 from .run import RECORD, Run
 
 _ORIGIN = "exported-to.txt"
@@ -60,8 +62,11 @@ class ParentModel:
         if changed:
             raise InvalidData(f"{changed[0]} can't be changed: {self.name}'s weights depend on it.")
 
-    def with_its_labels(self, source: Source) -> Source:
+    def read(self, data: Path, config: TrainConfig) -> Source:
+        """The data with this model's labels and concepts."""
         labels = [label.name for label in self.bundle.manifest.labels]
+        with reading_for(labels):
+            source = METHODS[self.bundle.manifest.kind].read(data, config, self.concepts)
         if labels and not source.dataset.labels:
             raise InvalidData(f"{self.name} has labels, so the data needs them too, for the head.")
         return replace(source, dataset=source.dataset.for_model(labels)) if labels else source

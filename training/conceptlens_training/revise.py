@@ -35,7 +35,7 @@ def revise(
     manifest, chosen = parent.bundle.manifest, choose_device(device)
     rules, method = plan(feedback, manifest), METHODS[manifest.kind]
     config = read_config(None, flags, parent.settings(_STEPS))
-    source = parent.with_its_labels(method.read(data, config, parent.concepts))
+    source = parent.read(data, config)
     places = [*folders, data if data.is_dir() else data.parent]
     source = with_taught_images(source, rules, places, manifest.preprocessing)
     source = with_new_concepts(source, rules, places)

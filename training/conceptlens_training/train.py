@@ -38,7 +38,7 @@ def train(
             raise InvalidRequest(f"{parent.name} is of the kind {parent.bundle.manifest.kind}.")
         config = read_config(config_file, flags, parent.settings(_FURTHER_STEPS))
         parent.check_shape(config)
-        source = parent.with_its_labels(method.read(data, config, parent.concepts))
+        source = parent.read(data, config)
     record = new_record(kind, source, config, parent)
     with processes.joined(chosen), running(out, record, source, parent, reporter) as (run, cache):
         if not processes.rank():

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from ..errors import InvalidRequest
 from ..files import check_new_folder, replacing_folder, write_atomically
 from .annotations import Annotations, AnnotationStore
 from .card import render_card
@@ -11,8 +12,12 @@ from .store import CARD, MANIFEST, Bundle
 
 def check_destination(folder: Path, overwrite: bool) -> None:
     """A new or empty folder, or if allowed a bundle. Never someone's other files."""
-    if not (overwrite and (folder / MANIFEST).is_file()):
+    if not (folder / MANIFEST).is_file():
         check_new_folder(folder)
+    elif not overwrite:
+        raise InvalidRequest(
+            f"{folder} already exists. Choose a new folder, or replace it with --overwrite."
+        )
 
 
 def publish(bundle: Bundle, folder: Path, names: Annotations | None = None) -> None:

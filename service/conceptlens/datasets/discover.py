@@ -38,9 +38,10 @@ def read_dataset(
     if labelled.all():
         return dataset
     fate = "used as unlabelled images" if keep_unlabelled else "left out"
+    clear = "No Finding" if dataset.exhaustive else "0 in each label's column"
     dataset = dataset.noting(
         f"{(~labelled).sum()} rows have no label and are {fate}; the first is that of"
-        f" {dataset.files[labelled.argmin()].name}. If an image has no findings, write No Finding."
+        f" {dataset.files[labelled.argmin()].name}. If an image has no findings, write {clear}."
     )
     return dataset if keep_unlabelled else dataset.select(np.flatnonzero(labelled))
 

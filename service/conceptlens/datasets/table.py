@@ -1,7 +1,8 @@
 """Label tables."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from ..errors import InvalidData
 from . import labels as cells
-from .dataset import NO_FINDING, SPLITS, Columns, Dataset, fold
+from .dataset import NO_FINDING, SPLITS, Columns, Dataset, fold, refuse_strangers
 from .paths import FileFinder
 from .sheet import Sheet, read_sheet
 
@@ -21,6 +22,22 @@ _LABEL_NAMES = ("label", "labels", "class", "findinglabels", "findings", "diagno
 _GROUP_NAMES = ("patient", "patientid", "subject", "subjectid")
 _SPLIT_NAMES = ("split", "subset", "partition")
 RESERVED_NAMES = (*FILE_NAMES, *_LABEL_NAMES, "group", *_GROUP_NAMES, *_SPLIT_NAMES)
+
+
+class NotExclusive(InvalidData):
+    def __init__(self, message: str, labels: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.labels = labels
+
+
+@contextmanager
+def reading_for(labels: Sequence[str]) -> Iterator[None]:
+    """Around reading data with a model's task. If its labels are foreign, that is the fault."""
+    try:
+        yield
+    except NotExclusive as error:
+        refuse_strangers(error.labels, labels or error.labels)
+        raise
 
 
 def file_headers(chosen: str | None) -> Sequence[str]:
@@ -75,7 +92,8 @@ def _with_labels(
     if task == "multilabel":
         labels, targets = cells.without_no_finding(labels, targets)
     elif len(not_one):
-        raise sheet.error(not_one[0], "the classes are exclusive, so it needs exactly one label.")
+        cause = "the model's or the config's task is exclusive, so it needs exactly one label."
+        raise NotExclusive(str(sheet.error(not_one[0], cause)), labels)
 
     if as_flags and not chosen.labels:
         dataset = dataset.noting(f"These 0/1 columns are taken as labels: {', '.join(labels)}.")

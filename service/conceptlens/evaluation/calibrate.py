@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..bundle.publish import check_destination, publish
+from ..bundle.publish import publish
 from ..datasets import Columns
 from ..errors import InvalidData, InvalidRequest, Unsupported
 from ..explain.model import Model, as_model, load
 from ..explain.predictor import Predictor
 from ..explain.reference import with_reference
+from ..files import check_new_folder
 from ..progress import Progress
 from .calibration import calibrated, unfittable
 from .encoding import choose_split, encode, read_for
@@ -37,7 +38,7 @@ def run_calibration(
         raise Unsupported("A model of exclusive classes has no thresholds to set by sensitivity.")
     if sensitivity is not None and not 0 < sensitivity <= 1:
         raise InvalidRequest("The sensitivity must be above 0 and at most 1, such as 0.9.")
-    check_destination(out, overwrite=False)
+    check_new_folder(out)
     whole = read_for(predictor, data, columns)
     dataset, split = choose_split(whole, split, usual="val")
     fitted = encode(predictor, dataset, progress)

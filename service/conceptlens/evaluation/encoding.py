@@ -11,6 +11,7 @@ from ..bundle.graphs import Floats
 from ..datasets import Columns, Dataset, read_dataset
 from ..datasets.dataset import SPLITS, fold
 from ..datasets.loading import ImageStream
+from ..datasets.table import reading_for
 from ..errors import InvalidData
 from ..explain.predictor import Predictor
 from ..explain.sessions import Arrays
@@ -63,7 +64,9 @@ def read_for(
     """The data with the model's task and labels."""
     predictor.need_labels()
     columns = (columns or Columns()).model_copy(update={"task": predictor.manifest.task})
-    return read_dataset(data, columns).for_model(predictor.labels)
+    measured = [each.source for each in predictor.space.concepts if each.scale and each.source]
+    with reading_for(predictor.labels):
+        return read_dataset(data, columns, not_labels=measured).for_model(predictor.labels)
 
 
 def choose_split(dataset: Dataset, split: str | None, usual: str) -> tuple[Dataset, str]:

@@ -154,10 +154,23 @@ class Ledger:
         return bool(self._db.execute("SELECT 1 FROM tables WHERE sha256 = ?", [sha256]).fetchone())
 
 
+def _setting(name: str, value: object) -> str:
+    """As the command's user knows it."""
+    if name in ("source", "model_version"):
+        return f"another {name.replace('_', ' ')} ({value})"
+    if isinstance(value, dict):
+        value = tuple(f"{key}={each}" for key, each in value.items())
+    flag, text = (
+        f"--{name.replace('_', '-')}",
+        ",".join(value) if isinstance(value, tuple) else value,
+    )
+    return flag if value is True else f"{flag} {text}" if value else f"no {flag}"
+
+
 def _refuse_changes(old: Request, new: Request, job: Path) -> None:
     for name, value in old:
         if value != getattr(new, name):
             raise InvalidRequest(
-                f"This result was begun with another {name.replace('_', ' ')} ({value or 'none'}),"
-                f" and the two can't be mixed. Choose a new --out, or delete it and {job}."
+                f"This result was begun with {_setting(name, value)}, and can't go on with other"
+                f" settings. Choose a new --out, or delete it and {job}."
             )
