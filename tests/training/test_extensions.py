@@ -2,6 +2,7 @@
 
 import csv
 import json
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import torch
 
 import conceptlens
 from conceptlens.errors import InvalidData
+from conceptlens_training import journal
 from conceptlens_training.clap import loss
 from conceptlens_training.clap.data import read_images
 from conceptlens_training.config import TrainConfig
@@ -155,3 +157,14 @@ def test_measurements_are_read_as_people_write_them_or_refused(table, tmp_path, 
     source = read_images(tmp_path / "t.csv", config, ())
     assert source.dataset.labels == ["sick"]
     np.testing.assert_equal(source.measured(source.dataset)[:, 0], expected)
+
+
+def test_a_training_sheet_names_its_concepts_and_frames(measuring, tmp_path, monkeypatch):
+    rows, record = [], Run.open(measuring._folder.with_name("run")).record
+    monkeypatch.setattr(
+        journal, "lay_out", lambda given, *_, **__: rows.extend(given) or disc("red", 1)
+    )
+    with closing(journal.Journal(Run(tmp_path, record), "model", 0)) as log:
+        log.sheet(1, {"c0": torch.zeros(3, 3, 8, 8), "c1": {"slot 2": torch.zeros(3, 8, 8)}})
+    texts = {row.title: [tile.lines[0].text for tile in row.tiles] for row in rows}
+    assert texts == {"c0: Ground": ["low", "", "high"], "c1": ["slot 2"]}

@@ -1,8 +1,7 @@
 """What a run shows of its progress: log.jsonl, curves for TensorBoard, and traversal sheets."""
 
 import json
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from PIL import Image
@@ -10,16 +9,29 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from conceptlens.explain.canvas import to_image
-from conceptlens.explain.sheets import Row, Tile, lay_out, save_png
+from conceptlens.explain.sheets import Line, Row, Tile, lay_out, save_png
+
+from .run import Run
+
+Frames = Tensor | Mapping[str, Tensor]
+"""Pictures from a concept's low end to its high end, or each under its own caption."""
 
 _SIDE = 150
 
 
+def _captioned(frames: Frames) -> Iterable[tuple[str, Tensor]]:
+    if isinstance(frames, Tensor):
+        return zip(["low", *[""] * (len(frames) - 2), "high"], frames, strict=True)
+    return frames.items()
+
+
 class Journal:
-    def __init__(self, run: Path, stage: str, start: int) -> None:
-        self._run, self._stage = run, stage
+    def __init__(self, run: Run, stage: str, start: int) -> None:
+        self._run, self._stage = run.folder, stage
+        names = run.record.concepts or run.record.config.clap.measured
+        self._titles = {f"c{index}": f"c{index}: {name}" for index, name in enumerate(names)}
         # A killed run may have written past its last checkpoint.
-        self._curves = SummaryWriter(run / "tensorboard" / stage, purge_step=start + 1)
+        self._curves = SummaryWriter(self._run / "tensorboard" / stage, purge_step=start + 1)
 
     def losses(self, step: int, losses: Mapping[str, float]) -> None:
         for name, value in losses.items():
@@ -33,13 +45,20 @@ class Journal:
             self._curves.add_scalar(f"validation/{name}", value, step)
         self._curves.flush()
 
-    def sheet(self, step: int, traversals: Mapping[str, Tensor]) -> None:
-        def tile(picture: Tensor) -> Tile:
+    def sheet(self, step: int, traversals: Mapping[str, Frames]) -> None:
+        def tile(caption: str, picture: Tensor) -> Tile:
             image = to_image(picture.permute(1, 2, 0).cpu().numpy())
-            return Tile(image.resize((_SIDE, _SIDE), Image.Resampling.LANCZOS))
+            return Tile(image.resize((_SIDE, _SIDE), Image.Resampling.LANCZOS), [Line(caption)])
 
-        rows = [Row(title, list(map(tile, pictures))) for title, pictures in traversals.items()]
-        sheet = lay_out(rows, [f"The {self._stage} at step {step}."], caption=True)
+        rows = [
+            Row(self._titles.get(id, id), [tile(*each) for each in _captioned(frames)])
+            for id, frames in traversals.items()
+        ]
+        sheet = lay_out(
+            rows,
+            [f"The {self._stage} at step {step}. Each row changes one concept of one image."],
+            caption=True,
+        )
         save_png(sheet, self._run / "sheets" / f"{self._stage}-{step:06}.png")
         self._curves.add_image("traversals", np.asarray(sheet), step, dataformats="HWC")
 

@@ -7,6 +7,7 @@ saved generator, and ends exactly as an unbroken one would on the same machine.
 import math
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, closing, nullcontext
 from functools import lru_cache
 
@@ -20,7 +21,7 @@ from conceptlens.progress import Reporter
 from . import processes
 from .cache import Rows
 from .config import TrainConfig
-from .journal import Journal
+from .journal import Frames, Journal
 from .optimizer import Optimizer
 from .precision import can_mix, mix_precision
 from .run import Run
@@ -50,7 +51,7 @@ class Stage(ABC):
     def validate(self, progress: float) -> dict[str, float]:
         """Validation figures. With a `score` among them, the highest is kept as the best."""
 
-    def traversals(self) -> dict[str, Tensor]:
+    def traversals(self) -> Mapping[str, Frames]:
         """A row of pictures for each concept, to show what has been learned so far."""
         return {}
 
@@ -119,7 +120,7 @@ class _Keeper:
         self._stage, self._run, self._best, self._reporter = stage, run, best, reporter
         if start:
             reporter.note(f"The {stage.name} is at step {start} of {stage.steps}; resuming.")
-        self._journal = Journal(run.folder, stage.name, start)
+        self._journal = Journal(run, stage.name, start)
         self._advance, self._saved = reporter.task(f"Training the {stage.name}"), time.monotonic()
         self.close = self._journal.close
 

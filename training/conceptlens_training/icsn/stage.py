@@ -1,5 +1,7 @@
 """Training iCSN on pairs."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,6 +10,7 @@ from conceptlens.progress import Reporter
 
 from ..augment import augment
 from ..cache import Cache, Rows, to_tensor
+from ..journal import Frames
 from ..loop import Stage, train_stage
 from ..optimizer import Optimizer
 from ..run import Run, RunRecord
@@ -132,7 +135,7 @@ class PairStage(Stage):
         # The decoder knows hard slots only once the temperature is low.
         return figures | ({"score": right - figures["error"]} if progress >= 0.75 else {})
 
-    def traversals(self) -> dict[str, Tensor]:
+    def traversals(self) -> Mapping[str, Frames]:
         model, rows = self.model, self._cache.rows("val", most=256)
         slots = winning_slots(model, self._cache, rows).to(self._device)
         style = model.encode(to_tensor(self._cache.pixels[rows[:1]], self._device))[1]
@@ -141,7 +144,9 @@ class PairStage(Stage):
             swapped = slots[:1].repeat(len(column.unique()), 1)
             swapped[:, index] = column.unique()
             codes = one_hot(swapped, model.slots)
-            pictures[f"c{index}"] = model.decode(codes, style.expand(len(swapped), -1))
+            drawn = model.decode(codes, style.expand(len(swapped), -1))
+            captions = (f"slot {slot}" for slot in column.unique().tolist())
+            pictures[f"c{index}"] = dict(zip(captions, drawn, strict=True))
         return pictures
 
 
