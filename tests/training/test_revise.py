@@ -1,5 +1,6 @@
 import hashlib
 import json
+import re
 import shutil
 
 import numpy as np
@@ -50,6 +51,8 @@ def test_the_shipped_bundle_learns_a_new_value_and_a_new_concept(ecr, tmp_path):
         *("--images", examples[0].parent, "--out", tmp_path / "run"),
     )
     assert "Before" in done.stdout and "c3 spot: validation pairs right" in done.stdout
+    assert re.search(r"slots used +4 +5\s", done.stdout)
+    assert re.search(r"AUROC on validation images +\d\.\d{3} +\d\.\d{3}\s", done.stdout)
     model = conceptlens.load(exported(tmp_path / "run", tmp_path / "new"))
 
     shapes = seen(model, ecr / "half-circle", "shape")
@@ -155,6 +158,17 @@ def test_a_clap_concept_is_retired_from_a_run_and_the_rest_stay(model, discs, di
         for each in (model, new)
     )
     assert np.abs(old_picture - new_picture).mean() < 3
+
+
+def test_the_refitted_head_doesnt_count_as_the_feedbacks_effect(model, discs, tmp_path):
+    swapped = {"red": "green", "green": "blue", "blue": "red"}  # the old head gets none right
+    rows = [f"{discs}/{c}/{n}.png,{label}" for c, label in swapped.items() for n in range(20)]
+    (tmp_path / "t.csv").write_text("\n".join(["file,label", *rows]))
+    rule = {"rule": "retire", "concept": model.info().concepts[0].id}
+    feedback = Feedback(format=1, model=model.version, rules=[rule])
+    parent, data = open_parent(str(model._folder), None), tmp_path / "t.csv"
+    name, before, _ = revise(parent, feedback, [], data, tmp_path / "run", {}, "cpu", Quiet())[-1]
+    assert name.startswith("Top-1") and before > 0.8
 
 
 def test_training_goes_on_from_a_bundle_without_its_run(bundle, model, discs, tmp_path):

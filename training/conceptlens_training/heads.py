@@ -10,7 +10,7 @@ from conceptlens.evaluation.scores import mean_auroc
 from conceptlens.explain.predictor import to_probabilities
 
 Comparison = list[tuple[str, float | None, float | None]]
-"""Named figures, before and after a revision."""
+"""Named figures, before and after a revision. A count is an int."""
 
 _WEIGHT_PRIOR = 4.0  # a standard deviation, in logits: keeps separable labels' weights finite
 

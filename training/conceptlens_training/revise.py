@@ -56,4 +56,6 @@ def revise(
     with running(out, record, source, parent, reporter) as (run, cache):
         write_atomically(out / "feedback.json", feedback.model_dump_json(indent=1))
         parent.names.model_copy(update={"concepts": names}).write(out)
+        if manifest.labels:
+            reporter.note("The figures before and after are each for a head refitted to this data.")
         return method.revise(run, cache, rules, chosen, reporter)

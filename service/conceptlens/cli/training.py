@@ -97,6 +97,7 @@ def revise(
     from conceptlens_training.parents import open_parent
     from conceptlens_training.revise import revise
 
+    from ..bundle.tables import figure
     from ..feedback import read_feedback
 
     rules = read_feedback(feedback)
@@ -109,7 +110,8 @@ def revise(
         print(json.dumps({name: {"before": old, "after": new} for name, old, new in figures}))
     else:
         rows = [
-            [name, *("-" if x is None else f"{x:.4g}" for x in both)] for name, *both in figures
+            [name, *(str(x) if isinstance(x, int) else figure(x) for x in both)]
+            for name, *both in figures
         ]
         show_table([["Measure", "Before", "After"], *rows])
 

@@ -130,7 +130,7 @@ def _figures(cache: Cache, index: int, found: Tensor) -> dict[str, float]:
     pairs = cache.pairs_of("val")
     shared = torch.tensor(cache.shared[pairs, index])
     taught, _, targets = torch.tensor(cache.taught[cache.taught[:, 1] == index]).T
-    figures = {"slots used": float(len(found[cache.rows("train")].unique()))}
+    figures: dict[str, float] = {"slots used": len(found[cache.rows("train")].unique())}
     if not shared.isnan().all():
         paired = found[cache.paired(pairs)]
         figures["validation pairs right"] = pair_agreement(paired, shared).item()
