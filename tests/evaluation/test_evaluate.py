@@ -52,6 +52,18 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(model, discs, tmp_p
     assert page.count("data:image/png") == 10 * len(model.info().concepts)
 
 
+def test_the_report_doesnt_take_an_unknown_label_for_an_absent_one(
+    marks_model, marks_table, tmp_path
+):
+    rows = [f"{marks_table.parent}/{n}.png,{(0, 1, '')[n]},0,{'FMF'[n]}" for n in range(3)]
+    (tmp_path / "t.csv").write_text("\n".join(["file,bright,dark,sex", *rows]))
+    conceptlens.evaluate(marks_model, tmp_path / "t.csv", by="sex").save_report(tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text()
+    assert "unknown: bright<" in page and "no finding" not in page
+    assert "<th>bright</th>" in page and "<th>rare" not in page
+    assert page.count("<table") == 5 and "<td>bright</td><td>sex: M</td>" in page
+
+
 def test_calibration_makes_a_sites_images_familiar_and_keeps_the_names(bundle, tmp_path):
     def dim(colour, seed):
         return ImageEnhance.Brightness(disc(colour, seed)).enhance(0.6)

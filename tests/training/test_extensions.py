@@ -72,6 +72,11 @@ def test_a_measured_concept_keeps_its_name_and_is_predicted_in_its_units(measuri
     assert predictions[0].concepts[1].value is None
 
 
+def test_evaluating_the_runs_split_gives_the_measurements_error(measuring, table):
+    (found,) = conceptlens.evaluate(measuring, table.with_name("run") / "split.csv").measured
+    assert (found.id, found.column) == ("c0", "Ground") and 0 < found.error < 4
+
+
 def test_a_measured_concept_is_drawn_in_its_units(measuring):
     image, (offset, slope) = disc("red", 1), measuring.info().concepts[0].scale
     own, sheet = measuring.predict(image).concepts[0], measuring.traverse(image, "c0", steps=2)

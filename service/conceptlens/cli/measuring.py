@@ -64,6 +64,8 @@ def evaluate(
         print(result.model_dump_json())
     else:
         show_scores(f"{loaded.name}, split: {result.split}", result.scores, result.task)
+        for each in result.measured:
+            say(str(each))
         for group in result.subgroups:
             show_scores(f"{group.column}: {group.value}", group.scores, result.task)
     if report:

@@ -10,6 +10,7 @@ from pydantic import PrivateAttr
 from ..bundle.manifest import Task
 from ..bundle.measures import Scores
 from ..datasets import Columns, Dataset
+from ..datasets.measurements import numbers_in
 from ..errors import InvalidData, InvalidRequest
 from ..explain.model import Model, as_model
 from ..explain.predictor import Predictor
@@ -28,12 +29,28 @@ class Subgroup(Result):
     scores: Scores
 
 
+class MeasurementError(Result):
+    id: str
+    column: str
+    images: int
+    error: float
+    """The mean absolute error, in the column's units."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.id} estimates {self.column} with a mean absolute error of {self.error:.3g},"
+            f" on {self.images:,} images."
+        )
+
+
 class Evaluation(Result):
     model: ModelId
     task: Task
     split: str
     scores: Scores
     subgroups: list[Subgroup]
+    measured: list[MeasurementError]
+    """For each measured concept that the data has values for."""
     notes: list[str]
     _predictor: Predictor = PrivateAttr()
     _encoded: Encoded = PrivateAttr()
@@ -73,6 +90,26 @@ def _subgroup_names(dataset: Dataset, column: str) -> list[str]:
     return [names[q] if ok else "(blank)" for q, ok in zip(quartile, known, strict=True)]
 
 
+def _measurement_errors(
+    predictor: Predictor, encoded: Encoded
+) -> tuple[list[MeasurementError], list[str]]:
+    """With a note for each column that can't be read."""
+    errors, notes = [], []
+    for index, concept in enumerate(predictor.space.concepts):
+        if not (concept.scale and (name := concept.source)):
+            continue
+        try:
+            truth = np.array(numbers_in(encoded.dataset.with_columns([name]), name))
+        except InvalidData as fault:
+            notes.append(str(fault))
+            continue
+        gaps = np.abs(truth - list(map(concept.measured, encoded.batch["code"][:, index])))
+        if known := int(np.isfinite(gaps).sum()):
+            error = float(np.nanmean(gaps))
+            errors.append(MeasurementError(id=concept.id, column=name, images=known, error=error))
+    return errors, notes
+
+
 def run_evaluation(
     model: Model,
     data: str | os.PathLike[str],
@@ -96,13 +133,15 @@ def run_evaluation(
         for name in np.unique(names):
             scores = score(outcomes.select(np.flatnonzero(names == name)), labels, task)
             subgroups.append(Subgroup(column=column, value=str(name), scores=scores))
+    measured, unread = _measurement_errors(predictor, encoded)
     evaluation = Evaluation(
         model=predictor.id,
         task=task,
         split=split,
         scores=score(outcomes, labels, task),
         subgroups=subgroups,
-        notes=list(dataset.notes),
+        measured=measured,
+        notes=[*dataset.notes, *unread],
     )
     evaluation._predictor, evaluation._encoded = predictor, encoded
     return evaluation

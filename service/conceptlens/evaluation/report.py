@@ -3,6 +3,7 @@
 import base64
 import io
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import jinja2
@@ -11,6 +12,7 @@ import numpy as np
 from ..bundle import tables
 from ..bundle.card import NOT_A_DEVICE
 from ..bundle.graphs import Floats
+from ..datasets import Dataset
 from ..explain.predictor import Predictor
 from ..images import open_image
 from .encoding import Encoded
@@ -63,14 +65,47 @@ def _calibration_plots(evaluation: Evaluation, outcomes: Outcomes, names: list[s
     return plots
 
 
-def _confusion(evaluation: Evaluation, outcomes: Outcomes) -> tuple[list[str], list[list[int]]]:
-    """The columns' names, and a row of counts for each true label."""
+def _subgroup_tables(evaluation: Evaluation) -> tuple[tables.Table, tables.Table]:
+    """A row for each subgroup; and one for each label and subgroup."""
+    task = evaluation.task
+    groups = [(f"{each.column}: {each.value}", each.scores) for each in evaluation.subgroups]
+    overall = [
+        ["Subgroup", *(measure for measure, _ in tables.summary(evaluation.scores, task)[1:])]
+    ]
+    overall += [
+        [name, *(value for _, value in tables.summary(scores, task)[1:])] for name, scores in groups
+    ]
+    labels = [["Label", "Subgroup", *tables.by_label(evaluation.scores, task)[0][1:]]]
+    for row, label in enumerate(evaluation.scores.labels, 1):
+        for name, scores in groups if label.positives or label.negatives else ():
+            title, *figures = tables.by_label(scores, task)[row]
+            labels.append([title, name, *figures])
+    return overall, labels
+
+
+def _confusion(
+    evaluation: Evaluation, outcomes: Outcomes, names: list[str]
+) -> tuple[list[str], list[tuple[str, list[int]]]]:
+    """The columns' names, and a named row of counts for each label that the data knows."""
     truth, said = outcomes.targets, outcomes.decisions
     if evaluation.task == "exclusive":
         numbers = [str(number + 1) for number in range(truth.shape[1])]
-        return numbers, ((truth == 1).T.astype(int) @ said).tolist()
+        counts = ((truth == 1).T.astype(int) @ said).tolist()
+        return numbers, [
+            (f"{n}. {name}", row) for n, name, row in zip(numbers, names, counts, strict=True)
+        ]
     cells = [((truth == y) & (said == p)).sum(0) for y, p in ((1, 1), (1, 0), (0, 1), (0, 0))]
-    return ["Found", "Missed", "False alarm", "Rightly absent"], np.array(cells).T.tolist()
+    rows = zip(names, np.array(cells).T.tolist(), strict=True)
+    return ["Found", "Missed", "False alarm", "Rightly absent"], [r for r in rows if any(r[1])]
+
+
+def _true_labels(dataset: Dataset, row: int) -> str:
+    """Labels that the data knows for no image go unmentioned."""
+    targets, given = dataset.targets[row], np.isfinite(dataset.targets).any(0)
+    present = ", ".join(compress(dataset.labels, targets == 1))
+    if unknown := ", ".join(compress(dataset.labels, np.isnan(targets) & given)):
+        return f"{present}; " * bool(present) + f"unknown: {unknown}"
+    return present or ("no finding" if given.all() else "none of the table's labels")
 
 
 def _example(encoded: Encoded, row: int, value: float) -> Example:
@@ -79,10 +114,9 @@ def _example(encoded: Encoded, row: int, value: float) -> Example:
     image.thumbnail((_THUMBNAIL, _THUMBNAIL))
     image.info = {}
     image.save(content, "PNG")
-    labels = [name for name, y in zip(dataset.labels, dataset.targets[row], strict=True) if y == 1]
     file = dataset.files[row].name.encode(errors="replace").decode()
     png = base64.b64encode(content.getvalue()).decode()
-    return Example(value, ", ".join(labels) or "no finding", file, png)
+    return Example(value, _true_labels(dataset, row), file, png)
 
 
 def _extremes(predictor: Predictor, encoded: Encoded) -> dict[str, list[list[Example]]]:
@@ -104,10 +138,10 @@ def render(evaluation: Evaluation, predictor: Predictor, encoded: Encoded) -> st
     return environment.from_string(template).render(
         evaluation=evaluation,
         tables=tables,
-        names=names,
+        subgroups=_subgroup_tables(evaluation),
         disclaimer=NOT_A_DEVICE,
         roc=_roc_plots(evaluation, outcomes, names),
         calibration=_calibration_plots(evaluation, outcomes, names),
-        confusion=_confusion(evaluation, outcomes),
+        confusion=_confusion(evaluation, outcomes, names),
         extremes=_extremes(predictor, encoded),
     )
