@@ -11,9 +11,10 @@ import torch
 
 import conceptlens
 from conceptlens.bundle.store import Bundle
-from conceptlens.datasets import read_dataset
+from conceptlens.datasets import Columns, read_dataset
 from conceptlens.errors import InvalidData, InvalidRequest
 from conceptlens_training import export as exporting
+from conceptlens_training.cache import _write_split
 from conceptlens_training.clap.model_stage import new_model
 from conceptlens_training.config import SplitConfig, TrainConfig, read_config
 from conceptlens_training.loop import Diverged
@@ -202,6 +203,20 @@ def test_made_splits_keep_groups_whole_and_share_out_each_label(marks_table):
     for split, share in (("train", 0.6), ("val", 0.2), ("test", 0.2)):
         held = np.nansum(dataset.targets[dataset.rows_of(split)], 0) / np.nansum(dataset.targets, 0)
         np.testing.assert_allclose(held, share, atol=0.07)
+
+
+def test_the_written_split_reads_back_whatever_other_columns_hold(discs, tmp_path):
+    cells = ["a|b,Roe,0,=1", "No Finding,Roe,1,-2", "b,Doe,1,", ",Doe,2,x"]
+    rows = [f"{discs}/red/{number}.png,{row}" for number, row in enumerate(cells)]
+    (tmp_path / "t.csv").write_text("\n".join(["file,findings,who,visit,note", *rows]))
+    chosen = Columns(group="who")
+    given = read_dataset(tmp_path / "t.csv", chosen, keep_unlabelled=True)
+    _write_split(tmp_path / "split.csv", given, chosen)
+    text = (tmp_path / "split.csv").read_text()
+    assert "Roe" not in text and ",=1" not in text
+    again = read_dataset(tmp_path / "split.csv", keep_unlabelled=True)
+    np.testing.assert_array_equal(again.targets, given.targets)
+    assert all(again.column(name) == given.column(name) for name in ("visit", "note"))
 
 
 def test_a_given_test_split_is_kept_and_leaks_are_reported(marks_table):

@@ -15,6 +15,7 @@ from torch import Tensor
 from conceptlens.datasets import Columns, Dataset
 from conceptlens.datasets.loading import ImageStream
 from conceptlens.datasets.table import further_columns
+from conceptlens.datasets.writing import label_cell
 from conceptlens.errors import InvalidData
 from conceptlens.files import as_cell, replacing, write_csv
 from conceptlens.images import Pixels, Preprocessing
@@ -183,11 +184,12 @@ def _write_split(path: Path, dataset: Dataset, chosen: Columns) -> None:
     """A label table that `evaluate` and `calibrate` read. Groups are numbers, not patient ids."""
     header, further = dataset.labels, further_columns(dataset, chosen)
     cells = [["" if np.isnan(y) else str(int(y)) for y in row] for row in dataset.targets]
-    if dataset.task == "exclusive":
-        header, cells = (
-            ["label"],
-            [[as_cell(header[row.argmax()]) * (1 in row)] for row in dataset.targets],
-        )
+    if header and (dataset.exhaustive or dataset.task == "exclusive"):
+        # Beside a column of names, no further column can be taken for a label.
+        named = (dict(zip(dataset.labels, row == 1, strict=True)) for row in dataset.targets)
+        known = np.isfinite(dataset.targets).any(1).tolist()
+        header = ["label"]
+        cells = [[as_cell(label_cell(each)) * ok] for each, ok in zip(named, known, strict=True)]
     for name in further:
         for row, cell in zip(cells, dataset.columns[name], strict=True):
             row.append(as_cell(cell))
