@@ -34,7 +34,7 @@ class Plot:
 
 @dataclass(frozen=True)
 class Example:
-    value: float
+    value: str
     labels: str
     file: str
     png: str
@@ -108,7 +108,7 @@ def _true_labels(dataset: Dataset, row: int) -> str:
     return present or ("no finding" if given.all() else "none of the table's labels")
 
 
-def _example(encoded: Encoded, row: int, value: float) -> Example:
+def _example(encoded: Encoded, row: int, value: str) -> Example:
     dataset, content = encoded.dataset, io.BytesIO()
     image, _ = open_image(dataset.files[row]).decode("RGB", _THUMBNAIL)
     image.thumbnail((_THUMBNAIL, _THUMBNAIL))
@@ -123,7 +123,7 @@ def _extremes(predictor: Predictor, encoded: Encoded) -> dict[str, list[list[Exa
     values = np.array([predictor.space.values(code) for code in encoded.batch["code"]])
     return {
         predictor.concept_title(concept): [
-            [_example(encoded, row, column[row]) for row in rows]
+            [_example(encoded, row, predictor.value_text(concept, column[row])) for row in rows]
             for rows in (column.argsort()[:_EXTREMES], column.argsort()[-_EXTREMES:])
         ]
         for concept, column in zip(predictor.space.ids, values.T, strict=True)
