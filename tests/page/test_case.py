@@ -132,6 +132,7 @@ def test_a_measured_concept_is_shown_in_its_units(user, site):
     listed, image = site.get("/models").json(), encoded(disc("green", 0))
     listed["models"][0]["concepts"][0]["scale"] = [50, 2]
     user.page.route("**/models", lambda route: route.fulfill(json=listed))
+    user.page.route("**/models/tomato", lambda route: route.fulfill(json=listed["models"][0]))
     user.open("tomato")
     user.add({"leaf.png": image})
     own = site.post("/predict?model=tomato", content=image).json()["concepts"][0]

@@ -17,7 +17,7 @@ export function verdict(prediction) {
   const text = verdictText(prediction);
   return h(
     "div.verdict",
-    h(text.length > 40 ? "strong.long" : "strong", text),
+    h(text.length > 40 || /\S{12}/.test(text) ? "strong.long" : "strong", text),
     hint(reason(prediction)),
   );
 }
