@@ -3,10 +3,11 @@ import pytest
 from scipy.stats import binomtest
 from sklearn.metrics import recall_score, roc_auc_score, roc_curve
 
+import conceptlens
 from conceptlens.bundle.graphs import Head
 from conceptlens.bundle.manifest import Label
 from conceptlens.bundle.tables import figure
-from conceptlens.evaluation.calibration import _fit_affine, _threshold
+from conceptlens.evaluation.calibration import _fit_affine, _threshold, calibrated
 from conceptlens.evaluation.scores import Outcomes, score
 from conceptlens.explain.predictor import to_probabilities
 
@@ -96,3 +97,14 @@ def test_thresholds_follow_youden_or_the_wanted_sensitivity():
     said = scores >= _threshold(truth, scores, None)
     assert said[truth == 1].mean() - said[truth == 0].mean() == pytest.approx((true - false).max())
     assert 0.95 <= (scores >= _threshold(truth, scores, 0.95))[truth == 1].mean() < 0.97
+
+
+def test_a_flawless_ranking_of_few_groups_stays_reliable():
+    predictor = conceptlens.load("ecr")._predictor
+    codes = np.random.default_rng(0).normal(size=(200, len(predictor.blank["code"])))
+    logits = predictor.score(codes)["logits"]
+    targets = (logits > np.median(logits, 0)).astype(float)
+    groups = np.where(targets[:, 0] == 1, np.arange(200) % 2, 2 + np.arange(200))
+    assert (
+        calibrated(predictor.bundle, codes, targets, groups).manifest.labels[0].unreliable is None
+    )

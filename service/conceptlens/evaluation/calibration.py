@@ -98,7 +98,8 @@ def calibrated(
     probabilities = to_probabilities(head.logits(codes), task)
     unused = np.zeros(targets.shape, bool)  # only the ranking matters for reliability
     outcomes = Outcomes(targets, probabilities, unused, unused[:, 0], groups)
-    scores = score(outcomes, bundle.manifest.labels, "multilabel").labels
+    # Widened, a flawless ranking of few groups would fail where a flawed one passes.
+    scores = score(outcomes, bundle.manifest.labels, "multilabel", widen=False).labels
     labels, kept = [], unfittable(targets, task)
     for index, (label, each) in enumerate(zip(bundle.manifest.labels, scores, strict=True)):
         update: dict[str, object] = {"unreliable": _why_unreliable(each)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,7 +84,7 @@ def _wilson(share: float, count: int) -> Interval:
     return max(0.0, middle - half), min(1.0, middle + half)
 
 
-def _interval(figures: Floats, groups: int) -> Interval | None:
+def _interval(figures: Floats, groups: int, widen: bool) -> Interval | None:
     """`groups` is the number that the figure rests on.
 
     Resamples can't show errors that the data lacks. Where they reach 0 or 1, or all agree, the
@@ -93,7 +94,7 @@ def _interval(figures: Floats, groups: int) -> Interval | None:
     if len(resampled) < RESAMPLES / 2:
         return None
     low, high = np.quantile(resampled, [0.025, 0.975])
-    if min(low, high - low, 1 - high) < 1e-9:
+    if widen and min(low, high - low, 1 - high) < 1e-9:
         least, most = _wilson(figures[0], groups)
         low, high = min(low, least), max(high, most)
     return float(low), float(high)
@@ -119,7 +120,7 @@ def calibration_curves(outcomes: Outcomes, task: Task) -> dict[int | None, Float
     }
 
 
-def score(outcomes: Outcomes, labels: Sequence[Label], task: Task) -> Scores:
+def score(outcomes: Outcomes, labels: Sequence[Label], task: Task, widen: bool = True) -> Scores:
     # Row 0 is the data as it is; each later row says how often a resample drew each group.
     unique, group_of = np.unique(outcomes.groups, return_inverse=True)
     random, count = np.random.default_rng(0), len(unique)
@@ -148,16 +149,17 @@ def score(outcomes: Outcomes, labels: Sequence[Label], task: Task) -> Scores:
         for value in (1, 0)
     )
     fewer = np.minimum(having, lacking)  # independent pairs, for an AUROC
+    interval = partial(_interval, widen=widen)
     curves = calibration_curves(outcomes, task).values()
     errors = [np.abs(curve[:, 0] - curve[:, 1]) @ curve[:, 2] for curve in curves]
     return Scores(
         images=len(group_of),
         groups=count,
         accuracy=_point(overall),
-        accuracy_interval=_interval(overall, count),
+        accuracy_interval=interval(overall, count),
         constant_accuracy=overall_constant,
         mean_auroc=_point(_mean_of_known(auroc)),
-        mean_auroc_interval=_interval(_mean_of_known(auroc), fewer[fewer > 0].min(initial=count)),
+        mean_auroc_interval=interval(_mean_of_known(auroc), fewer[fewer > 0].min(initial=count)),
         calibration_error=float(np.mean(errors)) if errors else None,
         unfamiliar=1 - float(outcomes.familiar.mean()),
         labels=tuple(
@@ -166,11 +168,11 @@ def score(outcomes: Outcomes, labels: Sequence[Label], task: Task) -> Scores:
                 positives=int(positives[index]),
                 negatives=int(negatives[index]),
                 auroc=_point(auroc[index]),
-                auroc_interval=_interval(auroc[index], fewer[index]),
+                auroc_interval=interval(auroc[index], fewer[index]),
                 sensitivity=_point(sensitivity[index]),
-                sensitivity_interval=_interval(sensitivity[index], having[index]),
+                sensitivity_interval=interval(sensitivity[index], having[index]),
                 specificity=_point(specificity[index]),
-                specificity_interval=_interval(specificity[index], lacking[index]),
+                specificity_interval=interval(specificity[index], lacking[index]),
                 accuracy=_point(accuracy[index]),
                 constant_accuracy=_point(constant[index]),
                 threshold=label.threshold,
