@@ -180,16 +180,18 @@ def build_cache(
     return dataset
 
 
+def _label_names(labels: Sequence[str], targets: NDArray[np.float32]) -> str:
+    holds = dict(zip(labels, targets == 1, strict=True))
+    return "" if np.isnan(targets).all() else as_cell(label_cell(holds))
+
+
 def _write_split(path: Path, dataset: Dataset, chosen: Columns) -> None:
     """A label table that `evaluate` and `calibrate` read. Groups are numbers, not patient ids."""
     header, further = dataset.labels, further_columns(dataset, chosen)
     cells = [["" if np.isnan(y) else str(int(y)) for y in row] for row in dataset.targets]
     if header and (dataset.exhaustive or dataset.task == "exclusive"):
         # Beside a column of names, no further column can be taken for a label.
-        named = (dict(zip(dataset.labels, row == 1, strict=True)) for row in dataset.targets)
-        known = np.isfinite(dataset.targets).any(1).tolist()
-        header = ["label"]
-        cells = [[as_cell(label_cell(each)) * ok] for each, ok in zip(named, known, strict=True)]
+        header, cells = ["label"], [[_label_names(dataset.labels, row)] for row in dataset.targets]
     for name in further:
         for row, cell in zip(cells, dataset.columns[name], strict=True):
             row.append(as_cell(cell))
