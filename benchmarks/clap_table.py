@@ -42,9 +42,26 @@ ROWS = {
     "CLAP without sparsity": (for_clap.Clap, {"sparsity": 0}),
     "CLAP, prediction only": (for_clap.PredictionOnly, {}),
     "CLAP with one label": (for_clap.Clap, {}),
+    "CLAP with other rules": (for_clap.Clap, {}),
 }
 ONE_LABEL = "warm_round_small"  # the only rule that names all three factors
 FIT_IMAGES = 2000
+
+
+def true_factors(trial: Trial) -> np.ndarray:
+    table = read_dataset(trial.images.with_name("objects-data"))
+    return np.array([table.column(name) for name in CORE], int).T
+
+
+def other_rules(colour: np.ndarray, shape: np.ndarray, size: np.ndarray) -> dict[str, np.ndarray]:
+    """Labels on which no setting was chosen. Keep it so."""
+    return {
+        "reddish_not_smallest": (colour <= 1) & (size >= 1),
+        "largest_not_triangle": (shape >= 1) & (size == 3),
+        "triangle_not_reddish": (colour >= 2) & (shape == 0),
+        "bluish_or_smallest": (colour >= 4) | (size == 0),
+        "round_not_bluish": (shape >= 2) & (colour <= 3),
+    }
 
 
 @torch.no_grad()
@@ -65,9 +82,13 @@ def trained(trial: Trial) -> tuple[for_clap.Clap, Cache]:
     if kind is for_clap.Ccvae:
         settings = {"concepts": len(Run.open(trial.images).record.labels)}
     run, cache = trial.start({"clap": settings, "augment": {"flips": flips}})
+    labels = dict(zip(run.record.labels, cache.targets.T, strict=True))
     if trial.name == "CLAP with one label":
-        cache = replace(cache, targets=cache.targets[:, [run.record.labels.index(ONE_LABEL)]])
-        run = replace(run, record=run.record.model_copy(update={"labels": (ONE_LABEL,)}))
+        labels = {ONE_LABEL: labels[ONE_LABEL]}
+    elif trial.name == "CLAP with other rules":
+        labels = other_rules(*true_factors(trial).T)
+    cache = replace(cache, targets=np.column_stack(list(labels.values())).astype(np.float32))
+    run = replace(run, record=run.record.model_copy(update={"labels": tuple(labels)}))
     stage = kind(run, cache, trial.device)
     train_stage(stage, run, Silent())
     return stage, cache
@@ -88,8 +109,7 @@ def judge(stage: for_clap.Clap, cache: Cache, trial: Trial) -> Figures:
     if concepts is not None:
         figures["concepts"] = concepts.shape[1]
     if concepts is not None and not exclusive:
-        table = read_dataset(trial.images.with_name("objects-data"))
-        factors = np.array([table.column(name) for name in CORE], int).T
+        factors = true_factors(trial)
         figures |= dci((fitted, factors[fit]), (concepts, factors[held]))
         figures["one-to-one"] = one_to_one(concepts, factors[held])
     return figures

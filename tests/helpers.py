@@ -13,8 +13,6 @@ import numpy as np
 from PIL import Image, ImageDraw
 from prometheus_client.parser import text_string_to_metric_families
 
-sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
-
 from load import free_port, running
 
 ROOT = Path(__file__).parents[1]

@@ -34,7 +34,7 @@ class PredictionOnly(Clap):
 
     def __init__(self, run: Run, cache: Cache, device: torch.device) -> None:
         super().__init__(run, cache, device)
-        model, self._searches = self.model, False
+        model, self._guide.pending = self.model, False
         model.encode_labelled = lambda _, features, __: model.core(features.core.mean((2, 3)))
         # With one component and no label term, the learned prior is a single Gaussian.
         self._combinations, self._shares = self._combinations[:1] * 0, self._shares[:1] ** 0

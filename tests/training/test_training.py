@@ -15,7 +15,7 @@ from conceptlens.datasets import Columns, read_dataset
 from conceptlens.errors import InvalidData, InvalidRequest
 from conceptlens_training import export as exporting
 from conceptlens_training.cache import _write_split
-from conceptlens_training.clap.model_stage import new_model
+from conceptlens_training.clap.model import new_model
 from conceptlens_training.config import SplitConfig, TrainConfig, read_config
 from conceptlens_training.loop import Diverged
 from conceptlens_training.onnx_export import recover_weights

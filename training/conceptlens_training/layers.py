@@ -1,10 +1,16 @@
 """Layers that both kinds of model use."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
 BASE_SIZE = 64
 """Networks are laid out for this image size, and gain a layer for each doubling."""
+
+
+def doublings(size: int) -> int:
+    return int(math.log2(size // BASE_SIZE))
 
 
 def conv_block(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> nn.Sequential:

@@ -7,8 +7,8 @@ saved generator, and ends exactly as an unbroken one would on the same machine.
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext
 from functools import lru_cache
 
 import numpy as np
@@ -134,8 +134,7 @@ class _Keeper:
         validating = self._is_due(done, _VALIDATIONS)
         drawing = self._is_due(done, min(_SHEETS, math.ceil(stage.steps / _LEAST_FOR_A_SHEET)))
         if validating or drawing:
-            stage.networks.eval()
-            with torch.no_grad(), uncompiled(self._run.record.config):
+            with only_looking(stage.networks, self._run.record.config):
                 if validating:
                     self._validate(done, losses)
                 if drawing and (traversals := stage.traversals()):
@@ -156,9 +155,14 @@ class _Keeper:
         self._reporter.note(f"{stage.name} step {done}, validation: {', '.join(shown)}")
 
 
-def uncompiled(config: TrainConfig) -> AbstractContextManager[object]:
-    """Or each new batch size would be compiled."""
-    return torch.compiler.set_stance("force_eager") if config.compile else nullcontext()
+@contextmanager
+def only_looking(networks: nn.Module, config: TrainConfig) -> Iterator[None]:
+    """No gradients, no change to batch norm's statistics, and no compiling for a new batch size."""
+    networks.eval()
+    eager = torch.compiler.set_stance("force_eager") if config.compile else nullcontext()
+    with torch.no_grad(), eager:
+        yield
+    networks.train()
 
 
 def train_stage(stage: Stage, run: Run, reporter: Reporter) -> None:

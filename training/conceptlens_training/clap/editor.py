@@ -4,14 +4,12 @@ CLAP's decoder draws from thirty numbers. It can't know where this leaf's spots 
 remove them. The editor sees the image. It is trained afterwards, against the frozen encoder.
 """
 
-import math
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from ..layers import BASE_SIZE
+from ..layers import BASE_SIZE, doublings
 
 
 def _down(inputs: int, outputs: int, kernel: int = 3) -> nn.Sequential:
@@ -89,7 +87,7 @@ class Critic(nn.Module):
 
     def __init__(self, concepts: int, channels: int, size: int, width: int) -> None:
         super().__init__()
-        widths = [channels] + [width] * (1 + int(math.log2(size // BASE_SIZE)))
+        widths = [channels] + [width] * (1 + doublings(size))
         widths += [2 * width, 3 * width, 4 * width]
         self.layers = nn.ModuleList(
             spectral_norm(nn.Conv2d(inputs, outputs, 3 if index else 4, 2, 1))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from conceptlens.bundle.graphs import Floats
 
+from ..run import RunRecord
 from .config import ClapConfig
 from .networks import CompactBackbone, Decoder, Features, PaperBackbone
 
@@ -77,13 +78,6 @@ class Clap(nn.Module):
         own, free = core.tensor_split([self.measured], 1)
         return torch.cat([torch.where(values.isnan(), own.detach(), values), free], 1)
 
-    @torch.no_grad()
-    def start_over(self, weights: Tensor, biases: Tensor) -> None:
-        """With that head, and only as many concepts as it reads."""
-        count = weights.shape[1]
-        self.active[:] = torch.arange(len(self.active)) < count
-        self.head.weight[:, :count], self.head.bias[:] = weights, biases
-
     def free(self) -> Tensor:
         """1 for each concept that is switched on and not measured."""
         return F.pad(self.active[self.measured :], (self.measured, 0))
@@ -114,3 +108,8 @@ class Clap(nn.Module):
         """For each concept, the norm of its columns in the head and the decoder together."""
         columns = torch.cat([self.head.weight, self.decoder.mix.weight[:, : len(self.active)]])
         return columns.norm(dim=0)
+
+
+def new_model(record: RunRecord) -> Clap:
+    recipe = record.preprocessing
+    return Clap(record.config.clap, recipe.channels, recipe.size, len(record.labels))

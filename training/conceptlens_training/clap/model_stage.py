@@ -1,8 +1,6 @@
 """CLAP's first stage: the autoencoder with its head."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -13,28 +11,22 @@ from conceptlens.evaluation.scores import mean_auroc
 from .. import processes
 from ..augment import augment, with_a_patch_hidden
 from ..cache import Cache, Rows, to_tensor
-from ..heads import fit_head
-from ..loop import Stage, uncompiled
+from ..loop import Stage, only_looking
 from ..optimizer import Optimizer
-from ..run import Run, RunRecord
+from ..run import Run
 from . import loss
-from .factors import LEAST_IMAGES, find_factors
-from .model import Clap
+from .guide import Guide
+from .model import new_model
 from .standard import sweeps
 
 # Shares of the training. Sparsity waits until the concepts have had a chance to become useful.
 _KL_RAMP, _SPARSITY_RAMP, _SWITCH_OFF = (0.0, 0.1), (0.15, 0.3), (0.25, 0.6)
-_CONSISTENCY_RAMP, _SEARCH_AT = (0.1, 0.4), 0.4
-_MOST_COMPONENTS, _VALIDATION_IMAGES, _SEARCHED_IMAGES = 2048, 5000, 8192
+_CONSISTENCY_RAMP = (0.1, 0.4)
+_MOST_COMPONENTS, _VALIDATION_IMAGES = 2048, 5000
 
 
 def _ramp(progress: float, start: float, end: float) -> float:
     return min(max((progress - start) / (end - start), 0), 1)
-
-
-def new_model(record: RunRecord) -> Clap:
-    recipe = record.preprocessing
-    return Clap(record.config.clap, recipe.channels, recipe.size, len(record.labels))
 
 
 class ModelStage(Stage):
@@ -74,56 +66,10 @@ class ModelStage(Stage):
                 model.head.bias.data = prevalence.logit(eps=1e-4)
         self._measured = model.in_latent_units(cache.measured)
         if record.parent and model.measured:  # without a measurement, it keeps the parent's sense
-            with self._only_looking():
+            with only_looking(model, self._config):
                 estimates = self._means(np.arange(len(cache.splits)))[:, : model.measured]
             self._measured = torch.where(self._measured.isnan(), estimates, self._measured)
-        self._run = run
-        self._factors: Tensor | None = None
-        self._searches = self._prunes and config.clap.factors > 0 and not model.measured
-        self._searches &= not self._exclusive and len(self._rows) >= LEAST_IMAGES
-
-    @contextmanager
-    def _only_looking(self) -> Iterator[None]:
-        """Without gradients, and without moving batch norm's statistics."""
-        self.model.eval()
-        with torch.no_grad(), uncompiled(self._config):
-            yield
-        self.model.train()
-
-    def _search_factors(self) -> Tensor:
-        """For each image, its factors or NaN. No column at all if none were found."""
-        rows, model = self._cache.labelled("train", most=_SEARCHED_IMAGES), self.model
-        with self._only_looking():
-            chunks = (to_tensor(chunk, self._device) for chunk in self._cache.chunks(rows))
-            early = torch.cat([model.backbone(each).texture() for each in chunks]).cpu()
-        found = find_factors(early, torch.tensor(self._cache.targets[rows]), len(model.active))
-        factors = torch.full(
-            (len(self._cache.splits), 0 if found is None else found.shape[1]), torch.nan
-        )
-        if found is not None:
-            factors[rows] = found
-        return factors
-
-    def _take_up_factors(self, progress: float) -> None:
-        """The leader searches once, and keeps the result for the others and for resuming."""
-        steps_since = round(progress * self.steps) - round(_SEARCH_AT * self.steps)
-        if steps_since < 0:
-            return
-        if not steps_since:
-            if not processes.rank():
-                self._run.save(self.name, "factors", {"values": self._search_factors()})
-            processes.wait_for_all()
-        self._searches = False
-        if not self._run.has(self.name, "factors"):  # a run from before there was a search
-            return
-        factors = self._run.load(self.name, "factors")["values"]
-        if not factors.shape[1]:
-            return
-        self._factors, self._prunes = factors.to(self._device), False
-        if not steps_since:
-            rows = factors[:, 0].isfinite().numpy()
-            head = fit_head(factors.numpy()[rows], self._cache.targets[rows], "multilabel")
-            self.model.start_over(*map(torch.tensor, head))
+        self._guide = Guide(model, run, cache)
 
     def _weights(self, progress: float) -> dict[str, float]:
         config, kl = self._config.clap, _ramp(progress, *_KL_RAMP)
@@ -193,12 +139,12 @@ class ModelStage(Stage):
             terms["measurement"] = loss.measurement(core, measured) + loss.measurement(
                 labelled_core, measured[:count]
             )
-        if self._factors is not None:
-            terms["factors"] = loss.measurement(core, self._factors[rows]) + loss.measurement(
-                labelled_core, self._factors[rows[:count]]
+        if (factors := self._guide.factors) is not None:
+            terms["factors"] = loss.measurement(core, factors[rows]) + loss.measurement(
+                labelled_core, factors[rows[:count]]
             )
         if len(rows) > count and config.consistency:
-            with self._only_looking():
+            with only_looking(model, self._config):
                 guessed = model.classify(model.encode(plain[count:])[0].mean)
             terms["consistency"] = self._unlabelled_share * loss.consistency(
                 logits[count:], guessed, self._exclusive, config.label_smoothing
@@ -206,14 +152,15 @@ class ModelStage(Stage):
         return terms, norms
 
     def step(self, examples: Rows, progress: float) -> dict[str, Tensor]:
-        if self._searches:
-            self._take_up_factors(progress)
+        self._guide.before_step(progress)
         model, (terms, norms), weights = self.model, self._terms(examples), self._weights(progress)
         total = torch.stack([weights[name] * term for name, term in terms.items()]).sum()
         self.optimizers["model"].step(
             total, self._config.learning_rate * self._config.rate(progress)
         )
-        if self._prunes and _SWITCH_OFF[0] <= progress < _SWITCH_OFF[1]:
+        self._guide.after_step(progress)
+        prunes = self._prunes and self._guide.factors is None
+        if prunes and _SWITCH_OFF[0] <= progress < _SWITCH_OFF[1]:
             norms = processes.averaged(norms) * model.active
             kept = norms >= self._config.clap.switch_off_below * norms.max()
             model.active[model.measured :] *= kept[model.measured :]
@@ -238,7 +185,8 @@ class ModelStage(Stage):
         errors = (means[:, : model.measured] - self._measured[rows]).square()
         if errors.isfinite().any():
             figures["measurement error"] = errors.nanmean().item()
-        if progress >= _SWITCH_OFF[1]:  # earlier models still have concepts that should go
+        # Earlier models still have concepts that should go, or lack the guide's last fit.
+        if progress >= (_SWITCH_OFF[1] if self._guide.factors is None else 1):
             cost = figures["loss"] + figures.get("measurement error", 0)
             figures["score"] = figures.get("top-1", figures["auroc"]) - 0.01 * cost
         return figures

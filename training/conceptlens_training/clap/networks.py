@@ -1,13 +1,12 @@
 """CLAP's encoder backbones and decoders: a compact set for CPUs, and the paper's Table 3."""
 
-import math
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..layers import BASE_SIZE, ChannelsLast, conv_block
+from ..layers import ChannelsLast, conv_block, doublings
 from .config import ClapConfig
 
 
@@ -40,7 +39,7 @@ class CompactBackbone(nn.Module):
     def __init__(self, config: ClapConfig, channels: int, size: int) -> None:
         super().__init__()
         w = config.width
-        halvings = [conv_block(w, w, 2, 4) for _ in range(int(math.log2(size // BASE_SIZE)))]
+        halvings = [conv_block(w, w, 2, 4) for _ in range(doublings(size))]
         self.stages = nn.ModuleList(
             [
                 nn.Sequential(conv_block(channels, w, 2, 4), *halvings),  # 32 x 32
@@ -106,9 +105,9 @@ class Decoder(nn.Module):
 
 
 def _compact_decoder(channels: int, size: int) -> nn.Sequential:
-    doublings = [
+    growing = [
         nn.Sequential(nn.Upsample(scale_factor=2), conv_block(24, 24))
-        for _ in range(int(math.log2(size // BASE_SIZE)))
+        for _ in range(doublings(size))
     ]
     return nn.Sequential(
         nn.Linear(128, 64 * 4 * 4),
@@ -119,7 +118,7 @@ def _compact_decoder(channels: int, size: int) -> nn.Sequential:
         conv_block(64, 40),
         nn.Upsample(scale_factor=2),
         conv_block(40, 24),
-        *doublings,
+        *growing,
         nn.Conv2d(24, channels * 4, 3, padding=1),
         nn.PixelShuffle(2),
         nn.Upsample(scale_factor=2, mode="bilinear"),

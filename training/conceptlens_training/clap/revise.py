@@ -11,8 +11,7 @@ from ..cache import Cache, to_tensor
 from ..heads import Comparison, compare_heads, fit_head
 from ..run import Run
 from .editor_stage import inherited_editor
-from .model import Clap
-from .model_stage import new_model
+from .model import Clap, new_model
 from .standard import StandardClap
 
 

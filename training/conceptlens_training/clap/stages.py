@@ -8,7 +8,8 @@ from ..cache import Cache
 from ..loop import train_stage
 from ..run import Run
 from .editor_stage import EditorStage, editor_steps, inherited_editor
-from .model_stage import ModelStage, new_model
+from .model import new_model
+from .model_stage import ModelStage
 from .standard import StandardClap
 
 

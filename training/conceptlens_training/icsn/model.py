@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..layers import BASE_SIZE, ChannelsLast, conv_block
+from ..layers import ChannelsLast, conv_block, doublings
 from .config import IcsnConfig
 
 LATENT = 128
@@ -52,7 +52,7 @@ class Concept(nn.Module):
 class Icsn(nn.Module):
     def __init__(self, config: IcsnConfig, slots: Sequence[int], channels: int, size: int) -> None:
         super().__init__()
-        w, extra = config.width, int(math.log2(size // BASE_SIZE))
+        w, extra = config.width, doublings(size)
         self.encoder = nn.Sequential(
             conv_block(channels, w, 2, 4),
             *(conv_block(w, w, 2, 4) for _ in range(extra)),
