@@ -74,6 +74,13 @@ def test_a_batch_answers_in_order_and_a_bad_part_fails_alone(server):
             "invalid_request",
         ),
         ("POST", "/predict?model=discs&format=png", {"content": RED}, 422, "invalid_request"),
+        (
+            "POST",
+            "/predict?model=discs",
+            {"files": {"image": RED}, "data": {"model": "ecr"}},
+            422,
+            "invalid_request",
+        ),
         ("GET", "/models/ecr/sample?lable=warm", {}, 422, "invalid_request"),
         ("POST", "/locate?model=ecr", {"content": RED}, 422, "unsupported"),
         ("GET", "/models/ecr/concepts/c0/slots/9", {}, 404, "not_found"),

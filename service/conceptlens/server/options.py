@@ -16,9 +16,13 @@ OptionalSize = Annotated[int | None, Query(ge=MIN_PICTURE_SIDE, le=MAX_PICTURE_S
 Caption = Annotated[bool, Query(description="Whether to write SYNTHETIC below the picture.")]
 
 
+def option_names(request: Request) -> list[str]:
+    return [each.alias for each in request.scope["route"].dependant.query_params]
+
+
 async def refuse_unknown(request: Request) -> None:
     """A misspelt option would silently give the answer to another question."""
-    known = [each.alias for each in request.scope["route"].dependant.query_params]
+    known = option_names(request)
     for name in request.query_params:
         if name not in known:
             raise InvalidRequest(

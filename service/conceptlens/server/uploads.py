@@ -7,6 +7,7 @@ from starlette.requests import Request
 
 from ..errors import InvalidRequest, TooLarge
 from ..limits import MAX_BATCH_IMAGES, check_bytes
+from .options import option_names
 
 _FIELD = b"image"
 _MOST_PARTS = 2 * MAX_BATCH_IMAGES  # of any name
@@ -72,22 +73,25 @@ async def read_images(request: Request) -> list[bytes]:
         if not body:
             raise InvalidRequest("Send an image as the body, or as the multipart field 'image'.")
         return [body]
-    boundary = options.get(b"boundary", b"")
+    boundary, reserved = options.get(b"boundary", b""), option_names(request)
     if len(body) > _PARSED_IN_PASSING:
-        return await run_in_threadpool(_images_of_form, body, boundary)
-    return _images_of_form(body, boundary)
+        return await run_in_threadpool(_images_of_form, body, boundary, reserved)
+    return _images_of_form(body, boundary, reserved)
 
 
-def _images_of_form(body: bytes, boundary: bytes) -> list[bytes]:
+def _images_of_form(body: bytes, boundary: bytes, reserved: list[str]) -> list[bytes]:
     parts = _Parts()
     callbacks = {name: getattr(parts, name) for name in dir(parts) if name.startswith("on_")}
     try:
         MultipartParser(boundary, callbacks).write(body)  # type: ignore[arg-type]
         images = parts.named(_FIELD)
+        misplaced = [name for name in reserved if parts.named(name.encode())]
     except (FormParserError, ValueError) as error:
         raise InvalidRequest("The multipart body is malformed, or lacks its boundary.") from error
     if not parts.complete:
         raise InvalidRequest("The multipart body is cut short.")
+    if misplaced:
+        raise InvalidRequest(f"Options go in the URL, not in the form: ?{misplaced[0]}=...")
     if not images:
         raise InvalidRequest("The multipart body has no field named 'image'.")
     if len(images) > MAX_BATCH_IMAGES:
