@@ -9,7 +9,7 @@ serve: .venv/serving
 	$(BIN)/conceptlens serve $(ARGS)
 
 test: .venv/developing lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/developing
 	$(BIN)/ruff check .

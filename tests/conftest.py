@@ -37,6 +37,16 @@ ages = [18, 90]
 """
 
 
+def pytest_collection_modifyitems(items):
+    """While one process trains the discs' model, the others take files that don't wait for it.
+
+    Files that train are long, so they go before the rest.
+    """
+    waiting = {item.path for item in items if "discs_run" in item.fixturenames}
+    first = max(waiting, default=None)
+    items.sort(key=lambda x: (x.path != first, x.path in waiting, x.path.parent.name != "training"))
+
+
 @pytest.fixture(scope="session")
 def made_once(tmp_path_factory, worker_id):
     """Gives a folder that one of the test processes fills, for all of them."""

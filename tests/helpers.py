@@ -6,6 +6,7 @@ import ssl
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -70,6 +71,7 @@ def serving(*arguments, program=(sys.executable, "-m", "conceptlens"), trust=Non
     with (
         httpx.Client(base_url=url, timeout=120, trust_env=False, verify=verify) as client,
         running(serve, lambda: client.get("/readyz", timeout=5), **options) as server,
+        closing(client),  # first: an open TLS connection holds up the server's stop for 30 s
     ):
         client.log, client.process = server.log.read_text, server.process
         yield client
