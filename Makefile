@@ -3,12 +3,14 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 SPECS := pyproject.toml requirements.txt constraints.txt
 
-.PHONY: serve test lint bento
+.PHONY: serve test pytest lint bento
 
 serve: .venv/serving
 	$(BIN)/conceptlens serve $(ARGS)
 
-test: .venv/developing lint
+test: lint pytest
+
+pytest: .venv/developing
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/developing
