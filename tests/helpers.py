@@ -5,6 +5,7 @@ import io
 import ssl
 import subprocess
 import sys
+import tarfile
 import time
 from contextlib import closing
 from pathlib import Path
@@ -17,6 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from load import free_port, running
 
 ROOT = Path(__file__).parents[1]
+RELEASES = sorted(each.parent for each in ROOT.glob("tests/releases/*/stored.tar.xz"))
 COLOURS = {"red": (200, 50, 40), "green": (50, 170, 60), "blue": (50, 80, 210)}
 
 
@@ -39,6 +41,33 @@ def marks(bright, dark, seed):
     pixels[top : top + 18, 8:26] += 90 * bright
     pixels[top : top + 18, 38:56] -= 90 * dark
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def write_discs(folder):
+    """Class folders of coloured discs."""
+    for number, colour in enumerate(COLOURS):
+        (folder / colour).mkdir()
+        for index in range(200):
+            disc(colour, 1000 * number + index).save(folder / colour / f"{index}.png")
+
+
+def write_marks(folder):
+    """Grey and multi-label, with patients, a rare label and some unknown cells."""
+    lines = ["file,bright,dark,rare,patient,sex"]
+    for index in range(500):
+        bright, dark, patient = index % 2, index // 2 % 2, index // 5
+        marks(bright, dark, index).save(folder / f"{index}.png")
+        known = "" if bright and index % 3 == 0 else bright
+        rare = int(index % 23 == 0)
+        lines.append(f"{index}.png,{known},{dark},{rare},p{patient},{'FM'[patient % 2]}")
+    (folder / "labels.csv").write_text("\n".join(lines))
+
+
+def unpack_release(release, folder):
+    """The bundles, runs, feedback and scoring job that a release stored, with their data."""
+    with tarfile.open(release / "stored.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
 
 
 def encoded(image, format="PNG", **options):

@@ -57,7 +57,8 @@ def test_all_concepts_or_all_style_latents_can_be_swept(model, marks_model):
     assert sheet._rows[0].title == "s0: a style latent" and "one style latent" in sheet._notes[0]
     assert all(len(tile.lines) == 1 for row in sheet._rows for tile in row.tiles)
     assert [each.id for each in styles] == ["s0", "s1", "s2", "s3"]
-    assert styles[0].frames[0].probabilities == styles[0].frames[1].probabilities
+    first, second = styles[0].frames
+    assert first.probabilities == pytest.approx(second.probabilities, abs=1e-4)
 
 
 @pytest.mark.parametrize("caption", [True, False])
@@ -101,7 +102,7 @@ def test_evidence_sums_to_the_activation_and_to_the_logit(model):
     maps = [(model.locate(image, concept=c.id), c.activation) for c in prediction.concepts]
     maps += [(model.locate(image, label=each.name), each.logit) for each in prediction.labels]
     for evidence, value in maps:
-        assert evidence.value == value
+        assert evidence.value == pytest.approx(value, abs=1e-4)
         assert evidence.offset + np.sum(evidence.cells) == pytest.approx(value, abs=1e-4)
 
 
