@@ -1,22 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 SPECS := pyproject.toml requirements.txt constraints.txt
 
-.PHONY: serve test pytest lint bento
+.PHONY: serve test check pytest lint bento
 
 serve: .venv/serving
 	$(BIN)/conceptlens serve $(ARGS)
 
 test: lint pytest
 
+# For everyday use: all but the tests that train, install or drive a browser.
+check: lint
+	$(PYTEST) -m "not training and not slow" $(ARGS)
+
 pytest: .venv/developing
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) $(ARGS)
 
 lint: .venv/developing
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 bento: .venv/serving
 	$(BIN)/conceptlens bento $(ARGS)

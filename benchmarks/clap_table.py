@@ -11,12 +11,12 @@ import numpy as np
 import torch
 
 from baselines import for_clap
-from conceptlens.datasets import read_dataset
-from conceptlens.datasets.objects import CORE, write_objects
-from conceptlens_training.cache import Cache, to_tensor
-from conceptlens_training.heads import fit_head
-from conceptlens_training.loop import train_stage
-from conceptlens_training.run import Run
+from conceptlens.labels import read_dataset
+from conceptlens_training.core.heads import fit_head
+from conceptlens_training.core.loop import train_stage
+from conceptlens_training.data.cache import Cache, to_tensor
+from conceptlens_training.data.objects import CORE, write_objects
+from conceptlens_training.methods import open_run
 from disentanglement import dci, one_to_one
 from trials import Figures, Silent, Trial, arguments, cached, run_all, show
 
@@ -80,7 +80,7 @@ def trained(trial: Trial) -> tuple[for_clap.Clap, Cache]:
         settings = PAPER | PAPER_WEIGHTS[trial.images.name]
     flips = "all" if trial.images.name == "tomato" else "none"
     if kind is for_clap.Ccvae:
-        settings = {"concepts": len(Run.open(trial.images).record.labels)}
+        settings = {"concepts": len(open_run(trial.images).record.labels)}
     run, cache = trial.start({"clap": settings, "augment": {"flips": flips}})
     labels = dict(zip(run.record.labels, cache.targets.T, strict=True))
     if trial.name == "CLAP with one label":

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-import conceptlens
 from conceptlens.cli.terminal import show_table
-from conceptlens.datasets import read_dataset
-from conceptlens.datasets.loading import ImageStream
 from conceptlens.evaluation.encoding import encode_all
 from conceptlens.images import Pixels, Preprocessing
+from conceptlens.labels import read_dataset
+from conceptlens.labels.loading import ImageStream
+from conceptlens.runtime.model import load_model
 
 SETS = {"tomato": "leaves", "pneumonia": "children's X-rays", "chestxray14": "adult X-rays"}
 GENERATED = 300
@@ -48,8 +48,8 @@ def main() -> None:
 
     rates: dict[str, dict[str, str]] = {}
     for name in SETS:
-        predictor = conceptlens.load(options.bundles / name)._predictor
-        recipe = predictor.manifest.preprocessing
+        model = load_model(options.bundles / name)
+        recipe = model.manifest.preprocessing
         kinds = {kind: images(options.data / n, options.split, recipe) for n, kind in SETS.items()}
         kinds |= generated(recipe)
         if name != "tomato":
@@ -60,7 +60,7 @@ def main() -> None:
             )
             kinds["own X-rays, upside down"] = np.rot90(own, 2, (1, 2))
         for kind, pixels in kinds.items():
-            familiar = encode_all(predictor, [np.ascontiguousarray(pixels)])["familiar"]
+            familiar = encode_all(model, [np.ascontiguousarray(pixels)]).familiar
             rates.setdefault(kind, {})[name] = f"{1 - familiar.mean():.1%}"
     show_table([["Input", *SETS]] + [[k, *(r.get(n, "-") for n in SETS)] for k, r in rates.items()])
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from baselines.for_clap import Clap
 from clap_table import judge
-from conceptlens_training.loop import train_stage
+from conceptlens_training.core.loop import train_stage
 from trials import Figures, Silent, Trial, arguments, cached, run_all, show
 
 ROWS = {

@@ -17,16 +17,17 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
 
-import conceptlens
 from conceptlens.cli.terminal import show_table
-from conceptlens.datasets import Dataset, read_dataset
-from conceptlens.datasets.ecr import write_ecr
-from conceptlens.datasets.loading import ImageStream
 from conceptlens.evaluation.encoding import encode_all
-from conceptlens.feedback import Feedback
 from conceptlens.files import write_csv
 from conceptlens.images import Pixels, Preprocessing
-from conceptlens_training.export import export
+from conceptlens.labels import Dataset, read_dataset
+from conceptlens.labels.loading import ImageStream
+from conceptlens.runtime.model import load_model
+from conceptlens_training.core.feedback import Feedback
+from conceptlens_training.core.feedback_files import FeedbackFiles
+from conceptlens_training.data.ecr import write_ecr
+from conceptlens_training.export.bundle import export
 from conceptlens_training.parents import open_parent
 from conceptlens_training.revise import revise
 from conceptlens_training.train import train
@@ -49,12 +50,12 @@ class Reading:
     """A bundle's codes for one split's single images, beside the true factors."""
 
     def __init__(self, bundle: Path, data: Path, split: str) -> None:
-        self.predictor = conceptlens.load(bundle)._predictor
+        self.model = load_model(bundle)
         self.dataset, pixels = singles(data, split)
-        batch = encode_all(self.predictor, [pixels])
-        self.codes, self.familiar = batch["code"], batch["familiar"]
-        self.slots = np.array([self.predictor.space.values(code) for code in self.codes])
-        self.names = [concept.source for concept in self.predictor.space.concepts]
+        batch = encode_all(self.model, [pixels])
+        self.codes, self.familiar = batch.codes, batch.familiar
+        self.slots = np.array([self.model.concepts.values(code) for code in self.codes])
+        self.names = [concept.source for concept in self.model.concepts.concepts]
         self.truth = {name: np.array(self.dataset.column(name)) for name in self.names}
 
     def one_to_one(self, prefix: str) -> dict[str, float]:
@@ -67,7 +68,7 @@ class Reading:
         return figures
 
     def code_variance(self) -> float:
-        codes = [self.codes[:, span] for span in self.predictor.space.spans]
+        codes = [self.codes[:, span] for span in self.model.concepts.spans]
         return code_variance(codes, list(self.truth.values()))
 
     def slot_of(self, concept: int, chosen: np.ndarray) -> int:
@@ -101,8 +102,9 @@ class Seed:
     def revised(self, name: str, bundle: Path, data: Path, *rules: dict) -> Path:
         parent = open_parent(str(bundle), None)
         feedback = Feedback(format=1, model=parent.bundle.manifest.version(), rules=rules)
+        files = FeedbackFiles(Path(), None, self.data)
         return self._make(
-            name, lambda run: revise(parent, feedback, [Path()], data, run, {}, "cpu", Silent())
+            name, lambda run: revise(parent, feedback, files, data, run, {}, "cpu", Silent())
         )
 
     def alone(self) -> Path:
@@ -125,7 +127,7 @@ class Seed:
         seen = Reading(faulty, plain, "train")
         red, shape = seen.truth["colour"] == "red", seen.truth["shape"]
         reds = [seen.slot_of(0, red & (seen.truth["size"] == size)) for size in ("large", "small")]
-        spare = min(set(range(6)) - set(seen.predictor.space.used_slots("c1")))
+        spare = min(set(range(6)) - set(seen.model.concepts.slot_numbers("c1", used_only=True)))
         rules = [{"rule": "merge", "concept": "c0", "slots": reds}]
         for value, slot in (("circle", seen.slot_of(1, shape == "circle")), ("pentagon", spare)):
             images = [
@@ -141,9 +143,9 @@ class Seed:
         self.figures |= probes(f"{name}, before", old, data, self.split)
         self.figures |= probes(name, new, data, self.split)
         self.figures |= Reading(new, data, self.split).one_to_one(name)
-        before, after = (conceptlens.load(each)._predictor for each in (old, new))
+        before, after = (load_model(each) for each in (old, new))
         codes = [
-            encode_all(each, [singles(plain, self.split)[1]])["code"] for each in (before, after)
+            encode_all(each, [singles(plain, self.split)[1]]).codes for each in (before, after)
         ]
         same = (codes[0] == codes[1][:, : codes[0].shape[1]]).all(1)
         self.figures[f"{name}: old images keep every slot %"] = 100 * same.mean()

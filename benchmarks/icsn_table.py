@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from baselines import for_icsn
-from conceptlens.datasets.ecr import write_ecr
-from conceptlens_training.cache import to_tensor
-from conceptlens_training.loop import train_stage
+from conceptlens_training.core.loop import train_stage
+from conceptlens_training.data.cache import to_tensor
+from conceptlens_training.data.ecr import write_ecr
 from icsn import FACTORS, singles
 from probes import code_variance, probe_scores
 from trials import Figures, Silent, Trial, arguments, cached, run_all, show
@@ -32,7 +32,7 @@ ROWS = {
 def measure(trial: Trial) -> Figures:
     kind, settings = ROWS[trial.name]
     run, cache = trial.start({"icsn": settings})
-    stage = kind(run.record, cache, trial.device)
+    stage = kind(run, cache, trial.device)
     train_stage(stage, run, Silent())
     samples = []
     for split in ("train", trial.options.split):

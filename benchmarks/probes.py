@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
-from conceptlens.datasets import Dataset
+from conceptlens.labels import Dataset
 
 
 def probe_scores(

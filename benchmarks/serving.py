@@ -25,6 +25,7 @@ import numpy as np
 import conceptlens
 from conceptlens.cli.terminal import show_table
 from conceptlens.cores import usable_cores
+from conceptlens.runtime.model import load_model
 from load import Bodies, Running, Timing, free_port, running, workers_of, wrk
 
 IMAGES, CONNECTIONS, LIMIT_BATCH = 10, 32, 16
@@ -40,12 +41,13 @@ def tunings(workers: int) -> dict[str, list[dict[str, object]]]:
 
 
 def rate_without_http(model: str, bodies: Bodies, device: str, seconds: int) -> float:
-    predictor = conceptlens.load(model, device=device, threads=1)._predictor
+    loaded = load_model(model, device, threads=1)
     images = [bodies.contents[number % IMAGES] for number in range(LIMIT_BATCH)]
 
     def run() -> None:
-        pixels = np.stack([predictor.read(image).pixels for image in images])
-        predictor.score(predictor.encode(pixels)["code"])
+        encoding = loaded.encode([loaded.read(image) for image in images])
+        loaded.familiar(encoding)
+        loaded.classifier.classify(encoding.code)
 
     run()
     started, runs = time.perf_counter(), 0

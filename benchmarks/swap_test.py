@@ -20,17 +20,17 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from conceptlens.bundle.measures import SwapTest
-from conceptlens.bundle.publish import publish
 from conceptlens.bundle.store import Bundle
 from conceptlens.evaluation.encoding import encode_all
-from conceptlens.explain.predictor import Predictor
 from conceptlens.images import Pixels
-from conceptlens_training.augment import AugmentConfig, perturb
-from conceptlens_training.cache import Cache, to_pixels, to_tensor
-from conceptlens_training.clap.measure import swaps
-from conceptlens_training.measure import partners
-from conceptlens_training.run import Run
-from conceptlens_training.shortcuts import replace_region
+from conceptlens.publish import publish
+from conceptlens.runtime.model import Model
+from conceptlens_training.core.run import Run
+from conceptlens_training.data.augment import AugmentConfig, perturb
+from conceptlens_training.data.cache import Cache, to_pixels, to_tensor
+from conceptlens_training.data.shortcuts import partners, replace_region
+from conceptlens_training.methods import open_run
+from conceptlens_training.methods.clap.measure import swaps
 
 JUDGE_EPOCHS, JUDGE_BATCH = 14, 64
 SHEET_COLUMNS = 10
@@ -65,7 +65,7 @@ def trained_judge(run: Run, cache: Cache, seed: int) -> nn.Module:
     steps = JUDGE_EPOCHS * len(rows) // JUDGE_BATCH
     optimizer = torch.optim.AdamW(judge.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 4e-3, total_steps=steps)
-    varied = AugmentConfig(flips=run.record.config.augment.flips)
+    varied = AugmentConfig(flips=run.config.augment.flips)
     for _ in range(steps):
         batch = rows[torch.randint(len(rows), (JUDGE_BATCH,)).numpy()]
         logits = judge(perturb(to_tensor(cache.pixels[batch]), varied))
@@ -93,10 +93,10 @@ def main() -> None:
     parser.add_argument("--record", action="store_true", help="put the result on the model card")
     options = parser.parse_args()
 
-    run, bundle = Run.open(options.run), Bundle.read(options.bundle)
+    run, bundle = open_run(options.run), Bundle.read(options.bundle)
     if run.record.task != "exclusive" or run.record.concept_space != bundle.manifest.concept_space:
         parser.error("this needs a model of exclusive classes, and the run that it came from")
-    cache, predictor = Cache.open(run.folder, run.record.preprocessing), Predictor(bundle, "swap")
+    cache, model = run.open_cache(), Model(bundle, "swap")
     judge, rows = (
         trained_judge(run, cache, options.judge_seed),
         cache.labelled(options.split, options.most),
@@ -104,12 +104,12 @@ def main() -> None:
     pixels = cache.pixels[rows]
 
     wanted, own, delivered = [], [], []
-    for label, result in swaps(predictor, pixels):
-        wanted.append(predictor.label_index(label))
-        own.append(predictor.label_index(result.picture_score.predicted[0]))
+    for label, result in swaps(model, pixels):
+        wanted.append(model.classifier.index(label))
+        own.append(model.classifier.index(result.picture_score.predicted[0]))
         delivered.append(result.picture())
-    redrawn = np.stack([predictor.read(picture).pixels for picture in delivered])
-    predicted = predictor.score(encode_all(predictor, [pixels])["code"])["logits"].argmax(1)
+    redrawn = np.stack([model.read(picture).pixels for picture in delivered])
+    predicted = model.classifier.classify(encode_all(model, [pixels]).codes).logits.argmax(1)
     unchanged = verdicts(judge, pixels)
     test = SwapTest(
         pairs=len(wanted),
@@ -120,9 +120,9 @@ def main() -> None:
     bounds = {
         "judge_on_unchanged_image": np.mean(unchanged == wanted),
         "judge_agrees_with_model_on_real_images": np.mean(unchanged == predicted),
-        "pictures_familiar": encode_all(predictor, [redrawn])["familiar"].mean(),
+        "pictures_familiar": encode_all(model, [redrawn]).familiar.mean(),
     }
-    for region in run.record.config.augment.shortcuts:  # the judge never saw these replaced
+    for region in run.config.augment.shortcuts:  # the judge never saw these replaced
         images = to_tensor(pixels)
         donors = images[[donor for _, donor in partners(cache.targets[rows])]]
         moved = verdicts(judge, to_pixels(replace_region(images, donors, region)))

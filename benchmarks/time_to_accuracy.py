@@ -16,10 +16,9 @@ import torch
 from baselines.for_clap import Clap
 from clap_table import outputs
 from conceptlens.cli.terminal import show_table
-from conceptlens_training.cache import Cache
-from conceptlens_training.loop import take_step, train_stage
-from conceptlens_training.precision import can_mix, mix_precision
-from conceptlens_training.run import Run
+from conceptlens_training.core.loop import take_step, train_stage
+from conceptlens_training.core.run import Run
+from conceptlens_training.data.cache import Cache
 from trials import Figures, Silent, Trial, arguments, cached, run_all, show
 
 ACCURACY = 0.972  # over images x labels, each probability cut at 0.5
@@ -30,8 +29,8 @@ CHECK_EVERY = 100
 def new_stage(trial: Trial, steps: int, **settings: object) -> tuple[Clap, Run, Cache]:
     file = PAPER if trial.name == "paper" else None
     run, cache = trial.start({"steps": steps, **settings}, file)
-    record = run.record.model_copy(update={"task": run.record.config.columns.task or "exclusive"})
-    run = Run(run.folder / str(steps), record)
+    record = run.record.model_copy(update={"task": run.config.columns.task or "exclusive"})
+    run = Run(run.folder / str(steps), record, run.config)
     return Clap(run, cache, trial.device), run, cache
 
 
@@ -65,8 +64,6 @@ def count_steps(trial: Trial) -> Figures:
 
 def seconds_per_step(trial: Trial, seconds: float = 4) -> float:
     stage = new_stage(trial, 100_000)[0]
-    if stage._config.mixed_precision and can_mix(trial.device):
-        mix_precision(stage.networks)
     torch.set_flush_denormal(True)
     times = []
     while len(times) < 8 or sum(times[3:]) < seconds:

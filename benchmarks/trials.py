@@ -13,13 +13,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from conceptlens.bundle.manifest import Kind
+from conceptlens.choices import Kind
 from conceptlens.cli.terminal import show_table
-from conceptlens_training.cache import Cache
-from conceptlens_training.config import read_config
-from conceptlens_training.methods import METHODS
-from conceptlens_training.run import Run
-from conceptlens_training.starting import choose_device, new_record, running
+from conceptlens_training.core.run import Run
+from conceptlens_training.data.cache import Cache
+from conceptlens_training.methods import METHODS, open_run, read_config
+from conceptlens_training.starting import choose_device, new_run, running
 
 Figures = dict[str, float]
 
@@ -34,9 +33,9 @@ class Silent:
 def cached(kind: Kind, data: Path, folder: Path) -> Path:
     """A run that is never trained. It holds the images for the trials."""
     if not (folder / "cache/index.npz").exists():
-        config = read_config(None, {}, METHODS[kind].defaults)
-        source = METHODS[kind].read(data, config, ())
-        with running(folder, new_record(kind, source, config, None), source, None, Silent()):
+        config = read_config(kind, None, {})
+        images = METHODS[kind].read(data, config, None)
+        with running(new_run(folder, kind, images, config, None), images, None, Silent()):
             pass
     return folder
 
@@ -61,12 +60,12 @@ class Trial:
         return self.images.parent / "figures" / f"{self.folder.name}, {self.options.split}.json"
 
     def start(self, settings: dict[str, Any], file: Path | None = None) -> tuple[Run, Cache]:
-        record = Run.open(self.images).record
-        base = METHODS[record.kind].defaults | {"batch_size": self.options.batch_size}
+        record = open_run(self.images).record
+        base = {"batch_size": self.options.batch_size}
         config = read_config(
-            file, {"steps": self.options.steps, "seed": self.seed} | settings, base
+            record.kind, file, {"steps": self.options.steps, "seed": self.seed} | settings, base
         )
-        run = Run(self.folder, record.model_copy(update={"config": config}))
+        run = Run(self.folder, record.model_copy(update={"settings": config.stored()}), config)
         run.write_record()
         torch.manual_seed(self.seed)
         return run, Cache.open(self.images, record.preprocessing)

@@ -1,5 +1,6 @@
 import os
 import tarfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -7,8 +8,8 @@ from filelock import FileLock
 from hypothesis import settings
 
 import conceptlens
-from conceptlens.datasets.ecr import write_ecr
-from helpers import COLOURS, command, disc, exported, marks, trained
+from conceptlens_training.data.ecr import write_ecr
+from helpers import ROOT, command, unpack_release, write_discs, write_marks
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # test files run side by side, one on each core
 
@@ -38,13 +39,12 @@ ages = [18, 90]
 
 
 def pytest_collection_modifyitems(items):
-    """While one process trains the discs' model, the others take files that don't wait for it.
-
-    Files that train are long, so they go before the rest.
-    """
-    waiting = {item.path for item in items if "discs_run" in item.fixturenames}
-    first = max(waiting, default=None)
-    items.sort(key=lambda x: (x.path != first, x.path in waiting, x.path.parent.name != "training"))
+    """Marks the tests that train. Their files are long, so they go first."""
+    for item in items:
+        if item.path.parent.name == "training" or "discs_run" in item.fixturenames:
+            item.add_marker(pytest.mark.training)
+    long_files = {item.path for item in items if item.get_closest_marker("training")}
+    items.sort(key=lambda item: item.path not in long_files)
 
 
 @pytest.fixture(scope="session")
@@ -66,15 +66,7 @@ def made_once(tmp_path_factory, worker_id):
 
 @pytest.fixture(scope="session")
 def discs(made_once):
-    """Class folders of coloured discs."""
-
-    def fill(folder):
-        for number, colour in enumerate(COLOURS):
-            (folder / colour).mkdir()
-            for index in range(200):
-                disc(colour, 1000 * number + index).save(folder / colour / f"{index}.png")
-
-    return made_once("discs", fill)
+    return made_once("discs", write_discs)
 
 
 @pytest.fixture(scope="session")
@@ -88,9 +80,26 @@ def discs_run(discs, made_once):
 
 
 @pytest.fixture(scope="session")
-def bundle(discs_run):
-    """Trained and exported by the real commands. Tests that change it work on a copy."""
+def trained_bundle(discs_run):
+    """Trained and exported by today's commands. Tests that change it work on a copy."""
     return discs_run.with_name("discs")
+
+
+@pytest.fixture(scope="session")
+def trained_model(trained_bundle):
+    return conceptlens.load(trained_bundle)
+
+
+@pytest.fixture(scope="session")
+def frozen(made_once):
+    """What the first release stored. Its bundles spare most tests a training."""
+    return made_once("frozen", partial(unpack_release, ROOT / "tests/releases/686fe8a"))
+
+
+@pytest.fixture(scope="session")
+def bundle(frozen):
+    """CLAP with an editor, on `discs`. Tests that change it work on a copy."""
+    return frozen / "bundles/discs"
 
 
 @pytest.fixture(scope="session")
@@ -100,39 +109,13 @@ def model(bundle):
 
 @pytest.fixture(scope="session")
 def marks_table(made_once):
-    """Grey and multi-label, with patients, a rare label and some unknown cells."""
-
-    def fill(folder):
-        lines = ["file,bright,dark,rare,patient,sex"]
-        for index in range(500):
-            bright, dark, patient = index % 2, index // 2 % 2, index // 5
-            marks(bright, dark, index).save(folder / f"{index}.png")
-            known = "" if bright and index % 3 == 0 else bright
-            rare = int(index % 23 == 0)
-            lines.append(f"{index}.png,{known},{dark},{rare},p{patient},{'FM'[patient % 2]}")
-        (folder / "labels.csv").write_text("\n".join(lines))
-
-    return made_once("marks", fill) / "labels.csv"
+    return made_once("marks", write_marks) / "labels.csv"
 
 
 @pytest.fixture(scope="session")
-def marks_bundle(marks_table, made_once):
-    """Without an editor."""
-
-    def fill(folder):
-        trained(
-            "clap",
-            marks_table,
-            folder / "run",
-            steps=150,
-            batch_size=32,
-            split={"val": 0.25},
-            clap={"width": 8, "concepts": 4, "styles": 4, "label_weight": 2000, "sparsity": 10},
-            editor={"steps_ratio": 0},
-        )
-        exported(folder / "run", folder / "marks")
-
-    return made_once("marks-run", fill) / "marks"
+def marks_bundle(frozen):
+    """CLAP without an editor, on `marks_table`."""
+    return frozen / "bundles/marks"
 
 
 @pytest.fixture(scope="session")
@@ -159,8 +142,8 @@ def real_data(made_once):
         pytest.skip("CONCEPTLENS_TEST_DATA doesn't name a folder of real images")
 
     def fill(folder):
-        for archive in Path(source).glob("*.tar.gz"):
-            with tarfile.open(archive) as content:
+        for name in ("tomato", "pneumonia", "chestxray14"):
+            with tarfile.open(Path(source, f"{name}.tar.gz")) as content:
                 content.extractall(folder, filter="data")
         (folder / "full_size").symlink_to(Path(source).resolve() / "full_size")
 

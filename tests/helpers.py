@@ -132,7 +132,7 @@ class Quiet:
         self.notes = []
         self.note = self.notes.append
 
-    def task(self, title):
+    def task(self, title, done=0):
         return lambda done, total: None
 
 
@@ -146,7 +146,7 @@ def trained(kind, data, out, config=None, start=None, device="cpu", **settings):
 
 
 def exported(run, out):
-    from conceptlens_training.export import export
+    from conceptlens_training.export.bundle import export
 
     export(run, out, None, False, Quiet())
     return out

@@ -9,13 +9,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from conceptlens_training.augment import augment
-from conceptlens_training.cache import Cache, Rows, to_tensor
-from conceptlens_training.clap import loss
-from conceptlens_training.clap.model import Gaussian
-from conceptlens_training.clap.model_stage import ModelStage
-from conceptlens_training.optimizer import Optimizer
-from conceptlens_training.run import Run
+from conceptlens_training.core.optimizer import Optimizer
+from conceptlens_training.core.run import Run
+from conceptlens_training.core.weights import WeightNames
+from conceptlens_training.data.augment import augment
+from conceptlens_training.data.cache import Cache, Rows, to_tensor
+from conceptlens_training.methods.clap import loss
+from conceptlens_training.methods.clap.model import Gaussian
+from conceptlens_training.methods.clap.model_stage import ModelStage
+from conceptlens_training.methods.clap.stored import WEIGHT_NAMES
 
 Terms = dict[str, Tensor]
 BETA = 4  # as in the iCSN paper; the CLAP paper doesn't give its own
@@ -34,7 +36,7 @@ class PredictionOnly(Clap):
 
     def __init__(self, run: Run, cache: Cache, device: torch.device) -> None:
         super().__init__(run, cache, device)
-        model, self._guide.pending = self.model, False
+        model, self._guide._pending = self.model, False
         model.encode_labelled = lambda _, features, __: model.core(features.core.mean((2, 3)))
         # With one component and no label term, the learned prior is a single Gaussian.
         self._combinations, self._shares = self._combinations[:1] * 0, self._shares[:1] ** 0
@@ -45,6 +47,10 @@ class PredictionOnly(Clap):
 
 class Baseline(Clap):
     """The last checkpoint is kept, for not all of them predict."""
+
+    weight_names = WeightNames(
+        *("gain", "mean_if", "mean_unless", "spread_if", "spread_unless"), **WEIGHT_NAMES.table
+    )
 
     def __init__(self, run: Run, cache: Cache, device: torch.device) -> None:
         super().__init__(run, cache, device)

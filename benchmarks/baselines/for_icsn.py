@@ -7,15 +7,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from conceptlens_training.augment import augment
-from conceptlens_training.cache import Cache, Rows, to_tensor
-from conceptlens_training.clap.loss import style_kl
-from conceptlens_training.clap.model import Gaussian, GaussianHead
-from conceptlens_training.icsn import loss
-from conceptlens_training.icsn.model import LATENT, Icsn
-from conceptlens_training.icsn.stage import PairStage, new_model
-from conceptlens_training.optimizer import Optimizer
-from conceptlens_training.run import RunRecord
+from conceptlens_training.core.optimizer import Optimizer
+from conceptlens_training.core.run import Run
+from conceptlens_training.core.weights import WeightNames
+from conceptlens_training.data.augment import augment
+from conceptlens_training.data.cache import Cache, Rows
+from conceptlens_training.methods.clap.loss import style_kl
+from conceptlens_training.methods.clap.model import Gaussian, GaussianHead
+from conceptlens_training.methods.icsn import loss
+from conceptlens_training.methods.icsn.model import LATENT, Icsn, new_model
+from conceptlens_training.methods.icsn.stage import PairStage
+from conceptlens_training.methods.icsn.stored import WEIGHT_NAMES
 
 CONCEPTS, SLOTS, GUMBEL_TEMPERATURE = 3, 6, 0.1
 
@@ -26,11 +28,11 @@ def average(code: Tensor, shared: Tensor) -> Tensor:
 
 
 class Csn(PairStage):
-    def __init__(self, record: RunRecord, cache: Cache, device: torch.device) -> None:
-        super().__init__(record, self.new_model(record), cache, 0, device)
+    def __init__(self, run: Run, cache: Cache, device: torch.device) -> None:
+        super().__init__(run, self.new_model(run), cache, 0, device)
 
-    def new_model(self, record: RunRecord) -> Icsn:
-        return new_model(record)
+    def new_model(self, run: Run) -> Icsn:
+        return new_model(run)
 
     def codes(self, images: Tensor) -> list[Tensor]:
         return [F.one_hot(each, SLOTS).float() for each in self.model.winners(images).T]
@@ -44,16 +46,17 @@ class BetaVae(Csn):
     """Three Gaussian latents, and no use of the pairs."""
 
     beta, width = 4, 1
+    weight_names = WeightNames("mean", "log_variance", **WEIGHT_NAMES.table)
 
-    def __init__(self, record: RunRecord, cache: Cache, device: torch.device) -> None:
-        super().__init__(record, cache, device)
+    def __init__(self, run: Run, cache: Cache, device: torch.device) -> None:
+        super().__init__(run, cache, device)
         self.head = GaussianHead(LATENT, CONCEPTS * self.width).to(device)
         self.networks = nn.ModuleList([self.model, self.head])
-        decay = record.config.weight_decay
+        decay = run.config.weight_decay
         self.optimizers = {"model": Optimizer(self.networks.parameters(), True, decay, 0.9)}
 
-    def new_model(self, record: RunRecord) -> Icsn:
-        return Icsn(record.config.icsn, [self.width] * CONCEPTS, 3, 64)
+    def new_model(self, run: Run) -> Icsn:
+        return Icsn(run.config.icsn, [self.width] * CONCEPTS, 3, 64)
 
     def posterior(self, images: Tensor) -> Gaussian:
         return self.head(self.model.encoder(images * 2 - 1))
@@ -66,8 +69,8 @@ class BetaVae(Csn):
         return posterior.sample(), style_kl(posterior)
 
     def step(self, examples: Rows, progress: float) -> dict[str, Tensor]:
-        config, (rows, shared) = self._config, self._rows_and_shared(self._pairs[examples])
-        images = to_tensor(self._cache.pixels[rows], self._device)
+        config, pairs = self._config, self._pairs[examples]
+        images, shared = self._cache.images(pairs.rows(), self._device), self._shared(pairs)
         z, kl = self.sample(self.posterior(augment(images, config.augment)), shared)
         drawn = self.model.decode(z.chunk(CONCEPTS, 1), z[:, :1] * 0)
         terms = {"error": (drawn - images).square().sum((1, 2, 3)).mean(), "kl": kl}

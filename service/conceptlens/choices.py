@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+Kind = Literal["clap", "icsn"]
 Device = Literal["auto", "cpu", "cuda"]
 Span = Literal["population", "posterior"]
 View = Literal["image", "reconstruction", "change"]

@@ -1,6 +1,8 @@
-"""The base of every validated record, and one-line messages for records that fail."""
+"""The bases of stored records and of results, and one-line messages for records that fail."""
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 _PLAIN = {  # where pydantic speaks of Python's types
     "extra_forbidden": "no such setting",
@@ -15,6 +17,19 @@ class Strict(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+
+class Result(BaseModel):
+    """What a caller gets: the same fields in Python and in JSON."""
+
+    model_config = ConfigDict(
+        frozen=True, use_attribute_docstrings=True, arbitrary_types_allowed=True
+    )
+
+
+def where_it_applies() -> Any:
+    """A field that is left out of the JSON when it is None."""
+    return Field(default=None, exclude_if=lambda value: value is None)
 
 
 def describe(error: ValidationError) -> str:

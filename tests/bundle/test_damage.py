@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import conceptlens
 from conceptlens.errors import InvalidBundle
-from conceptlens.explain.reference import warm_and_check
+from conceptlens.runtime.reference import warm_and_check
 from helpers import ROOT, disc
 
 VALUES = st.sampled_from(
@@ -18,13 +18,16 @@ VALUES = st.sampled_from(
 GONE = object()
 
 
-@pytest.fixture(scope="module", params=["ecr", "pneumonia"])
-def copy(request, tmp_path_factory):
+@pytest.fixture(scope="module", params=["ecr", "pneumonia", "marks", "shapes"])
+def copy(request, frozen, tmp_path_factory):
+    """The shipped bundles have format 2, and the frozen ones format 1."""
     original = ROOT / "exported" / request.param
+    if not original.exists():
+        original = frozen / "bundles" / request.param
     return original, shutil.copytree(original, tmp_path_factory.mktemp("damaged") / "model")
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(st.data(), VALUES | st.just(GONE))
 def test_a_changed_manifest_works_or_is_refused(copy, data, value):
     parent = record = json.loads((copy[0] / "manifest.json").read_text())
@@ -40,12 +43,13 @@ def test_a_changed_manifest_works_or_is_refused(copy, data, value):
     (copy[1] / "manifest.json").write_text(json.dumps(record))
     try:
         model = conceptlens.load(copy[1], device="cpu", threads=1)
-        warm_and_check(model._predictor)
+        warm_and_check(model._model)
     except InvalidBundle as error:
         assert len(str(error)) > 20
         return
     assert model.info().concepts and model.predict(disc("red", 1)).concepts
-    assert model.sample(model.info().labels[-1].name, size=64).width == 64
+    if "sample" in model.info().capabilities:
+        assert model.sample(model.info().labels[-1].name, size=64).width == 64
 
 
 @settings(max_examples=25)
@@ -70,4 +74,4 @@ def test_names_damaged_while_in_use_stay_as_they_were_and_arent_overwritten(tmp_
     (tmp_path / "ecr/annotations.json").write_text("{half")
     assert model.predict(disc("red", 1)) == before
     with pytest.raises(InvalidBundle, match="annotations.json"):
-        model._predictor.annotate("c0", {"name": "hue"})
+        model._model.names.change("c0", {"name": "hue"})

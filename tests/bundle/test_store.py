@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import conceptlens
-from conceptlens.bundle.annotations import Annotation, Annotations, AnnotationStore
-from conceptlens.bundle.card import render_card
+from conceptlens.bundle.names import Annotation, Annotations, AnnotationStore
 from conceptlens.bundle.store import Bundle
-from conceptlens.errors import InvalidBundle, InvalidRequest, NotFound
+from conceptlens.errors import InvalidBundle, InvalidRequest, NotFound, Unsupported
+from conceptlens.render.card import render_card
+from conceptlens.render.markdown import parse_markdown
 from helpers import disc
 
 
@@ -36,7 +37,7 @@ def test_a_changed_or_missing_graph_is_refused(copy, name):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda m: m.update(format=2), "format 2.*Upgrade"),
+        (lambda m: m.update(format=3), "format 3.*Upgrade"),
         (lambda m: m.pop("format"), "isn't a ConceptLens manifest"),
         (lambda m: m.pop("labels"), "labels"),
         (lambda m: m["labels"].pop(), "don't fit"),
@@ -53,6 +54,48 @@ def test_a_bad_manifest_is_refused_with_its_cause(copy, change, cause):
         conceptlens.load(copy)
 
 
+def test_a_migrated_bundle_written_back_keeps_its_version_and_numbers(bundle, model, tmp_path):
+    assert json.loads((bundle / "manifest.json").read_text())["format"] == 1
+    Bundle.read(bundle).write(tmp_path)
+    assert json.loads((tmp_path / "manifest.json").read_text())["format"] == 2
+    again = conceptlens.load(tmp_path)
+    assert again.version == model.version
+    assert again.predict(disc("red", 1)).labels == model.predict(disc("red", 1)).labels
+
+
+def test_weights_that_arent_the_graphs_are_refused(bundle, tmp_path):
+    Bundle.read(bundle).write(tmp_path)
+    edit(tmp_path, lambda m: m["head"]["weights"][0].reverse())
+    with pytest.raises(InvalidBundle, match="don't fit"):
+        conceptlens.load(tmp_path)
+
+
+def test_a_bundle_without_a_decoder_gives_what_ifs_as_numbers(bundle, model, tmp_path):
+    def drop_pictures(manifest):
+        manifest["capabilities"] = ["predict", "intervene", "counterfactual", "locate"]
+        manifest["typical"] = []
+        for name in ("decoder.onnx", "editor.onnx"):
+            del manifest["sha256"][name]
+
+    Bundle.read(bundle).write(tmp_path)
+    edit(tmp_path, drop_pictures)
+    plain, image = conceptlens.load(tmp_path), disc("red", 1)
+    result = plain.counterfactual(image, "blue")
+    assert result.labels == model.counterfactual(image, "blue").labels
+    assert result.picture_score is None and result.png()
+    for draw in (plain.sample, lambda: plain.traverse(image)):
+        with pytest.raises(Unsupported, match="draws no pictures"):
+            draw()
+
+
+def test_a_card_keeps_links_images_and_html_as_text():
+    card = parse_markdown("# A\n\n<b>x</b> [y](http://z) ![i](j) *k*\n\n| p |\n|---|\n| q\\|r |")
+    title, paragraph, table = card.children
+    assert (title.tag, paragraph.children[0]) == ("h1", "<b>x</b> [y](http://z) ![i](j) ")
+    assert paragraph.children[1].tag == "em"
+    assert table.children[1].children[0].children[0].children == ["q|r"]
+
+
 def test_the_version_follows_the_outputs_and_not_the_prose(copy, model):
     (copy / "README.md").write_text("Ours")
     edit(copy, lambda m: m["about"].update(title="Another title"))
@@ -61,15 +104,15 @@ def test_the_version_follows_the_outputs_and_not_the_prose(copy, model):
     assert conceptlens.load(copy).version != model.version
 
 
-def test_a_run_or_an_unknown_name_is_no_bundle(discs_run):
+def test_a_run_or_an_unknown_name_is_no_bundle(frozen):
     with pytest.raises(NotFound, match="conceptlens export"):
-        conceptlens.load(discs_run)
+        conceptlens.load(frozen / "runs/finished")
     with pytest.raises(NotFound, match="tomato"):
         conceptlens.load("potato")
 
 
-def test_a_bundle_holds_no_path_of_the_machine_that_made_it(bundle, discs):
-    for file in bundle.iterdir():
+def test_a_bundle_holds_no_path_of_the_machine_that_made_it(trained_bundle, discs):
+    for file in trained_bundle.iterdir():
         for trace in (b".py", str(discs).encode()):
             assert trace + b'"' not in file.read_bytes() and trace + b"/" not in file.read_bytes()
 
@@ -77,7 +120,7 @@ def test_a_bundle_holds_no_path_of_the_machine_that_made_it(bundle, discs):
 def test_a_name_reaches_a_model_that_is_already_loaded(copy):
     reader, writer = conceptlens.load(copy), conceptlens.load(copy)
     first = reader.info().concepts[0].id
-    writer._predictor.annotate(first, {"name": "hue"})
+    writer._model.names.change(first, {"name": "hue"})
     assert reader.predict(disc("red", 1)).concepts[0].name == "hue"
 
 
@@ -121,7 +164,7 @@ def test_a_name_with_control_characters_is_refused(tmp_path):
 
 def test_the_card_has_the_figures_and_keeps_names_as_text(bundle, model):
     named = {model.info().concepts[0].id: Annotation(name="<b>|x", model_labelled=True)}
-    card = render_card(Bundle.read(bundle), Annotations(concept_space="a", concepts=named))
+    card = render_card(Bundle.read(bundle).manifest, Annotations(concept_space="a", concepts=named))
     for text in (
         "not a medical device",
         "constant predictor",

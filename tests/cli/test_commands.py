@@ -53,8 +53,11 @@ def test_evaluate_and_calibrate(marks_bundle, marks_table, tmp_path):
     assert json.loads(done.stdout)["metrics"]["calibration_images"] == 500
 
 
-def test_a_name_shows_in_models_and_survives_a_new_export(bundle, discs_run, model, tmp_path):
-    copy, id = shutil.copytree(bundle, tmp_path / "copy"), model.info().concepts[0].id
+def test_a_name_shows_in_models_and_survives_a_new_export(
+    trained_bundle, discs_run, trained_model, tmp_path
+):
+    copy = shutil.copytree(trained_bundle, tmp_path / "copy")
+    id = trained_model.info().concepts[0].id
     command("name", id, "[red]hue", "--model", copy, "--model-labelled")
     assert "[red]hue (model-labelled)" in command("models", copy).stdout
     assert "with --overwrite" in command("export", discs_run, "--out", copy, succeeds=False).stderr

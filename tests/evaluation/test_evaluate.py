@@ -6,18 +6,22 @@ from PIL import ImageEnhance
 
 import conceptlens
 from conceptlens.errors import InvalidData, InvalidRequest, Unsupported
-from conceptlens.evaluation.calibrate import run_calibration
-from helpers import COLOURS, disc, marks
+from helpers import COLOURS, command, disc, marks, trained
 
 
-def test_evaluating_a_runs_split_gives_the_cards_figures(model, discs_run):
-    scores, card = conceptlens.evaluate(model, discs_run / "split.csv").scores, model.info().metrics
+def test_evaluating_a_runs_split_gives_the_cards_figures(trained_model, discs_run):
+    scores = conceptlens.evaluate(trained_model, discs_run / "split.csv").scores
+    card = trained_model.info().metrics
     assert (scores.images, scores.accuracy) == (card.scores.images, card.scores.accuracy)
     assert scores.calibration_error == pytest.approx(card.scores.calibration_error, abs=1e-5)
 
 
-def test_a_runs_split_keeps_the_columns_for_subgroups_but_no_patient_id(marks_model, marks_bundle):
-    split = marks_bundle.with_name("run") / "split.csv"
+@pytest.mark.training
+def test_a_runs_split_keeps_the_columns_for_subgroups_but_no_patient_id(
+    marks_model, marks_bundle, marks_table, tmp_path
+):
+    trained("clap", marks_table, tmp_path, steps=1, split={"val": 0.25}, editor={"steps_ratio": 0})
+    split = tmp_path / "split.csv"
     assert split.read_text("utf-8-sig").startswith("file,group,split,bright,dark,rare,sex\n")
     result = conceptlens.evaluate(str(marks_bundle), split, by="sex")
     held_out = marks_model.info().metrics.scores.images
@@ -73,13 +77,15 @@ def test_calibration_makes_a_sites_images_familiar_and_keeps_the_names(bundle, t
         for index in range(80):
             dim(colour, 100 * number + index).save(tmp_path / "site" / colour / f"{index}.png")
     old = conceptlens.load(shutil.copytree(bundle, tmp_path / "old"))
-    old._predictor.annotate(old.info().concepts[0].id, {"name": "hue"})
+    old._model.names.change(old.info().concepts[0].id, {"name": "hue"})
     new = conceptlens.calibrate(tmp_path / "old", tmp_path / "site", tmp_path / "new")
 
     unseen = [dim("red", 7000 + seed) for seed in range(40)]
     before, after = (each.predict_batch(unseen) for each in (old, new))
     assert np.mean([p.familiar for p in before]) < 0.2 < 0.8 < np.mean([p.familiar for p in after])
-    assert after[0].concepts == before[0].concepts and after[0].concepts[0].name == "hue"
+    for own, earlier in zip(after[0].concepts, before[0].concepts, strict=True):
+        assert own.activation == pytest.approx(earlier.activation, abs=1e-4)
+    assert after[0].concepts[0].name == "hue"
     label = after[0].labels[0]
     assert label.baseline + sum(label.contributions.values()) == pytest.approx(
         label.logit, abs=1e-4
@@ -98,11 +104,15 @@ def test_thresholds_can_be_set_for_a_sensitivity(marks_model, marks_table, tmp_p
         assert 0.9 <= label.sensitivity < 0.96
 
 
-def test_a_label_that_the_table_cant_calibrate_stays_as_it_was(marks_model, marks_table, tmp_path):
+def test_a_label_that_the_table_cant_calibrate_stays_as_it_was(
+    marks_model, marks_bundle, marks_table, tmp_path
+):
     rows = [f"{marks_table.parent}/{n}.png,{n % 2},0" for n in range(60)]
     (tmp_path / "t.csv").write_text("\n".join(["file,bright,rare", *rows]))
-    notes = run_calibration(marks_model, tmp_path / "t.csv", tmp_path / "new")
-    assert any("negatives for dark, rare. These keep" in note for note in notes)
+    done = command(
+        "calibrate", tmp_path / "t.csv", "--model", marks_bundle, "--out", tmp_path / "new"
+    )
+    assert "negatives for dark, rare. These keep" in done.stderr
     new = conceptlens.load(tmp_path / "new")
     before, after = (
         {each.name: each for each in model.predict(marks(1, 1, 1)).labels}

@@ -6,10 +6,10 @@ from sklearn.metrics import recall_score, roc_auc_score, roc_curve
 import conceptlens
 from conceptlens.bundle.graphs import Head
 from conceptlens.bundle.manifest import Label
-from conceptlens.bundle.tables import figure
 from conceptlens.evaluation.calibration import _fit_affine, _threshold, calibrated
 from conceptlens.evaluation.scores import Outcomes, score
-from conceptlens.explain.predictor import to_probabilities
+from conceptlens.render.tables import figure
+from conceptlens.runtime.classifier import to_probabilities
 
 LABELS = [Label(name=name, prevalence=0.5) for name in "ab"]
 
@@ -81,12 +81,12 @@ def test_calibration_error_is_the_gap_between_confidence_and_accuracy():
 @pytest.mark.parametrize("task", ["exclusive", "multilabel"])
 def test_calibration_recovers_the_true_probabilities(task):
     random = np.random.default_rng(0)
-    true = Head(random.normal(size=(3, 4)), np.array([1.0, 0, -1]), np.zeros(4), np.eye(4))
+    true = Head(random.normal(size=(3, 4)), np.array([1.0, 0, -1]), np.zeros(4))
     codes = random.normal(size=(8000, 4))
     expected = to_probabilities(true.logits(codes), task)
     exclusive = task == "exclusive"
     targets = random.multinomial(1, expected) if exclusive else random.binomial(1, expected)
-    overconfident = Head(true.weights * 3, np.zeros(3), true.centre, true.membership)
+    overconfident = Head(true.weights * 3, np.zeros(3), true.centre)
     fitted = _fit_affine(overconfident, codes, targets.astype(float), task)
     assert np.abs(to_probabilities(fitted.logits(codes), task) - expected).max() < 0.04
 
@@ -100,11 +100,9 @@ def test_thresholds_follow_youden_or_the_wanted_sensitivity():
 
 
 def test_a_flawless_ranking_of_few_groups_stays_reliable():
-    predictor = conceptlens.load("ecr")._predictor
-    codes = np.random.default_rng(0).normal(size=(200, len(predictor.blank["code"])))
-    logits = predictor.score(codes)["logits"]
+    model = conceptlens.load("ecr")._model
+    codes = np.random.default_rng(0).normal(size=(200, model.concepts.inputs))
+    logits = model.classifier.classify(codes).logits
     targets = (logits > np.median(logits, 0)).astype(float)
     groups = np.where(targets[:, 0] == 1, np.arange(200) % 2, 2 + np.arange(200))
-    assert (
-        calibrated(predictor.bundle, codes, targets, groups).manifest.labels[0].unreliable is None
-    )
+    assert calibrated(model.bundle, codes, targets, groups).manifest.labels[0].unreliable is None

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import conceptlens
-from conceptlens.explain.reference import warm_and_check
-from conceptlens.explain.sessions import CUDA, _why_no_cuda
+from conceptlens.runtime.reference import warm_and_check
+from conceptlens.runtime.sessions import CUDA, _why_no_cuda
 from helpers import COLOURS, command, disc, encoded, free_port, serving, total
 
 pytestmark = pytest.mark.skipif(bool(_why_no_cuda()), reason=f"no CUDA: {_why_no_cuda()}")
@@ -25,7 +25,7 @@ def logits(predictions):
 def test_cuda_gives_the_cpus_numbers_and_pictures_at_every_batch_size(name):
     cpu, cuda = (conceptlens.load(name, device=device) for device in ("cpu", "cuda"))
     assert cuda.info().provider == CUDA
-    warm_and_check(cuda._predictor)
+    warm_and_check(cuda._model)
     expected = logits(cpu.predict_batch(IMAGES))
     for size in (1, 3, 8, 9, 32, len(IMAGES)):
         assert logits(cuda.predict_batch(IMAGES[:size])) == pytest.approx(expected[:size], abs=1e-3)

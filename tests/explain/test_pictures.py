@@ -40,7 +40,7 @@ def test_an_enlarged_picture_reads_back_as_the_small_image(model):
     image = disc("blue", 3)
     picture = model.intervene(image, {}, caption=False).picture()
     assert picture.size == (256, 256)
-    assert np.abs(model._predictor.read(picture).pixels - np.asarray(image, int)).max() <= 4
+    assert np.abs(model._model.read(picture).pixels - np.asarray(image, int)).max() <= 4
 
 
 def test_every_view_and_span_draws_something_else(model):
@@ -54,8 +54,11 @@ def test_all_concepts_or_all_style_latents_can_be_swept(model, marks_model):
     ids = [concept.id for concept in marks_model.info().concepts]
     assert [each.id for each in marks_model.traverse(marks(1, 0, 1)).concepts] == ids
     styles = (sheet := model.traverse(disc("red", 1), "style", steps=2)).concepts
-    assert sheet._rows[0].title == "s0: a style latent" and "one style latent" in sheet._notes[0]
-    assert all(len(tile.lines) == 1 for row in sheet._rows for tile in row.tiles)
+    assert (
+        sheet._sheet.strips[0].title == "s0: a style latent"
+        and "one style latent" in sheet._sheet.notes[0]
+    )
+    assert all(len(tile.lines) == 1 for row in sheet._sheet.strips for tile in row.tiles)
     assert [each.id for each in styles] == ["s0", "s1", "s2", "s3"]
     first, second = styles[0].frames
     assert first.probabilities == pytest.approx(second.probabilities, abs=1e-4)

@@ -7,8 +7,8 @@ from PIL import Image
 
 import conceptlens
 from conceptlens.errors import DeviceUnavailable
-from conceptlens.explain import sessions
-from conceptlens.explain.reference import warm_and_check
+from conceptlens.runtime import sessions
+from conceptlens.runtime.reference import warm_and_check
 from dicoms import dicom
 from helpers import COLOURS, disc, encoded, marks
 
@@ -37,9 +37,9 @@ def test_new_images_get_their_class_and_an_exact_explanation(model, colour):
         assert sum(by_label.values()) == pytest.approx(0, abs=1e-4)
 
 
-def test_baseline_and_activations_are_relative_to_the_training_images(model, discs_run):
+def test_baseline_and_activations_are_relative_to_the_training_images(trained_model, discs_run):
     rows = (line.split(",") for line in (discs_run / "split.csv").read_text().splitlines())
-    predictions = model.predict_batch(row[0] for row in rows if row[2] == "train")
+    predictions = trained_model.predict_batch(row[0] for row in rows if row[2] == "train")
     activations = np.array([[c.activation for c in each.concepts] for each in predictions])
     np.testing.assert_allclose(activations.mean(0), 0, atol=1e-4)
     np.testing.assert_allclose(activations.std(0), 1, atol=1e-3)
@@ -63,6 +63,7 @@ def test_a_rare_label_is_marked_unreliable_wherever_it_is_shown(marks_model):
     assert "unreliable_label" in [warning.code for warning in flagged.warnings]
     for labels in (flagged.labels, marks_model.info().labels):
         assert [label.name for label in labels if not label.reliable] == ["rare"]
+    assert flagged.assessment.uncertain == ["rare"] and "rare" not in flagged.assessment.findings
     assert "rare (unreliable)" in marks_model.card()
 
 
@@ -77,9 +78,10 @@ def test_a_batch_gives_each_image_its_own_result_or_error(model):
 
 def test_input_unlike_the_training_images_is_flagged(model):
     noise = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
-    for stranger in (Image.new("RGB", (64, 64), "grey"), encoded(noise), marks(1, 1, 0)):
-        prediction = model.predict(stranger)
+    for image in (Image.new("RGB", (64, 64), "grey"), encoded(noise), marks(1, 1, 0)):
+        prediction = model.predict(image)
         assert prediction.familiar is False and prediction.warnings[0].code == "unfamiliar_image"
+        assert not prediction.assessment.assessed and prediction.assessment.findings == []
     own = model.predict_batch(disc("green", 5000 + seed) for seed in range(100))
     assert np.mean([each.familiar for each in own]) >= 0.85
 
@@ -135,8 +137,8 @@ def test_padding_to_the_cuda_batch_sizes_changes_no_result(monkeypatch):
     cpu = ["CPUExecutionProvider"]
     monkeypatch.setattr(sessions.Graph, "_open_on_cuda", lambda self, size: self._open(cpu, size))
     padded = conceptlens.load("tomato", device="cuda")
-    warm_and_check(padded._predictor)
+    warm_and_check(padded._model)
     for size in (1, 9, 35):
         for found, wanted in zip(padded.predict_batch(images[:size]), expected, strict=False):
             assert logits(found) == pytest.approx(logits(wanted), abs=1e-4)
-    assert set(padded._predictor.graphs["editor"]._padded) == {8, 32}
+    assert set(padded._model.graphs["editor"]._padded) == {8, 32}

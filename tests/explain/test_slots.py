@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import conceptlens
-from conceptlens.datasets.ecr import Thing, draw
 from conceptlens.errors import InvalidRequest, NotFound, Unsupported
+from conceptlens_training.data.ecr import Thing, draw
 from helpers import command
 
 

@@ -229,7 +229,7 @@ def test_huge_declared_sizes_are_refused_before_decoding(read, grey):
 
 def test_a_decoder_that_dies_costs_one_file(read, monkeypatch):
     path = SHIPPED["MR_small_jpeg_ls_lossless.dcm"]
-    expected, take = read(path), isolation._helper
+    expected, take = read(path), isolation._take_worker
 
     def dying():
         helper = take()
@@ -237,7 +237,7 @@ def test_a_decoder_that_dies_costs_one_file(read, monkeypatch):
         return helper
 
     with monkeypatch.context() as patch, pytest.raises(UnreadableImage, match="crashed"):
-        patch.setattr(isolation, "_helper", dying)
+        patch.setattr(isolation, "_take_worker", dying)
         read(path)
     assert (read(path) == expected).all()
 

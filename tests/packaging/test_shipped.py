@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import conceptlens
-from conceptlens_training.config import TrainConfig, read_config
+from conceptlens_training.methods import read_config, stored_config
 from helpers import ROOT, encoded, serving
 
 CLAP = ["tomato", "pneumonia", "chestxray14"]
@@ -15,12 +15,11 @@ CLAP = ["tomato", "pneumonia", "chestxray14"]
 
 @pytest.mark.parametrize("name", CLAP)
 def test_a_shipped_bundle_comes_from_its_config_and_has_distinct_named_concepts(name):
-    model, config = conceptlens.load(name), read_config(ROOT / f"configs/{name}.toml", {})
-    info, manifest = model.info(), model._predictor.manifest
-    assert (
-        TrainConfig(**manifest.training, about=info.about, intended_use=info.intended_use) == config
-    )
-    assert sum(file.stat().st_size for file in model._folder.iterdir()) < 6_000_000
+    model, config = conceptlens.load(name), read_config("clap", ROOT / f"configs/{name}.toml", {})
+    info, manifest = model.info(), model._model.manifest
+    prose = {"about": info.about, "intended_use": info.intended_use}
+    assert stored_config("clap", manifest.training).model_copy(update=prose) == config
+    assert sum(file.stat().st_size for file in model._model.folder.iterdir()) < 6_000_000
     assert info.about.credit in model.card() and info.version in model.card()
     assert all(each.model_labelled and each.name in model.card() for each in info.concepts)
     assert all(c.correlation < 0.6 and c.visible_change > 10 for c in info.metrics.concepts)

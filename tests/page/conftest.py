@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from conceptlens.datasets.ecr import Thing, draw
+from conceptlens_training.data.ecr import Thing, draw
 from helpers import serving
 
 FLAGS = [

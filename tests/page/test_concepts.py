@@ -3,7 +3,8 @@ from playwright.sync_api import expect
 
 import conceptlens
 from conceptlens.bundle.store import Bundle, find
-from conceptlens.feedback import plan, read_feedback
+from conceptlens_training.core.feedback import read_feedback
+from conceptlens_training.methods.clap.revise import ClapRevision
 from helpers import encoded, marks
 
 
@@ -80,4 +81,4 @@ def test_retired_concepts_become_feedback_and_one_concept_must_stay(user, tmp_pa
     user.press("Keep", within="Concept c2")
     user.region("Feedback").get_by_role("button", name="Undo").first.click()
     feedback = read_feedback(user.download_feedback(tmp_path))
-    assert plan(feedback, Bundle.read(find("chestxray14")).manifest).retired == ["c6", "c8"]
+    assert ClapRevision(feedback, Bundle.read(find("chestxray14")).manifest).retired == {"c6", "c8"}

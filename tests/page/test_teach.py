@@ -5,8 +5,9 @@ import shlex
 from playwright.sync_api import expect
 
 from conceptlens.bundle.store import Bundle, find
-from conceptlens.datasets.ecr import write_ecr
-from conceptlens.feedback import plan, read_feedback
+from conceptlens_training.core.feedback import read_feedback
+from conceptlens_training.data.ecr import write_ecr
+from conceptlens_training.methods.icsn.revise import IcsnRevision
 from helpers import command, exported, serving
 
 PENTAGON, CIRCLE, TRIANGLE, SQUARE, FREE = range(5)  # the shipped model's slots for shape
@@ -27,7 +28,7 @@ def move(user, slot):
 def rules(user, folder):
     """Those of the download, once `revise` has checked them."""
     feedback = read_feedback(user.download_feedback(folder))
-    plan(feedback, Bundle.read(find("ecr")).manifest)
+    IcsnRevision(feedback, Bundle.read(find("ecr")).manifest)
     return [rule.model_dump(exclude={"concept"}, exclude_none=True) for rule in feedback.rules]
 
 

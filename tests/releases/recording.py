@@ -51,13 +51,14 @@ def thumbnail(png):
     return {"size": list(image.size), "thumbnail": small.round(3).ravel().tolist()}
 
 
-def _without_files(value):
+def without_files(value):
+    """JSON with a thumbnail in the place of each PNG file."""
     if isinstance(value, list):
-        return [_without_files(each) for each in value]
+        return [without_files(each) for each in value]
     if not isinstance(value, dict):
         return value
     return {
-        name: thumbnail(base64.b64decode(each)) if name == "png" else _without_files(each)
+        name: thumbnail(base64.b64decode(each)) if name == "png" else without_files(each)
         for name, each in value.items()
     }
 
@@ -68,7 +69,7 @@ def _answer(response):
     if not response.is_success:
         answer["error"] = response.json()["error"]["code"]
     elif media_type == "application/json":
-        answer["body"] = _without_files(response.json())
+        answer["body"] = without_files(response.json())
     elif response.url.params.get("caption") == "false":  # a caption depends on the fonts
         answer["picture"] = thumbnail(response.content)
     return answer

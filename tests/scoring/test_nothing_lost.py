@@ -13,7 +13,7 @@ import pytest
 
 from conceptlens.errors import InvalidRequest
 from conceptlens.scoring.ledger import _refuse_changes
-from conceptlens.scoring.task import Request
+from conceptlens.scoring.records import Request
 from helpers import command, disc, encoded, free_port
 
 SCORE = [sys.executable, "-m", "conceptlens", "score"]
@@ -127,6 +127,8 @@ def test_a_file_that_crashes_or_hangs_a_decoder_fails_alone(bundle, rows_of, tmp
         command(*arguments, "--file-seconds", 3, succeeds=False)
     statuses = [row["status"] for row in rows_of(tmp_path / "r.csv").values()]
     assert statuses == ["scored", "failed", "scored", "failed", "scored"]
+    crashes = (tmp_path / "r.csv.job/crashes.log").read_text()
+    assert "Aborted" in crashes and "Timeout" in crashes and crashes.count("in poisoned") == 2
 
     disc("blue", 1).save(tmp_path / "in/new.png")
     command(*arguments, "--retry-failed")

@@ -15,8 +15,9 @@ needs_prometheus = pytest.mark.skipif(
 IMAGES = [encoded(disc("red", seed)) for seed in range(12)]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def pair():
+    """A new server for each test, whose counters start at zero."""
     with serving("tomato", "ecr", "--workers", 2) as client:
         client.headers["Connection"] = "close"  # so that either worker may take a request
         eventually(lambda: total(client, "workers") == 2)

@@ -105,8 +105,8 @@ def test_a_killed_worker_comes_back_and_its_counts_stay(alone):
     assert (total(alone, "workers"), total(alone, "batch_size_sum")) == (1, images + 1)
 
 
-def test_sigterm_finishes_the_request_in_flight(alone):
-    with upload(alone, len(IMAGE), IMAGE[:100]) as unfinished:
+def test_sigterm_finishes_the_request_in_flight():
+    with serving("tomato") as alone, upload(alone, len(IMAGE), IMAGE[:100]) as unfinished:
         with socket.create_connection(("127.0.0.1", alone.base_url.port), timeout=60) as idle:
             idle.sendall(b"GET /livez HTTP/1.1\r\nHost: x\r\n\r\n")
             assert status(idle) == 200
@@ -115,7 +115,7 @@ def test_sigterm_finishes_the_request_in_flight(alone):
                 pass
         unfinished.sendall(IMAGE[100:])
         assert status(unfinished) == 200
-    assert alone.process.wait(60) == 0
+        assert alone.process.wait(60) == 0
 
 
 def test_a_model_that_misses_its_reference_outputs_isnt_served(tmp_path):

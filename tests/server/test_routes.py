@@ -6,6 +6,8 @@ from PIL import Image
 
 from dicoms import dicom
 from helpers import COLOURS, disc, encoded, serving, total
+from releases.holding import assert_holds
+from releases.recording import without_files
 
 RED = encoded(disc("red", 1))
 SHAPE = "/models/ecr/concepts/c1"
@@ -20,9 +22,13 @@ def server(bundle, marks_bundle, tmp_path_factory):
 
 def test_a_raw_body_and_a_form_give_pythons_numbers(server, model):
     expected = model.predict(RED).model_dump()
-    for body in ({"content": RED}, {"files": {"image": ("a.png", RED)}, "data": {"x": "y"}}):
+    for body in (
+        {"content": RED},
+        {"files": {"image": ("a.png", RED)}, "data": {"x": "y"}},
+        {"files": {"image": (None, RED)}},
+    ):
         answer = server.post("/predict?model=discs", **body).json()
-        assert list(answer) == ["model", "predicted", "familiar", "labels", "concepts", "warnings"]
+        assert list(answer) == list(expected)
         assert answer["model"] == {"name": "discs", "version": model.version, "kind": "clap"}
         for got, wanted in zip(answer["labels"], expected["labels"], strict=True):
             assert got.keys() == wanted.keys() and "threshold" not in got
@@ -158,9 +164,7 @@ def test_json_forms_equal_pythons(server, model):
         answer = server.post(url + "model=discs", content=RED).json()
         expected = result.model_dump(mode="json")
         assert answer.keys() == expected.keys()
-        for field in answer.keys() & {"predicted", "found", "concept"}:
-            assert answer[field] == expected[field]
-        assert answer.get("value") == pytest.approx(expected.get("value"), abs=1e-4)
+        assert_holds(without_files(answer), without_files(expected), url, absolute=1e-4)
 
 
 def test_models_health_and_openapi(server, model):

@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch import distributions as D
 
-from conceptlens_training.clap import loss
-from conceptlens_training.clap.editor import Editor
-from conceptlens_training.clap.model import Gaussian
+from conceptlens_training.methods.clap import loss
+from conceptlens_training.methods.clap.editor import Editor
+from conceptlens_training.methods.clap.model import Gaussian
 
 
 @pytest.fixture(autouse=True)

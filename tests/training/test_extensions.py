@@ -10,11 +10,11 @@ import torch
 
 import conceptlens
 from conceptlens.errors import InvalidData
-from conceptlens_training import journal
-from conceptlens_training.clap import loss
-from conceptlens_training.clap.data import read_images
-from conceptlens_training.config import TrainConfig
-from conceptlens_training.run import Run
+from conceptlens_training.core import journal
+from conceptlens_training.methods import open_run
+from conceptlens_training.methods.clap import loss
+from conceptlens_training.methods.clap.config import ClapTraining
+from conceptlens_training.methods.clap.data import read_images
 from helpers import COLOURS, command, disc, exported, trained
 
 SMALL = {"batch_size": 16, "editor": {"steps_ratio": 0}}
@@ -82,14 +82,22 @@ def test_a_measured_concept_is_drawn_in_its_units(measuring):
     own, sheet = measuring.predict(image).concepts[0], measuring.traverse(image, "c0", steps=2)
     assert own.value == pytest.approx(offset + slope * own.activation)
     text = f"{own.value:.4g} ({own.activation:+.2f})"
-    assert sheet._rows[0].tiles[0].lines[0].text == f"input: {text}"
-    assert f"from {text} to {offset:.4g} (+0.00)" in measuring.intervene(image, {"c0": 0})._notes[0]
+    assert sheet._sheet.strips[0].tiles[0].lines[0].text == f"input: {text}"
+    assert (
+        f"from {text} to {offset:.4g} (+0.00)"
+        in measuring.intervene(image, {"c0": 0})._sheet.notes[0]
+    )
 
 
 def test_batch_scores_hold_the_measured_value_and_the_name(measuring, table, tmp_path):
     (tmp_path / "list.txt").write_text(str(table.with_name("7.png")))
     command(
-        "score", tmp_path / "list.txt", "--model", measuring._folder, "--out", tmp_path / "t.csv"
+        "score",
+        tmp_path / "list.txt",
+        "--model",
+        measuring._model.folder,
+        "--out",
+        tmp_path / "t.csv",
     )
     (row,) = csv.DictReader((tmp_path / "t.csv").read_text("utf-8-sig").splitlines())
     expected = measuring.predict(table.with_name("7.png")).concepts[0].value
@@ -97,10 +105,10 @@ def test_batch_scores_hold_the_measured_value_and_the_name(measuring, table, tmp
 
 
 def test_further_training_needs_no_column_for_a_measured_concept(measuring, discs, tmp_path):
-    trained("clap", discs, tmp_path / "run", start=str(measuring._folder), steps=2)
+    trained("clap", discs, tmp_path / "run", start=str(measuring._model.folder), steps=2)
     units = (
-        Run.open(run).load("model", "best")["units"]
-        for run in (tmp_path / "run", measuring._folder.with_name("run"))
+        open_run(run).load("model", "best")["units"]
+        for run in (tmp_path / "run", measuring._model.folder.with_name("run"))
     )
     torch.testing.assert_close(*units)
 
@@ -125,7 +133,7 @@ def test_unlabelled_images_change_what_is_learned_by_the_papers_loss_alone(table
             **SMALL,
         )
         weights.append(
-            Run.open(tmp_path / name).load("model", "last")["networks/decoder.mix.weight"]
+            open_run(tmp_path / name).load("model", "last")["networks/decoder.mix.weight"]
         )
         assert (
             "consistency"
@@ -154,22 +162,23 @@ def test_consistency_counts_only_sure_guesses():
 def test_measurements_are_read_as_people_write_them_or_refused(table, tmp_path, cells, expected):
     rows = [f"{table.parent}/{n}.png;{n % 2};{cell}" for n, cell in enumerate(cells)]
     (tmp_path / "t.csv").write_text("\n".join(["file;sick;size", *rows]), "utf-8")
-    config = TrainConfig(clap={"measured": ["Size"]})
+    config = ClapTraining(clap={"measured": ["Size"]})
     if expected is None:
         with pytest.raises(InvalidData, match=f"{cells[0]!r} for 0.png"):
-            read_images(tmp_path / "t.csv", config, ())
+            read_images(tmp_path / "t.csv", config, has_parent=False)
         return
-    source = read_images(tmp_path / "t.csv", config, ())
+    source = read_images(tmp_path / "t.csv", config, has_parent=False)
     assert source.dataset.labels == ["sick"]
-    np.testing.assert_equal(source.measured(source.dataset)[:, 0], expected)
+    np.testing.assert_equal(source.arrays(source.dataset)["measured"][:, 0], expected)
 
 
-def test_a_training_sheet_names_its_concepts_and_frames(measuring, tmp_path, monkeypatch):
-    rows, record = [], Run.open(measuring._folder.with_name("run")).record
+def test_a_training_sheet_names_its_concepts_and_frames(tmp_path, monkeypatch):
+    rows = []
     monkeypatch.setattr(
         journal, "lay_out", lambda given, *_, **__: rows.extend(given) or disc("red", 1)
     )
-    with closing(journal.Journal(Run(tmp_path, record), "model", 0)) as log:
-        log.sheet(1, {"c0": torch.zeros(3, 3, 8, 8), "c1": {"slot 2": torch.zeros(3, 8, 8)}})
+    first, second = (journal.concept_title(index, ["Ground"]) for index in (0, 1))
+    with closing(journal.Journal(tmp_path, "model", 0)) as log:
+        log.sheet(1, {first: torch.zeros(3, 3, 8, 8), second: {"slot 2": torch.zeros(3, 8, 8)}})
     texts = {row.title: [tile.lines[0].text for tile in row.tiles] for row in rows}
     assert texts == {"c0: Ground": ["low", "", "high"], "c1": ["slot 2"]}

@@ -3,11 +3,12 @@ import contextlib
 import numpy as np
 import torch
 
-from conceptlens_training.cache import Cache, to_tensor
-from conceptlens_training.clap import factors, guide, model_stage
-from conceptlens_training.clap.model import new_model
-from conceptlens_training.run import Run
-from helpers import trained
+from conceptlens_training.data.cache import to_tensor
+from conceptlens_training.methods import open_run
+from conceptlens_training.methods.clap import factors, guide, model_stage
+from conceptlens_training.methods.clap.model import new_model
+from conceptlens_training.methods.clap.stored import WEIGHT_NAMES
+from helpers import marks, trained
 
 SETTINGS = {"steps": 10, "batch_size": 8, "clap": {"width": 4}, "editor": {"steps_ratio": 0}}
 
@@ -75,13 +76,13 @@ def test_a_training_keeps_as_many_concepts_as_factors_and_resumes_with_them(
     for name in "aab":
         with contextlib.suppress(Stopped):
             trained("clap", marks_table, tmp_path / name, **SETTINGS)
-    resumed, whole = (Run.open(tmp_path / name).load("model", "last") for name in "ab")
+    resumed, whole = (open_run(tmp_path / name).load("model", "last") for name in "ab")
     assert len(searches) == 2 and whole["networks/active"].tolist() == [1, 1] + [0] * 8
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
 
-    run = Run.open(tmp_path / "b")
-    cache, model = Cache.open(run.folder, run.record.preprocessing), new_model(run.record).eval()
-    model.load_state_dict(run.load("model", "best"))
+    run = open_run(tmp_path / "b")
+    cache, model = run.open_cache(), new_model(run).eval()
+    WEIGHT_NAMES.load(model, run.load("model", "best"))
     rows = cache.labelled("train")
     concepts = model.encode(to_tensor(cache.pixels[rows], torch.device("cpu")))[0].mean[:, :2]
     errors = concepts - run.load("model", "factors")["values"][rows]
@@ -89,12 +90,29 @@ def test_a_training_keeps_as_many_concepts_as_factors_and_resumes_with_them(
     assert errors.mean(0).abs().max() < 0.001 and errors.var(0).max() < 0.5
 
 
+def test_the_real_search_finds_the_two_factors_behind_a_trainings_labels(tmp_path):
+    lines = ["file,bright,dark,both,either,split"]
+    for number in range(1100):
+        bright, dark = number % 2, number // 2 % 2
+        marks(bright, dark, number).save(tmp_path / f"{number}.png")
+        split = "train" if number < 1000 else "val"
+        lines.append(f"{number}.png,{bright},{dark},{bright & dark},{bright | dark},{split}")
+    (tmp_path / "t.csv").write_text("\n".join(lines))
+    trained("clap", tmp_path / "t.csv", tmp_path / "run", **SETTINGS | {"steps": 60})
+    run = open_run(tmp_path / "run")
+    assert run.load("model", "best")["active"].sum() == 2
+    found = run.load("model", "factors")["values"][:1000]
+    truth = [np.arange(1000) % 2, np.arange(1000) // 2 % 2]
+    match = np.abs(np.corrcoef(found.T, truth)[:2, 2:])
+    assert sorted(match.argmax(0)) == [0, 1] and match.max(0).min() > 0.8
+
+
 def test_a_search_that_finds_nothing_changes_nothing(marks_table, tmp_path, monkeypatch):
     monkeypatch.setattr(guide, "find_factors", lambda *_: None)
     monkeypatch.setattr(guide, "_LEAST_IMAGES", 100)
     trained("clap", marks_table, tmp_path / "a", **SETTINGS)
     trained("clap", marks_table, tmp_path / "b", **SETTINGS | {"clap": {"width": 4, "factors": 0}})
-    searched, plain = (Run.open(tmp_path / name) for name in "ab")
+    searched, plain = (open_run(tmp_path / name) for name in "ab")
     assert searched.has("model", "factors") and not plain.has("model", "factors")
     weights = (run.load("model", "last") for run in (searched, plain))
     torch.testing.assert_close(*weights, rtol=0, atol=0)

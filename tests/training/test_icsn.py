@@ -4,12 +4,12 @@ import torch
 
 import conceptlens
 from conceptlens.errors import InvalidData, Unsupported
-from conceptlens_training.cache import Cache
-from conceptlens_training.config import TrainConfig
-from conceptlens_training.icsn import loss
-from conceptlens_training.icsn.model import Concept
-from conceptlens_training.icsn.pairs import read_pair_table, read_pairs
-from conceptlens_training.run import Run
+from conceptlens_training.methods import open_run
+from conceptlens_training.methods.icsn import loss
+from conceptlens_training.methods.icsn.config import IcsnTraining
+from conceptlens_training.methods.icsn.data import read_pair_table, read_pairs
+from conceptlens_training.methods.icsn.model import Codebook
+from conceptlens_training.methods.icsn.pairs import Pairs
 from helpers import ROOT, exported, trained
 
 
@@ -28,7 +28,7 @@ def test_the_pair_terms_favour_one_slot_for_each_value():
 
 def test_the_second_softmax_has_the_papers_ceiling():
     winner = torch.eye(6)[:1]
-    tops = [Concept(6, 8).sharpen(winner, tau).max().item() for tau in (2, 0.5, 1e-6)]
+    tops = [Codebook(6, 8).sharpen(winner, tau).max().item() for tau in (2, 0.5, 1e-6)]
     assert tops == pytest.approx([0.248, 0.596, 1], abs=1e-3)
 
 
@@ -53,12 +53,13 @@ def test_pairs_without_labels_give_a_model_of_concepts_alone(ecr, tmp_path):
 def test_pairs_are_drawn_from_attributes_within_each_split(ecr, tmp_path):
     table, config = ecr / "plain/labels.csv", ROOT / "configs/paper/ecr.toml"
     trained("icsn", table, tmp_path / "run", config, steps=2, batch_size=8)
-    run, dataset = Run.open(tmp_path / "run"), read_pairs(table, TrainConfig(), ()).dataset
-    cache = Cache.open(run.folder, run.record.preprocessing)
+    run, dataset = open_run(tmp_path / "run"), read_pairs(table, IcsnTraining(), ()).dataset
+    cache = run.open_cache()
     assert run.record.concepts == ("colour", "shape", "size") and len(run.record.labels) == 3
     values = np.array([dataset.column(name) for name in run.record.concepts]).T
-    first, second = cache.pairs.T
-    assert (cache.shared == (values[first] == values[second])).all() and cache.shared.any(1).all()
+    pairs = Pairs.from_arrays(cache.arrays)
+    first, second = pairs.images.T
+    assert (pairs.shared == (values[first] == values[second])).all() and pairs.shared.any(1).all()
     assert (cache.splits[first] == cache.splits[second]).all()
 
 

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import conceptlens
-from conceptlens.datasets import read_dataset
 from conceptlens.errors import InvalidData, NotFound
-from conceptlens.feedback import Feedback
+from conceptlens.labels import read_dataset
+from conceptlens_training.core.feedback import Feedback
+from conceptlens_training.core.feedback_files import FeedbackFiles
 from conceptlens_training.parents import open_parent
 from conceptlens_training.revise import revise
 from helpers import Quiet, command, disc, exported, trained
@@ -19,10 +20,10 @@ SLOT = {slot.name: slot.slot for concept in SHIPPED.info().concepts for slot in 
 SPARE = [slot.slot for slot in SHIPPED.info().concepts[1].slots if not slot.share]
 
 
-def revised(data, out, *rules, version=SHIPPED.version, images=(), **flags):
+def revised(data, out, *rules, version=SHIPPED.version, **flags):
     feedback = Feedback(format=1, model=version, rules=rules)
-    folders = [data, *images]
-    return revise(open_parent("ecr", None), feedback, folders, data, out, flags, "cpu", Quiet())
+    files = FeedbackFiles(data, None, data)
+    return revise(open_parent("ecr", None), feedback, files, data, out, flags, "cpu", Quiet())
 
 
 def seen(model, folder, concept):
@@ -128,16 +129,21 @@ def test_impossible_feedback_is_refused_before_anything_is_written(ecr, tmp_path
     assert not (tmp_path / "run").exists()
 
 
-def test_feedback_for_another_version_is_refused(ecr, discs_run, tmp_path):
+def test_feedback_for_another_version_is_refused(ecr, frozen, tmp_path):
     with pytest.raises(InvalidData, match="about version 00000000"):
         revised(ecr / "plain", tmp_path / "run", on_shape("forbid", slot=0), version="00000000")
     with pytest.raises(NotFound, match="wasn't exported"):
-        open_parent(str(discs_run), "00000000")
+        open_parent(str(frozen / "runs/finished"), "00000000")
 
 
-def test_a_clap_concept_is_retired_from_a_run_and_the_rest_stay(model, discs, discs_run, tmp_path):
+def test_a_clap_concept_is_retired_from_a_run_and_the_rest_stay(
+    trained_model, discs, discs_run, tmp_path
+):
+    model = trained_model
     gone, kept, *_ = (concept.id for concept in model.info().concepts)
-    command("name", kept, "hue", "--model", model._folder, "--annotations", tmp_path / "names")
+    command(
+        "name", kept, "hue", "--model", model._model.folder, "--annotations", tmp_path / "names"
+    )
     feedback = {"format": 1, "model": model.version, "rules": [{"rule": "retire", "concept": gone}]}
     (tmp_path / "f.json").write_text(json.dumps(feedback))
     stamps = {file: file.stat().st_mtime_ns for file in discs_run.rglob("*")}
@@ -166,8 +172,11 @@ def test_the_refitted_head_doesnt_count_as_the_feedbacks_effect(model, discs, tm
     (tmp_path / "t.csv").write_text("\n".join(["file,label", *rows]))
     rule = {"rule": "retire", "concept": model.info().concepts[0].id}
     feedback = Feedback(format=1, model=model.version, rules=[rule])
-    parent, data = open_parent(str(model._folder), None), tmp_path / "t.csv"
-    name, before, _ = revise(parent, feedback, [], data, tmp_path / "run", {}, "cpu", Quiet())[-1]
+    parent, data = open_parent(str(model._model.folder), None), tmp_path / "t.csv"
+    files = FeedbackFiles(tmp_path, None, tmp_path)
+    name, before, _ = revise(parent, feedback, files, data, tmp_path / "run", {}, "cpu", Quiet())[
+        -1
+    ]
     assert name.startswith("Top-1") and before > 0.8
 
 

@@ -1,5 +1,6 @@
 """Several processes, mixed precision, and what a run shows while it learns."""
 
+import json
 import sys
 
 import psutil
@@ -9,7 +10,8 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import conceptlens
-from conceptlens_training.run import Run
+from conceptlens_training.core import precision
+from conceptlens_training.methods import open_run
 from helpers import command, disc, eventually, exported, free_port, trained
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
@@ -17,8 +19,8 @@ SMALL = "steps = 20\nbatch_size = 8\nclap.width = 16\n[editor]\nwidth = 4\nsteps
 # Each process gets a gradient of its own. Unless they are averaged, the weights part.
 TWO_GRADIENTS = """
 import torch
-from conceptlens_training import processes
-from conceptlens_training.optimizer import Optimizer
+from conceptlens_training.core import processes
+from conceptlens_training.core.optimizer import Optimizer
 
 with processes.joined(torch.device("cpu")):
     weight = torch.nn.Parameter(torch.zeros(1))
@@ -61,7 +63,7 @@ def test_two_processes_resume_a_killed_training_to_the_same_weights(discs, tmp_p
     assert "Processes: 2" in notes and notes.count("resuming") == notes.count("Done.") == 1
     command(*train, tmp_path / "b", program=torchrun(2))
     for stage in ("model", "editor"):
-        resumed, whole = (Run.open(tmp_path / name).load(stage, "last") for name in "ab")
+        resumed, whole = (open_run(tmp_path / name).load(stage, "last") for name in "ab")
         torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
 
 
@@ -72,6 +74,28 @@ def test_a_run_writes_curves_and_sheets_as_it_learns(discs_run):
         assert any(tag.startswith("validation/") for tag in events.Tags()["scalars"])
         sheets = sorted(discs_run.glob(f"sheets/{stage}-*.png"))
         assert len(sheets) == 5 and "SYNTHETIC" in Image.open(sheets[-1]).info["Comment"]
+
+
+@pytest.mark.parametrize("kind", ["clap", "icsn"])
+def test_mixed_precision_runs_convolutions_in_bfloat16_and_keeps_the_losses(
+    kind, frozen, tmp_path, monkeypatch
+):
+    """With the CPU's autocast standing in for the GPU's."""
+    data = frozen / {"clap": "data/discs.csv", "icsn": "data/shapes"}[kind]
+    monkeypatch.setattr(precision, "has_bfloat16", lambda device: True)
+    dtypes, losses = {True: set(), False: set()}, {}
+    for mixed in (True, False):
+
+        def note(module, inputs, output, seen=dtypes[mixed]):
+            if isinstance(module, torch.nn.Conv2d):
+                seen.add(output.dtype)
+
+        run, config = tmp_path / str(mixed), frozen / f"configs/{kind}.toml"
+        with torch.nn.modules.module.register_module_forward_hook(note):
+            trained(kind, data, run, config, steps=2, mixed_precision=mixed)
+        losses[mixed] = json.loads((run / "log.jsonl").read_text().splitlines()[0])["loss"]
+    assert dtypes == {True: {torch.bfloat16, torch.float32}, False: {torch.float32}}
+    assert losses[True] == pytest.approx(losses[False], rel=0.05, abs=0.05)
 
 
 @needs_gpu
@@ -96,4 +120,4 @@ def test_icsn_trains_under_torchrun_on_the_gpu(ecr, tmp_path):
     train = ["-m", "conceptlens", "train", "icsn", ecr / "plain", "--steps", 200]
     notes = command(*train, "--out", tmp_path / "run", program=torchrun(1)).stderr
     assert "Device: cuda" in notes
-    assert Run.open(tmp_path / "run").load("model", "last")["position"][1] > 0.9
+    assert open_run(tmp_path / "run").load("model", "last")["position"][1] > 0.9

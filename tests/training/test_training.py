@@ -1,4 +1,4 @@
-import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,17 +11,20 @@ import torch
 
 import conceptlens
 from conceptlens.bundle.store import Bundle
-from conceptlens.datasets import Columns, read_dataset
 from conceptlens.errors import InvalidData, InvalidRequest
-from conceptlens_training import export as exporting
-from conceptlens_training.cache import _write_split
-from conceptlens_training.clap.model import new_model
-from conceptlens_training.config import SplitConfig, TrainConfig, read_config
-from conceptlens_training.loop import Diverged
-from conceptlens_training.onnx_export import recover_weights
-from conceptlens_training.run import Run
-from conceptlens_training.shortcuts import replace_region
-from conceptlens_training.splitting import with_splits
+from conceptlens.labels import Columns, read_dataset
+from conceptlens_training.core.graph_weights import recover_weights
+from conceptlens_training.core.loop import Diverged
+from conceptlens_training.data.filling import _write_split
+from conceptlens_training.data.shortcuts import replace_region
+from conceptlens_training.data.splitting import SplitConfig, with_splits
+from conceptlens_training.export import bundle as exporting
+from conceptlens_training.export.parity import ExportMismatch
+from conceptlens_training.methods import open_run, read_config
+from conceptlens_training.methods.clap.config import ClapTraining
+from conceptlens_training.methods.clap.model import new_model
+from conceptlens_training.methods.clap.model_stage import ModelStage
+from conceptlens_training.methods.clap.stored import WEIGHT_NAMES
 from dicoms import dicom
 from helpers import ROOT, command, disc, encoded, exported, marks, trained
 
@@ -52,7 +55,7 @@ def test_a_killed_training_resumes_to_the_same_weights(few, tmp_path):
     assert "resuming" in command(*arguments, tmp_path / "a").stderr
     trained("clap", few, tmp_path / "b", tmp_path / "c.toml", device="auto")
     for stage in ("model", "editor"):
-        resumed, whole = (Run.open(tmp_path / name).load(stage, "last") for name in "ab")
+        resumed, whole = (open_run(tmp_path / name).load(stage, "last") for name in "ab")
         torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
 
 
@@ -85,10 +88,34 @@ def test_nan_stops_the_training_with_advice(few, tmp_path):
         quickly(few, tmp_path / "run", learning_rate=1e30)
 
 
-def test_the_best_checkpoint_is_the_best_on_validation(discs_run):
-    entries = map(json.loads, (discs_run / "log.jsonl").read_text().splitlines())
-    scores = [e["validation"].get("score", -9) for e in entries if e["stage"] == "model"]
-    assert Run.open(discs_run).load("model", "last")["position"][1] == max(scores)
+def test_the_best_checkpoint_holds_the_weights_that_were_best_on_validation(
+    few, tmp_path, monkeypatch
+):
+    scores, weights = iter([0.1, 0.9, 0.5, 0.2]), []
+
+    def validate(stage, progress):
+        weights.append({n: w.clone() for n, w in WEIGHT_NAMES.dump(stage.model).items()})
+        return {"score": next(scores)}
+
+    monkeypatch.setattr(ModelStage, "validate", validate)
+    quickly(few, tmp_path / "run", editor={"steps_ratio": 0})
+    best = open_run(tmp_path / "run").load("model", "best")
+    torch.testing.assert_close(best, weights[1], rtol=0, atol=0)
+    assert not torch.equal(best["head.weight"], weights[-1]["head.weight"])
+
+
+def test_an_attribute_without_a_stored_name_is_never_written():
+    with pytest.raises(KeyError, match="'renamed'"):
+        WEIGHT_NAMES.dump(torch.nn.ModuleDict({"renamed": torch.nn.Linear(1, 1)}))
+
+
+def test_a_new_maps_shift_puts_the_evidence_where_the_releases_graph_did(frozen, tmp_path):
+    run = shutil.copytree(frozen / "runs/finished", tmp_path / "run")
+    new = conceptlens.load(exported(run, tmp_path / "new"))
+    old = conceptlens.load(frozen / "bundles/measuring")
+    assert (new._model.manifest.map.shift, old._model.manifest.map.shift) == (3 / 8, 0)
+    cells = [each.locate(disc("red", 1), concept="c1").cells for each in (new, old)]
+    np.testing.assert_allclose(*cells, atol=1e-3)
 
 
 def test_sparsity_takes_needless_concepts_out_of_the_bundle(few, tmp_path):
@@ -101,7 +128,7 @@ def test_sparsity_takes_needless_concepts_out_of_the_bundle(few, tmp_path):
         clap=settings,
         editor={"steps_ratio": 0},
     )
-    live = Run.open(tmp_path / "run").load("model", "best")["active"].nonzero()[:, 0].tolist()
+    live = open_run(tmp_path / "run").load("model", "best")["active"].nonzero()[:, 0].tolist()
     model = conceptlens.load(exported(tmp_path / "run", tmp_path / "b"))
     assert len(live) < 6 and [each.id for each in model.info().concepts] == [f"c{i}" for i in live]
     assert [model.predict(disc(c, 9999)).predicted for c in ("red", "blue")] == [["red"], ["blue"]]
@@ -117,8 +144,9 @@ def test_pale_flat_drawings_export(tmp_path):
     assert conceptlens.load(exported(tmp_path / "run", tmp_path / "b")).info().concepts
 
 
-def test_grey_images_give_a_grey_model(marks_model):
-    assert marks_model.info().preprocessing.channels == 1
+def test_grey_images_give_a_grey_model(marks_table, tmp_path):
+    quickly(marks_table, tmp_path, steps=1)
+    assert open_run(tmp_path).record.preprocessing.channels == 1
 
 
 @pytest.mark.parametrize("size", [128, 256])
@@ -132,7 +160,7 @@ def test_larger_images_train_export_and_draw(few, tmp_path, size):
 
 def test_the_papers_config_trains_its_network(few, tmp_path):
     trained("clap", few, tmp_path / "run", ROOT / "configs/paper/plantvillage.toml", steps=2)
-    network = new_model(Run.open(tmp_path / "run").record)
+    network = new_model(open_run(tmp_path / "run"))
     counts = [
         sum(p.numel() for p in part.parameters()) for part in (network.backbone, network.decoder)
     ]
@@ -149,29 +177,30 @@ def test_a_run_trained_on_cuda_exports(few, tmp_path):
     assert conceptlens.load(exported(tmp_path / "run", tmp_path / "b")).info().concepts
 
 
-def test_export_fails_if_onnx_and_torch_disagree(marks_bundle, tmp_path, monkeypatch):
+def test_export_fails_if_onnx_and_torch_disagree(frozen, tmp_path, monkeypatch):
     convert = exporting.to_onnx
 
-    def convert_then_drift(module, inputs, outputs):
-        content = convert(module, inputs, outputs)
-        module.clap.mean += 0.01
+    def convert_then_drift(source, names):
+        content = convert(source, names)
+        if "style" in source.inputs:
+            source.module.clap.mean += 0.1
         return content
 
     monkeypatch.setattr(exporting, "to_onnx", convert_then_drift)
-    with pytest.raises(exporting.ExportMismatch, match="batch size 1"):
-        exported(marks_bundle.with_name("run"), tmp_path / "b")
+    with pytest.raises(ExportMismatch, match="batch size 1"):
+        exported(frozen / "runs/finished", tmp_path / "b")
     assert not (tmp_path / "b").exists()
 
 
-def test_a_bundle_gives_back_the_runs_weights(bundle, discs_run):
-    recovered = recover_weights(Bundle.read(bundle).files)
-    for name, tensor in Run.open(discs_run).load("model", "best").items():
+def test_a_bundle_gives_back_the_runs_weights(trained_bundle, discs_run):
+    recovered = recover_weights(Bundle.read(trained_bundle).files)
+    for name, tensor in open_run(discs_run).load("model", "best").items():
         assert torch.equal(recovered[f"clap.model.{name}"], tensor)
 
 
 def test_radiographs_are_never_flipped(tmp_path):
     with pytest.raises(InvalidData, match="radiographs"):
-        TrainConfig(augment={"flips": "horizontal"}, intended_use={"modality": ["dx"]})
+        ClapTraining(augment={"flips": "horizontal"}, intended_use={"modality": ["dx"]})
     for index in range(8):
         (tmp_path / "data" / str(index % 2)).mkdir(parents=True, exist_ok=True)
         file = dicom(marks(0, 0, index), Modality="CR")
@@ -194,7 +223,7 @@ def test_radiographs_are_never_flipped(tmp_path):
 def test_a_bad_config_names_its_fault(tmp_path, text, cause):
     (tmp_path / "c.toml").write_text(text)
     with pytest.raises(InvalidData, match=cause):
-        read_config(tmp_path / "c.toml", {})
+        read_config("clap", tmp_path / "c.toml", {})
 
 
 def test_made_splits_keep_groups_whole_and_share_out_each_label(marks_table):

@@ -3,26 +3,27 @@
 import contextlib
 import os
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from conceptlens.bundle.annotations import Annotations, AnnotationStore
+from torch import Tensor
+
+from conceptlens.bundle.manifest import Manifest
+from conceptlens.bundle.names import Annotations, AnnotationStore
 from conceptlens.bundle.store import MANIFEST, Bundle, find
-from conceptlens.datasets.table import reading_for
 from conceptlens.errors import InvalidData, NotFound
 from conceptlens.files import write_atomically
+from conceptlens.labels.table import reading_for
 
-from .cache import Source
-from .config import TrainConfig
-from .methods import METHODS
-from .run import RECORD, Run
+from .core.config import TrainConfig
+from .core.graph_weights import recover_weights
+from .core.run import RECORD, Run
+from .data.cache import TrainingData
+from .methods import METHODS, stored_config
 
 _ORIGIN = "exported-to.txt"
-_SHAPE = {  # the settings that a parent's weights depend on
-    "clap": ("network", "width", "depth", "concepts", "measured", "styles"),
-    "editor": ("width",),
-    "icsn": ("slots", "width", "encoding", "continuous"),
-}
+_HIGHEST_RATE = 2e-3
 
 
 @dataclass(frozen=True)
@@ -32,44 +33,47 @@ class ParentModel:
     names: Annotations
 
     @property
-    def concepts(self) -> list[str]:
-        """Those that its data named, even if they are retired."""
-        manifest = self.bundle.manifest
-        named = [each.source for each in manifest.concepts if each.source]
-        return manifest.training["clap"].get("measured") or named
+    def manifest(self) -> Manifest:
+        return self.bundle.manifest
+
+    @property
+    def config(self) -> TrainConfig:
+        return stored_config(self.manifest.kind, self.manifest.training)
+
+    def weights(self) -> dict[str, Tensor]:
+        return recover_weights(self.bundle.files)
 
     def settings(self, steps: int) -> dict[str, Any]:
         """Its own, for a shorter and gentler training on other data."""
-        manifest = self.bundle.manifest
+        manifest = self.manifest
         return {
-            **manifest.training,
+            **self.config.model_dump(mode="json"),
             "about": manifest.about.model_dump(),
             "intended_use": manifest.intended_use.model_dump(),
             "columns": {"task": manifest.task} if manifest.labels else {},
             "steps": steps,
-            "learning_rate": min(manifest.training["learning_rate"], 2e-3),
+            "learning_rate": min(self.config.learning_rate, _HIGHEST_RATE),
             "compile": False,
         }
 
     def check_shape(self, config: TrainConfig) -> None:
-        own = TrainConfig.model_validate(self.bundle.manifest.training)
-        changed = ["image_size"] * (own.image_size != config.image_size) + [
-            f"{section}.{name}"
-            for section, names in _SHAPE.items()
-            for name in names
-            if getattr(getattr(own, section), name) != getattr(getattr(config, section), name)
-        ]
-        if changed:
-            raise InvalidData(f"{changed[0]} can't be changed: {self.name}'s weights depend on it.")
+        """Refuses settings that the parent's weights wouldn't fit."""
+        own = self.config
+        for name in METHODS[self.manifest.kind].shape_settings:
+            setting = attrgetter(name)
+            if setting(own) != setting(config):
+                raise InvalidData(f"{name} can't be changed: {self.name}'s weights depend on it.")
 
-    def read(self, data: Path, config: TrainConfig) -> Source:
+    def read(self, path: Path, config: TrainConfig) -> TrainingData:
         """The data with this model's labels and concepts."""
-        labels = [label.name for label in self.bundle.manifest.labels]
+        labels = [label.name for label in self.manifest.labels]
         with reading_for(labels):
-            source = METHODS[self.bundle.manifest.kind].read(data, config, self.concepts)
-        if labels and not source.dataset.labels:
+            data = METHODS[self.manifest.kind].read(path, config, self.manifest)
+        if not labels:
+            return data
+        if not data.dataset.labels:
             raise InvalidData(f"{self.name} has labels, so the data needs them too, for the head.")
-        return replace(source, dataset=source.dataset.for_model(labels)) if labels else source
+        return replace(data, dataset=data.dataset.for_model(labels))
 
 
 def open_parent(source: str, version: str | None, annotations: Path | None = None) -> ParentModel:
@@ -95,7 +99,7 @@ def open_parent(source: str, version: str | None, annotations: Path | None = Non
     return ParentModel(home.name, bundle, names)
 
 
-def remember_export(run: Run, bundle: Bundle, out: Path) -> None:
+def remember_export(run: Run[Any], bundle: Bundle, out: Path) -> None:
     """Feedback names a version, which only a bundle has, and people's names are kept there."""
     folder = run.folder / "exports" / bundle.manifest.version()
     with contextlib.suppress(OSError):  # a read-only run can still be exported
@@ -103,9 +107,8 @@ def remember_export(run: Run, bundle: Bundle, out: Path) -> None:
         bundle.write(folder)
 
 
-def names_for(run: Run, out: Path) -> Annotations:
+def names_for(run: Run[Any], out: Path) -> Annotations:
     """Those that the run inherited, under those of the bundle that is being replaced."""
-    inherited, own = (
-        AnnotationStore(f, run.record.concept_space).read() for f in (run.folder, out)
-    )
+    inherited = AnnotationStore(run.folder, run.record.concept_space).read()
+    own = AnnotationStore(out, run.record.concept_space).read()
     return own.model_copy(update={"concepts": inherited.concepts | own.concepts})

@@ -3,16 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from conceptlens.bundle.manifest import Kind
-from conceptlens.choices import Device
+from conceptlens.choices import Device, Kind
 from conceptlens.errors import InvalidRequest
 from conceptlens.progress import Reporter
 
-from . import processes
-from .config import read_config
-from .methods import METHODS
+from .core import processes
+from .methods import METHODS, read_config
 from .parents import open_parent
-from .starting import choose_device, new_record, running
+from .starting import choose_device, new_run, running
 
 _FURTHER_STEPS = 1000
 
@@ -28,19 +26,23 @@ def train(
     reporter: Reporter,
 ) -> None:
     """`flags` override the config file's settings. `start` is a model to go on from."""
-    method, chosen = METHODS[kind], choose_device(device)
+    method = METHODS[kind]
+    torch_device = choose_device(device)
     parent = open_parent(start, None) if start else None
     if parent is None:
-        config = read_config(config_file, flags, method.defaults)
-        source = method.read(data, config, ())
+        config = read_config(kind, config_file, flags)
+        training_data = method.read(data, config, None)
     else:
-        if parent.bundle.manifest.kind != kind:
-            raise InvalidRequest(f"{parent.name} is of the kind {parent.bundle.manifest.kind}.")
-        config = read_config(config_file, flags, parent.settings(_FURTHER_STEPS))
+        if parent.manifest.kind != kind:
+            raise InvalidRequest(f"{parent.name} is of the kind {parent.manifest.kind}.")
+        config = read_config(kind, config_file, flags, parent.settings(_FURTHER_STEPS))
         parent.check_shape(config)
-        source = parent.read(data, config)
-    record = new_record(kind, source, config, parent)
-    with processes.joined(chosen), running(out, record, source, parent, reporter) as (run, cache):
-        if not processes.rank():
-            reporter.note(f"Device: {chosen}. Processes: {processes.count()}.")
-        method.train(run, cache, chosen, reporter)
+        training_data = parent.read(data, config)
+    wanted = new_run(out, kind, training_data, config, parent)
+    with (
+        processes.joined(torch_device),
+        running(wanted, training_data, parent, reporter) as (run, cache),
+    ):
+        if processes.is_leader():
+            reporter.note(f"Device: {torch_device}. Processes: {processes.count()}.")
+        method.train(run, cache, torch_device, reporter)

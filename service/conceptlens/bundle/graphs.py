@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.floating]
+from ..arrays import Floats
 
 _HEAD = """
 <ir_version: 10, opset_import: ["" : 18]>
@@ -36,6 +35,22 @@ familiarity (float[N, {inputs}] features) => (float[N] distance)
 """
 
 
+@dataclass(frozen=True)
+class Head:
+    """The linear head: logits = baseline + weights @ (code - centre)."""
+
+    weights: Floats
+    """(labels, inputs)"""
+    baseline: Floats
+    """(labels,)"""
+    centre: Floats
+    """(inputs,): the code at which every contribution is zero."""
+
+    def logits(self, codes: Floats) -> Floats:
+        """(images, inputs) to (images, labels)."""
+        return (codes - self.centre) @ self.weights.T + self.baseline
+
+
 def _build(text: str, arrays: dict[str, Floats]) -> bytes:
     import onnx  # slow to import, and serving doesn't need it
 
@@ -47,33 +62,17 @@ def _build(text: str, arrays: dict[str, Floats]) -> bytes:
     return content
 
 
-@dataclass(frozen=True)
-class Head:
-    """logits = baseline + weights @ (code - centre), with the terms summed per concept."""
-
-    weights: Floats
-    """(labels, inputs)"""
-    baseline: Floats
-    centre: Floats
-    """The mean code of the training images."""
-    membership: Floats
-    """(inputs, concepts): 1 where an input belongs to a concept."""
-
-    def logits(self, codes: Floats) -> Floats:
-        return (codes - self.centre) @ self.weights.T + self.baseline
-
-    def to_onnx(self) -> bytes:
-        inputs, concepts = self.membership.shape
-        text = _HEAD.format(inputs=inputs, labels=len(self.baseline), concepts=concepts)
-        return _build(text, vars(self))
-
-    @classmethod
-    def from_onnx(cls, content: bytes) -> "Head":
-        import onnx
-
-        tensors = onnx.load_from_string(content).graph.initializer
-        arrays = {each.name: onnx.numpy_helper.to_array(each) for each in tensors}
-        return cls(**{name: arrays[name].astype(np.float64) for name in cls.__annotations__})
+def head_graph(head: Head, membership: Floats) -> bytes:
+    """`membership` is (inputs, concepts), with 1 where an input belongs to a concept."""
+    inputs, concepts = membership.shape
+    text = _HEAD.format(inputs=inputs, labels=len(head.baseline), concepts=concepts)
+    arrays = {
+        "weights": head.weights,
+        "baseline": head.baseline,
+        "centre": head.centre,
+        "membership": membership,
+    }
+    return _build(text, arrays)
 
 
 def familiarity_graph(mean: Floats, whitening: Floats, blocks: Floats) -> bytes:

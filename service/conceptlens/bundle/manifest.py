@@ -1,22 +1,27 @@
-"""`manifest.json`, format 1."""
+"""`manifest.json`, format 2. `migrations.py` brings earlier formats up to it."""
 
 import hashlib
 import json
 from typing import Annotated, Any, Final, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
+from ..choices import Kind
 from ..images import Preprocessing
 from ..schema import Strict
+from .concepts import Concept, ContinuousConcept
+from .graphs import Head
 from .measures import Measures
 
-FORMAT: Final = 1
+FORMAT: Final = 2
 
-Kind = Literal["clap", "icsn"]
 Task = Literal["exclusive", "multilabel", "none"]
 FileName = Annotated[str, Field(pattern=r"^[a-z]+\.(onnx|safetensors)$")]
-
-_GRAPHS = {"encoder.onnx", "decoder.onnx", "familiarity.onnx"}
+Capability = Literal[
+    "predict", "traverse", "intervene", "sample", "counterfactual", "locate", "slots", "retire"
+]
+"""What a model can do. docs/bundles.md says what each means."""
 
 
 class Label(Strict):
@@ -29,33 +34,44 @@ class Label(Strict):
     """Why the label's scores shouldn't be trusted, if so."""
 
 
-class Slot(Strict):
-    share: float = Field(ge=0, le=1)
-    """Of the training images."""
-    forbidden: bool = False
-    """Feedback ruled it out, so it never wins."""
+class HeadWeights(Strict):
+    """The numbers of `head.onnx`: logits = baseline + weights @ (code - centre)."""
 
-    @property
-    def used(self) -> bool:
-        return self.share > 0
+    weights: tuple[tuple[float, ...], ...]
+    """A row for each label."""
+    baseline: tuple[float, ...]
+    centre: tuple[float, ...]
+
+    @classmethod
+    def of(cls, head: Head) -> Self:
+        """Rounded to 32 bits, as in the graph."""
+        return cls(
+            weights=head.weights.astype(np.float32).tolist(),
+            baseline=head.baseline.astype(np.float32).tolist(),
+            centre=head.centre.astype(np.float32).tolist(),
+        )
+
+    def as_arrays(self) -> Head:
+        return Head(np.array(self.weights), np.array(self.baseline), np.array(self.centre))
 
 
-class Concept(Strict):
-    id: str = Field(pattern=r"^c\d+$")
-    low: float = 0.0  # not 0: the version must be the same once the manifest is read back
-    """The 1st percentile of the activation over the training images."""
-    high: float = 0.0
-    """The 99th percentile."""
-    slots: tuple[Slot, ...] = ()
-    """For a discrete concept, in place of the range."""
-    source: str | None = None
-    """What the training data calls it, which is its name until it gets another."""
-    scale: tuple[float, float] | None = None
-    """For a measured concept, a and b of its value in the table's units: a + b * activation."""
+class MapGeometry(Strict):
+    """The grid of the encoder's `cells`, which covers the whole image."""
 
-    def measured(self, activation: float) -> float:
-        assert self.scale
-        return self.scale[0] + self.scale[1] * activation
+    rows: int = Field(ge=1)
+    columns: int = Field(ge=1)
+    shift: float = Field(default=0.0, ge=0, le=0.5)
+    """How far each cell's view is centred up and left of its place, as a share of a cell.
+
+    Strided convolutions have a shift. A transformer's patches have none.
+    """
+
+
+class TrainingSettings(Strict):
+    """A training's settings, under their names in a config file. Only training reads them."""
+
+    format: int
+    values: dict[str, Any]
 
 
 class Parent(Strict):
@@ -91,58 +107,67 @@ class About(Strict):
 
 
 class Manifest(Strict):
-    format: Literal[1]
+    format: Literal[2]
     kind: Kind
     task: Task
     concept_space: str = Field(pattern=r"^[0-9a-z]+$")
     """Names are tied to this. Calibration keeps it; a new training changes it."""
+    capabilities: tuple[Capability, ...]
     labels: tuple[Label, ...]
     concepts: tuple[Concept, ...] = Field(min_length=1)
+    head: HeadWeights | None
+    """None for a model without labels."""
+    map: MapGeometry | None
+    """None if activations aren't sums over regions."""
     preprocessing: Preprocessing
-    typical: tuple[tuple[float, ...], ...] = Field(min_length=1)
-    """A typical decoder input of all training images, then of each label's, for samples."""
+    typical: tuple[tuple[float, ...], ...] = ()
+    """For samples: a typical decoder input of all training images, then of each label's."""
     feature_blocks: tuple[int, ...]
     """The sizes of the parts of the encoder's `features`, which familiarity judges one by one."""
     intended_use: IntendedUse = IntendedUse()
     about: About = About()
     metrics: Measures = Measures()
     parent: Parent | None = None
-    training: dict[str, Any]
-    """The training config."""
+    training: TrainingSettings
     reference: dict[FileName, dict[str, list[float]]] = {}
     """For each graph, some of its outputs for fixed inputs."""
     sha256: dict[FileName, str]
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if missing := {*_GRAPHS, *["head.onnx"] * bool(self.labels)} - self.sha256.keys():
+        needed = {"encoder.onnx", "familiarity.onnx"}
+        if self.labels:
+            needed.add("head.onnx")
+        if missing := needed - self.sha256.keys():
             raise ValueError(f"sha256 lacks {', '.join(sorted(missing))}")
         if self.task == "multilabel" and any(label.threshold is None for label in self.labels):
             raise ValueError("every label of a multi-label model needs a threshold")
         for names in ([each.name for each in self.labels], [each.id for each in self.concepts]):
             if len(set(names)) < len(names):
                 raise ValueError("a label or a concept is listed twice")
+        if len({concept.type for concept in self.concepts}) > 1:
+            raise ValueError("the concepts must all be of one type")
+        if "locate" in self.capabilities and self.map is None:
+            raise ValueError("the capability locate needs a map")
         return self
-
-    @property
-    def has_slots(self) -> bool:
-        """Whether the concepts are discrete."""
-        return bool(self.concepts[0].slots)
 
     def version(self) -> str:
         """A hash of what determines the outputs.
 
-        The fields are spelled out, so that fields added to the format leave versions as they are.
+        The fields are spelled out, so that a new format leaves released versions as they are.
         """
-        recipe, use = self.preprocessing, self.intended_use
-        determining = [
+        determining: list[object] = [
             self.kind,
             self.task,
-            [(each.name, each.threshold, bool(each.unreliable)) for each in self.labels],
-            [(c.id, c.low, c.high, [slot.used for slot in c.slots]) for c in self.concepts],
-            recipe.model_dump(exclude_defaults=True),
-            use.model_dump(exclude_defaults=True),
+            [(label.name, label.threshold, bool(label.unreliable)) for label in self.labels],
+            [concept.identity() for concept in self.concepts],
+            self.preprocessing.model_dump(exclude_defaults=True),
+            self.intended_use.model_dump(exclude_defaults=True),
             {name: digest for name, digest in self.sha256.items() if name.endswith(".onnx")},
-            *(concept.scale for concept in self.concepts if concept.scale),
         ]
+        for concept in self.concepts:
+            if isinstance(concept, ContinuousConcept) and concept.scale:
+                determining.append(concept.scale)
+        if self.map and self.map.shift:
+            determining.append(self.map.shift)
         return hashlib.sha256(json.dumps(determining, sort_keys=True).encode()).hexdigest()[:8]

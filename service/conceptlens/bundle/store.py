@@ -6,15 +6,20 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from ..errors import InvalidBundle, NotFound
 from ..files import write_atomically
 from ..schema import describe
-from .manifest import FORMAT, Manifest
+from .concepts import membership_of
+from .graphs import Head, head_graph
+from .manifest import FORMAT, FileName, HeadWeights, Manifest
+from .migrations import upgrade
 
-MANIFEST, CARD = "manifest.json", "README.md"
+MANIFEST = "manifest.json"
+CARD = "README.md"
 
 
 def shipped() -> dict[str, Path]:
@@ -45,21 +50,38 @@ def digests(files: Mapping[str, bytes]) -> dict[str, str]:
     return {name: hashlib.sha256(content).hexdigest() for name, content in sorted(files.items())}
 
 
-def read_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST
+class _FileList(BaseModel):
+    """What every format of the manifest has."""
+
+    sha256: dict[FileName, str]
+
+
+def _read_record(path: Path) -> dict[str, Any]:
+    """A manifest's JSON, if it is of a format that this release knows."""
     try:
         record = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise InvalidBundle(f"{path} can't be read: {error}") from error
     format = record.get("format") if isinstance(record, dict) else None
-    if format != FORMAT:
-        newer = isinstance(format, int) and format > FORMAT
-        advice = "Upgrade ConceptLens." if newer else "It isn't a ConceptLens manifest."
-        raise InvalidBundle(f"{path} has format {format}; this release reads {FORMAT}. {advice}")
+    if format in range(1, FORMAT + 1):
+        return record
+    newer = isinstance(format, int) and format > FORMAT
+    advice = "Upgrade ConceptLens." if newer else "It isn't a ConceptLens manifest."
+    raise InvalidBundle(f"{path} has format {format}; this release reads 1 to {FORMAT}. {advice}")
+
+
+def _read_files(folder: Path, sha256: Mapping[str, str]) -> dict[str, bytes]:
     try:
-        return Manifest.model_validate(record)
-    except ValidationError as error:
-        raise InvalidBundle(f"{path} is invalid: {describe(error)}") from error
+        files = {name: (folder / name).read_bytes() for name in sha256}
+    except OSError as error:
+        raise InvalidBundle(f"{error.filename} can't be read: {error.strerror}.") from error
+    for name, digest in digests(files).items():
+        if digest != sha256[name]:
+            raise InvalidBundle(
+                f"{folder / name} doesn't match its SHA-256 in the manifest:"
+                " it was changed or copied incompletely."
+            )
+    return files
 
 
 @dataclass(frozen=True)
@@ -71,25 +93,32 @@ class Bundle:
 
     @classmethod
     def read(cls, folder: Path) -> "Bundle":
-        manifest = read_manifest(folder)
+        """Opens a bundle of any released format. The folder is left as it is."""
+        path = folder / MANIFEST
+        record = _read_record(path)
         try:
-            files = {name: (folder / name).read_bytes() for name in manifest.sha256}
-        except OSError as error:
-            raise InvalidBundle(f"{error.filename} can't be read: {error.strerror}.") from error
-        for name, digest in digests(files).items():
-            if digest != manifest.sha256[name]:
-                raise InvalidBundle(
-                    f"{folder / name} doesn't match its SHA-256 in the manifest:"
-                    " it was changed or copied incompletely."
-                )
-        return cls(manifest, files)
+            files = _read_files(folder, _FileList.model_validate(record).sha256)
+            return cls(Manifest.model_validate(upgrade(record, files)), files)
+        except ValidationError as error:
+            raise InvalidBundle(f"{path} is invalid: {describe(error)}") from error
 
     def changed(self, files: Mapping[str, bytes] | None = None, **fields: object) -> "Bundle":
-        """A copy with other files or manifest fields."""
-        reference = {n: r for n, r in self.manifest.reference.items() if n not in (files or {})}
-        files = {**self.files, **(files or {})}
-        fields = {**dict(self.manifest), "reference": reference, **fields, "sha256": digests(files)}
-        return Bundle(Manifest.model_validate(fields), files)
+        """A copy with other files or manifest fields. A new graph has no reference outputs."""
+        new_files = files or {}
+        all_files = {**self.files, **new_files}
+        reference = {
+            name: outputs
+            for name, outputs in self.manifest.reference.items()
+            if name not in new_files
+        }
+        record = {**dict(self.manifest), "reference": reference, **fields}
+        record["sha256"] = digests(all_files)
+        return Bundle(Manifest.model_validate(record), all_files)
+
+    def with_head(self, head: Head) -> "Bundle":
+        """A copy with another head, both as a graph and as data."""
+        graph = head_graph(head, membership_of(self.manifest.concepts))
+        return self.changed({"head.onnx": graph}, head=HeadWeights.of(head))
 
     def write(self, folder: Path) -> None:
         for name, content in self.files.items():

@@ -4,8 +4,8 @@ import sys
 
 import typer
 
-from .. import __version__
 from ..errors import ConceptLensError
+from ..version import __version__
 from . import data, explaining, measuring, models, scoring, serving, training
 from .terminal import fail
 

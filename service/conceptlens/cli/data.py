@@ -11,7 +11,8 @@ from typer import Argument, Option
 from ..progress import Progress
 from .terminal import Bars, note
 
-app, _data = typer.Typer(), typer.Typer(help="Make data sets.", no_args_is_help=True)
+app = typer.Typer()
+_data = typer.Typer(help="Make data sets.", no_args_is_help=True)
 app.add_typer(_data, name="data")
 
 Out = Annotated[Path, Option(help="A new folder.")]
@@ -38,7 +39,7 @@ def ecr(
     singles: Annotated[int, Option(min=1, help="Labelled single images in each split.")] = 2000,
 ) -> None:
     """Draw the iCSN paper's coloured shapes, with pairs and labels."""
-    from ..datasets.ecr import write_ecr
+    from conceptlens_training.data.ecr import write_ecr
 
     with _writing(out) as progress:
         write_ecr(out, variant, seed, pairs, singles, progress)
@@ -49,7 +50,7 @@ def objects(
     out: Out, seed: Seed = 0, images: Annotated[int, Option(min=1, help="For training.")] = 10_000
 ) -> None:
     """Draw objects with known core and style factors, and labels that are rules on them."""
-    from ..datasets.objects import write_objects
+    from conceptlens_training.data.objects import write_objects
 
     with _writing(out) as progress:
         write_objects(out, seed, images, progress)
@@ -60,7 +61,7 @@ def mpi3d(
     file: Annotated[Path, Argument(help="mpi3d_real.npz")], out: Out, most: Most = None
 ) -> None:
     """Convert MPI3D, with the CLAP paper's labels."""
-    from ..datasets.published import write_mpi3d
+    from conceptlens_training.data.published import write_mpi3d
 
     with _writing(out) as progress:
         write_mpi3d(file, out, most, progress)
@@ -71,7 +72,7 @@ def shapes3d(
     file: Annotated[Path, Argument(help="3dshapes.h5")], out: Out, most: Most = None
 ) -> None:
     """Convert Shapes3D, with the CLAP paper's labels."""
-    from ..datasets.published import write_shapes3d
+    from conceptlens_training.data.published import write_shapes3d
 
     with _writing(out) as progress:
         write_shapes3d(file, out, most, progress)
@@ -84,7 +85,7 @@ def smallnorb(
     most: Most = None,
 ) -> None:
     """Convert SmallNORB, with the CLAP paper's labels."""
-    from ..datasets.published import write_smallnorb
+    from conceptlens_training.data.published import write_smallnorb
 
     with _writing(out) as progress:
         write_smallnorb(folder, out, most, progress)

@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from ..choices import DEFAULT_SIDE, DEFAULT_STEPS, Span, View
 from ..errors import ConceptLensError, InvalidRequest, NotAnImage, NotFound, UnreadableImage
+from ..text import label_text
 from .options import (
     AnnotationFolder,
     Caption,
@@ -25,40 +26,34 @@ from .options import (
 from .terminal import Bars, fail, note, say, show_table
 
 if TYPE_CHECKING:
-    from ..explain.evidence import EvidenceMap
-    from ..explain.results import Prediction
-    from ..explain.traversal import Traversal
-    from ..explain.whatif import Intervention
+    from ..render.evidence import EvidenceMap
+    from ..render.traversal import Traversal
+    from ..render.whatif import Intervention
+    from ..runtime.model import Model
+    from ..runtime.results import Prediction
 
 app = typer.Typer()
 
 _LABELS_SHOWN = 3
 
 
-def _show(title: str, prediction: "Prediction") -> None:
-    from ..bundle.tables import activation_text, label_text
-
+def _show(title: str, model: "Model", prediction: "Prediction") -> None:
+    """The predicted labels, and a table of the leading labels' contributions."""
     reliable = {label.name: label.reliable for label in prediction.labels}
     names = [label_text(name, reliable[name]) for name in prediction.predicted]
     say(f"{title}: {', '.join(names) or 'no finding'}" if reliable else title)
     labels = prediction.labels[:_LABELS_SHOWN]
-    rows = [
-        ["Concept", "Value", *(label_text(each.name, each.reliable) for each in labels)],
-        ["baseline", "", *(f"{each.baseline:+.2f}" for each in labels)],
-        *(
-            [
-                concept.id if concept.name == concept.id else f"{concept.id} {concept.name}",
-                activation_text(concept.activation, concept.value)
-                if concept.slot is None
-                else f"slot {concept.slot} {concept.slot_name or ''}",
-                *(f"{each.contributions[concept.id]:+.2f}" for each in labels),
-            ]
-            for concept in prediction.concepts
-        ),
-        ["logit", "", *(f"{each.logit:+.2f}" for each in labels)],
-        ["probability", "", *(f"{each.probability:.3f}" for each in labels)],
-    ]
-    show_table(rows if labels else [rows[0], *rows[2:-2]])
+    rows = [["Concept", "Value", *(label_text(each.name, each.reliable) for each in labels)]]
+    if labels:
+        rows.append(["baseline", "", *(f"{each.baseline:+.2f}" for each in labels)])
+    for concept in prediction.concepts:
+        name = concept.id if concept.name == concept.id else f"{concept.id} {concept.name}"
+        value = model.names.value_text(concept.id, model.concepts.value_of(concept), marked=False)
+        rows.append([name, value, *(f"{each.contributions[concept.id]:+.2f}" for each in labels)])
+    if labels:
+        rows.append(["logit", "", *(f"{each.logit:+.2f}" for each in labels)])
+        rows.append(["probability", "", *(f"{each.probability:.3f}" for each in labels)])
+    show_table(rows)
 
 
 @app.command()
@@ -70,7 +65,8 @@ def predict(
     annotations: AnnotationFolder = None,
 ) -> None:
     """Predict, with each concept's contribution. --json prints one line for each image."""
-    results = open_model(model, device, annotations).predict_batch(images)
+    loaded = open_model(model, device, annotations)
+    results = list(loaded.predict_each(images))
     for image, result in zip(images, results, strict=True):
         if isinstance(result, ConceptLensError):
             fail(f"{image}: {result}")
@@ -78,7 +74,7 @@ def predict(
             record = result.body() if isinstance(result, ConceptLensError) else result.model_dump()
             print(json.dumps({"file": str(image), **record}))
         elif not isinstance(result, ConceptLensError):
-            _show(str(image), result)
+            _show(str(image), loaded, result)
             for warning in result.warnings:
                 note(f"warning: {image}: {warning.message}")
     if any(isinstance(result, ConceptLensError) for result in results):
@@ -106,7 +102,8 @@ def _deliver(
         note(f"Wrote {out}")
     if as_json:
         print(result.model_dump_json())
-    for warning in () if as_json else result.warnings:
+        return
+    for warning in result.warnings:
         note(f"warning: {warning.message}")
 
 
@@ -138,11 +135,12 @@ def traverse(
     annotations: AnnotationFolder = None,
 ) -> None:
     """Draw the image with each concept swept: a .png sheet or a .gif animation."""
+    from ..render import traversal
+
     _need_output(out, as_json)
+    loaded = open_model(model, device, annotations)
     with _reading(image):
-        result = open_model(model, device, annotations).traverse(
-            image, concept, steps=steps, span=span, view=view, size=size, caption=caption
-        )
+        result = traversal.traverse(loaded, image, concept, steps, span, view, size, caption)
     _deliver(result, image, out, as_json)
 
 
@@ -160,19 +158,21 @@ def locate(
     annotations: AnnotationFolder = None,
 ) -> None:
     """Draw where in the image the evidence lies."""
+    from ..render import evidence
+
     _need_output(out, as_json)
+    loaded = open_model(model, device, annotations)
     with _reading(image):
-        result = open_model(model, device, annotations).locate(
-            image, concept=concept, label=label, size=size, caption=caption
-        )
+        result = evidence.locate(loaded, image, concept, label, size, caption)
     _deliver(result, image, out, as_json)
 
 
-def _show_what_if(result: "Intervention") -> None:
+def _show_what_if(model: "Model", result: "Intervention") -> None:
     for change in result.changes:
         say(f"{change.id}: {change.before:.3g} -> {change.after:.3g}")
-    _show("Predicted", result)
-    say(f"The drawn picture, scored anew: {', '.join(result.picture_score.predicted) or 'nothing'}")
+    _show("Predicted", model, result)
+    if score := result.picture_score:
+        say(f"The drawn picture, scored anew: {', '.join(score.predicted) or 'nothing'}")
 
 
 @app.command()
@@ -189,13 +189,13 @@ def intervene(
 ) -> None:
     """Predict and draw with some concepts set."""
     from ..explain.whatif import parse_values
+    from ..render import whatif
 
+    loaded = open_model(model, device, annotations)
     with _reading(image):
-        result = open_model(model, device, annotations).intervene(
-            image, parse_values(",".join(values)), size=size, caption=caption
-        )
+        result = whatif.intervene(loaded, image, parse_values(",".join(values)), size, caption)
     if not as_json:
-        _show_what_if(result)
+        _show_what_if(loaded, result)
     _deliver(result, image, out, as_json)
 
 
@@ -213,12 +213,13 @@ def counterfactual(
     annotations: AnnotationFolder = None,
 ) -> None:
     """Find and draw the least change of concepts that gives a label."""
+    from ..render import whatif
+
+    loaded = open_model(model, device, annotations)
     with _reading(image):
-        result = open_model(model, device, annotations).counterfactual(
-            image, label, present=present, size=size, caption=caption
-        )
+        result = whatif.counterfactual(loaded, image, label, present, size, caption)
     if not as_json:
-        _show_what_if(result)
+        _show_what_if(loaded, result)
     _deliver(result, image, out, as_json)
 
 
@@ -233,15 +234,15 @@ def group(
     annotations: AnnotationFolder = None,
 ) -> None:
     """Sort images by slot, beside each slot's prototype. --json lists them all."""
-    from ..datasets.paths import files_below
-    from ..explain.grouping import group
+    from ..labels.paths import files_below
+    from ..render.grouping import group
 
     _need_output(out, as_json)
     if not folder.is_dir():
         raise NotFound(f"There is no folder {folder}.")
-    predictor = open_model(model, device, annotations)._predictor
+    loaded = open_model(model, device, annotations)
     with Bars() as bars:
-        result = group(predictor, list(files_below(folder)), concept, bars.task("Sorting"))
+        result = group(loaded, list(files_below(folder)), concept, bars.task("Sorting"))
     if result.skipped:
         note(
             f"Unreadable files are left out ({len(result.skipped)}), such as {min(result.skipped)}"

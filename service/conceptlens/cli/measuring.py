@@ -26,7 +26,7 @@ app = typer.Typer()
 
 
 def show_scores(title: str, scores: "Scores", task: "Task") -> None:
-    from ..bundle import tables
+    from ..render import tables
 
     say(title)
     show_table(tables.summary(scores, task))
@@ -50,26 +50,30 @@ def evaluate(
     annotations: AnnotationFolder = None,
 ) -> None:
     """Measure a model on labelled images, with 95% intervals by patient."""
-    from ..datasets import Columns
-    from ..evaluation.evaluate import check_report_name, run_evaluation
+    from ..evaluation.evaluate import run_evaluation
+    from ..labels import Columns
+    from ..render.report import check_report_name, with_report
 
     if report:
         check_report_name(report)
-    loaded, chosen = open_model(model, device, annotations), Columns.model_validate(columns)
+    loaded = open_model(model, device, annotations)
+    chosen = Columns.model_validate(columns)
     with Bars() as bars:
-        result = run_evaluation(loaded, data, split, by or (), chosen, bars.task("Scoring"))
+        result, encoded = run_evaluation(
+            loaded, data, split, by or (), chosen, bars.task("Scoring")
+        )
     for text in result.notes:
         note(text)
     if as_json:
         print(result.model_dump_json())
     else:
-        show_scores(f"{loaded.name}, split: {result.split}", result.scores, result.task)
+        show_scores(f"{loaded.id.name}, split: {result.split}", result.scores, result.task)
         for each in result.measured:
             say(str(each))
         for group in result.subgroups:
             show_scores(f"{group.column}: {group.value}", group.scores, result.task)
     if report:
-        result.save_report(report)
+        with_report(loaded, result, encoded).save_report(report)
         note(f"Wrote {report}")
 
 
@@ -92,14 +96,18 @@ def calibrate(
     annotations: AnnotationFolder = None,
 ) -> None:
     """Refit probabilities, thresholds and familiarity to a site's own images."""
-    from ..datasets import Columns
     from ..evaluation.calibrate import run_calibration
+    from ..labels import Columns
+    from ..publish import publish
 
-    loaded, chosen = open_model(model, device, annotations), Columns.model_validate(columns)
+    loaded = open_model(model, device, annotations)
+    chosen = Columns.model_validate(columns)
     with Bars() as bars:
         advance = bars.task("Scoring")
-        for text in run_calibration(loaded, data, out, split, sensitivity, chosen, advance):
-            note(text)
+        bundle, notes = run_calibration(loaded, data, out, split, sensitivity, chosen, advance)
+    publish(bundle, out, loaded.names.read())
+    for text in notes:
+        note(text)
     show_bundle(out, as_json)
 
 

@@ -2,15 +2,19 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from ..choices import DEFAULT_SIDE
 from ..errors import InvalidRequest
+from ..text import label_text
 from .options import AnnotationFolder, Caption, Json, ModelName, Size, open_model
 from .terminal import note, say, show_table
+
+if TYPE_CHECKING:
+    from ..runtime.results import ModelInfo
 
 app = typer.Typer()
 
@@ -25,7 +29,6 @@ def models(
 ) -> None:
     """List the shipped models, or show a model's labels and concepts."""
     from ..bundle.store import shipped
-    from ..bundle.tables import label_text
 
     chosen = names or map(str, shipped().values())
     infos = [open_model(name, annotations=annotations).info() for name in chosen]
@@ -39,16 +42,21 @@ def models(
             for i in infos
         ]
     )
-    for info in infos if names else ():
-        labels = ", ".join(label_text(each.name, each.reliable) for each in info.labels)
-        say(f"Labels of {info.name}: {labels or 'none'}")
-        rows = [["Concept", "Name", "Note"]]
-        for concept in info.concepts:
-            used = [(f"  slot {each.slot}", each) for each in concept.slots or () if each.share]
-            for id, each in [(concept.id, concept), *used]:
-                marked = (each.name or "") + " (model-labelled)" * each.model_labelled
-                rows.append([id, marked, each.note or ""])
-        show_table(rows)
+    if names:
+        for info in infos:
+            _show_details(info)
+
+
+def _show_details(info: "ModelInfo") -> None:
+    labels = ", ".join(label_text(each.name, each.reliable) for each in info.labels)
+    say(f"Labels of {info.name}: {labels or 'none'}")
+    rows = [["Concept", "Name", "Note"]]
+    for concept in info.concepts:
+        used = [(f"  slot {each.slot}", each) for each in concept.slots or () if each.share]
+        for id, each in [(concept.id, concept), *used]:
+            mark = " (model-labelled)" if each.model_labelled else ""
+            rows.append([id, f"{each.name or ''}{mark}", each.note or ""])
+    show_table(rows)
 
 
 @app.command()
@@ -60,9 +68,10 @@ def sample(
     caption: Caption = True,
 ) -> None:
     """Draw a synthetic image from a model. For one to send back, use --no-caption."""
-    from ..explain.sheets import save_png
+    from ..render import samples
+    from ..render.layout import save_png
 
-    save_png(open_model(model).sample(label, size=size, caption=caption), out)
+    save_png(samples.sample(open_model(model), label, size, caption), out)
     note(f"Wrote {out}")
 
 
@@ -84,7 +93,7 @@ def name(
         changes |= {"name": text, "model_labelled": model_labelled}
     if not changes:
         raise InvalidRequest("Give a name, a --note or both.")
-    predictor = open_model(model, annotations=annotations)._predictor
-    predictor.annotate(concept, changes, slot)
-    title = predictor.concept_title(concept)
-    say(title if slot is None else f"{title}, {predictor.value_text(concept, slot)}")
+    names = open_model(model, annotations=annotations).names
+    names.change(concept, changes, slot)
+    title = names.title(concept)
+    say(title if slot is None else f"{title}, {names.value_text(concept, slot)}")

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from ..choices import Device
 
 if TYPE_CHECKING:
-    from ..explain.model import Model
+    from ..runtime.model import Model
 
 ModelName = Annotated[str, Option("--model", help="A bundle folder or a shipped model's name.")]
 ImageFile = Annotated[Path, Argument(help="PNG, JPEG, TIFF, BMP, WebP or DICOM.")]
@@ -55,7 +55,8 @@ def _chosen_columns(
 
 def with_column_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Shows Typer, which has no groups of options, four flags in the place of `columns`."""
-    flags, parameters = signature(_chosen_columns).parameters, list[Parameter]()
+    flags = signature(_chosen_columns).parameters
+    parameters: list[Parameter] = []
     for name, parameter in signature(command).parameters.items():
         parameters += flags.values() if name == "columns" else [parameter]
 
@@ -70,8 +71,8 @@ def with_column_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def open_model(name: str, device: Device = "cpu", annotations: Path | None = None) -> "Model":
-    from ..explain.model import load
     from ..images import silence_decoders
+    from ..runtime.model import load_model
 
     silence_decoders()
-    return load(name, device=device, annotations=annotations)
+    return load_model(name, device, annotations)

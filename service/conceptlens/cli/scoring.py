@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from ..cores import usable_cores
+from ..dicom import UID_TAGS
 from ..errors import InvalidRequest
 from ..extras import need_extra
 from .options import AnnotationFolder, DeviceName, FileColumn, Json, ModelName, open_model
@@ -85,18 +86,18 @@ def score(
 ) -> None:
     """Score a whole archive. Repeat the command to go on. The status is 3 if any file failed."""
     from ..scoring.job import run_job
-    from ..scoring.task import UID_TAGS, Request, Task
+    from ..scoring.records import Job, Request
 
     loaded = open_model(model, "cpu" if cluster or device == "auto" else device, annotations)
     if dicom_out:
         need_extra("pacs", "--dicom-out", "highdicom")
-        loaded._predictor.need_labels()
+        loaded.classifier.need_labels()
     named = _keywords([name.strip() for each in tags or () for name in each.split(",") if name])
     request = Request(
         source=_place(source),
         query=_query(query or []),
         file_column=file_column,
-        model_version=loaded.version,
+        model_version=loaded.id.version,
         tags=tuple(name for name in dict.fromkeys(named) if name not in UID_TAGS),
         any_use=any_use,
         sheets=str(sheets.absolute()) if sheets else None,
@@ -104,9 +105,9 @@ def score(
     )
     token = _token(token_file, "CONCEPTLENS_TOKEN")
     same_server = request.dicom_out == request.source  # a token goes to no other
-    task = Task(
+    job = Job(
         request=request,
-        bundle=str(loaded._folder),
+        bundle=str(loaded.folder),
         annotations=str(annotations.absolute()) if annotations else None,
         device=device,
         token=token,
@@ -116,7 +117,7 @@ def score(
     )
     workers = workers or usable_cores()
     with resumable("here") as bars:
-        summary = run_job(task, loaded._predictor, out, workers, cluster, retry_failed, bars)
+        summary = run_job(job, loaded, out, workers, cluster, retry_failed, bars)
     if as_json:
         print(summary.model_dump_json())
     else:

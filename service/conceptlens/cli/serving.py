@@ -37,7 +37,7 @@ def serve(
 ) -> None:
     """Serve models over HTTP, with BentoML."""
     from ..server.launch import launch
-    from ..settings import Settings
+    from ..server.settings import Settings
 
     settings = Settings(
         models=models or [],
@@ -53,7 +53,7 @@ def serve(
 def bento(models: Models = None, annotations: AnnotationFolder = None) -> None:
     """Pack these models and the service with `bentoml build`, and print the Bento's tag."""
     from ..server.bento import build_bento
-    from ..settings import Settings
+    from ..server.settings import Settings
 
     tag = build_bento(Settings(models=models or [], device="cpu", annotations=annotations))
     note(f"Next: bentoml serve {tag}")

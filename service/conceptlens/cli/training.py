@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from ..choices import Kind
 from ..extras import need_extra
 from .measuring import show_bundle
 from .options import (
@@ -48,7 +49,7 @@ def _training(out: Path) -> Iterator[Bars]:
 @app.command()
 @with_column_flags
 def train(
-    kind: Annotated[Literal["clap", "icsn"], Argument(help="The kind of model.")],
+    kind: Annotated[Kind, Argument(help="The kind of model.")],
     data: Data,
     out: Annotated[Path, Option(help="The run's folder. Repeat the command to resume.")],
     config: Annotated[Path | None, Option(help="A TOML file of settings.")] = None,
@@ -67,11 +68,12 @@ def train(
 ) -> None:
     """Train CLAP on labelled images, or iCSN on pairs of images."""
     _prepare()
+    from conceptlens_training.methods import METHODS
     from conceptlens_training.train import train
 
     flags = _flags(steps, seed, columns)
     if concept_columns:
-        flags[kind] = {"measured" if kind == "clap" else "attributes": concept_columns}
+        flags |= METHODS[kind].settings_for_concept_columns(concept_columns)
     with _training(out) as bars:
         train(kind, data, out, config, flags, start, device, bars)
 
@@ -94,18 +96,19 @@ def revise(
 ) -> None:
     """Correct or extend a model's concepts from feedback, into a new run."""
     _prepare()
+    from conceptlens_training.core.feedback import read_feedback
+    from conceptlens_training.core.feedback_files import FeedbackFiles
     from conceptlens_training.parents import open_parent
     from conceptlens_training.revise import revise
 
-    from ..bundle.tables import figure
-    from ..feedback import read_feedback
+    from ..render.tables import figure
 
     rules = read_feedback(feedback)
     parent = open_parent(source, rules.model, annotations)
-    folders = [feedback.parent, *([images] if images else [])]
+    files = FeedbackFiles(feedback.parent, images, data if data.is_dir() else data.parent)
     with _training(out) as bars:
         flags = _flags(steps, seed, columns)
-        figures = revise(parent, rules, folders, data, out, flags, device, bars)
+        figures = revise(parent, rules, files, data, out, flags, device, bars)
     if as_json:
         print(json.dumps({name: {"before": old, "after": new} for name, old, new in figures}))
     else:
@@ -131,7 +134,7 @@ def export(
 ) -> None:
     """Turn a run into an ONNX bundle with its model card."""
     _prepare()
-    from conceptlens_training.export import export
+    from conceptlens_training.export.bundle import export
 
     with Bars() as bars:
         export(run, out, split, overwrite, bars)

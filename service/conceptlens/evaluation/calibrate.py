@@ -6,20 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from ..bundle.publish import publish
-from ..datasets import Columns
+from ..bundle.store import Bundle
 from ..errors import InvalidData, InvalidRequest, Unsupported
-from ..explain.model import Model, as_model, load
-from ..explain.predictor import Predictor
-from ..explain.reference import with_reference
 from ..files import check_new_folder
+from ..labels import Columns
 from ..progress import Progress
+from ..runtime.model import Model
+from ..runtime.reference import with_reference
 from .calibration import calibrated, unfittable
-from .encoding import choose_split, encode, read_for
+from .encoding import EncodedDataset, choose_split, encode_dataset, read_for
 from .familiarity import fit_familiarity
 from .scores import score
 
 LEAST_IMAGES = 50
+_MANY_UNFAMILIAR = 0.2
 
 
 def run_calibration(
@@ -30,63 +30,58 @@ def run_calibration(
     sensitivity: float | None = None,
     columns: Columns | None = None,
     progress: Progress | None = None,
-) -> list[str]:
-    """Writes the bundle, and returns what the user should be told."""
-    predictor = model._predictor
-    manifest = predictor.manifest
-    if sensitivity is not None and manifest.task == "exclusive":
+) -> tuple[Bundle, list[str]]:
+    """The bundle to write to `out`, which is checked first, and what the user should be told."""
+    task = model.manifest.task
+    if sensitivity is not None and task == "exclusive":
         raise Unsupported("A model of exclusive classes has no thresholds to set by sensitivity.")
     if sensitivity is not None and not 0 < sensitivity <= 1:
         raise InvalidRequest("The sensitivity must be above 0 and at most 1, such as 0.9.")
     check_new_folder(out)
-    whole = read_for(predictor, data, columns)
+    whole = read_for(model, data, columns)
     dataset, split = choose_split(whole, split, usual="val")
-    fitted = encode(predictor, dataset, progress)
-    dataset, groups = fitted.dataset, fitted.dataset.group_numbers()
-    if len(groups) < LEAST_IMAGES:
-        raise InvalidData(f"Calibration needs {LEAST_IMAGES} images, and there are {len(groups)}.")
-    if manifest.task == "exclusive" and (dataset.targets.sum(0) > 0).sum() < 2:
-        raise InvalidData("Calibration needs images of at least two classes.")
+    fitted = encode_dataset(model, dataset, progress)
+    bundle = _fit(model, fitted, sensitivity)
 
-    bundle = calibrated(
-        predictor.bundle, fitted.batch["code"], dataset.targets, groups, sensitivity
-    )
-    familiarity = fit_familiarity(predictor, fitted.batch["features"], groups)
-    bundle = bundle.changed({"familiarity.onnx": familiarity})
-
-    new, test = Predictor(bundle, out.name), whole.rows_of("test")
-    held_out = len(test) > 0 and split not in ("test", "all")
-    measured = encode(new, whole.select(test) if held_out else dataset, progress)
+    new = Model(bundle, out.name)
+    test_rows = whole.rows_of("test")
+    held_out = len(test_rows) > 0 and split not in ("test", "all")
+    measured = whole.select(test_rows) if held_out else fitted.dataset
+    outcomes = encode_dataset(new, measured, progress).outcomes(new)
     update = {
         "split": "site's test" if held_out else "site's calibration",
-        "scores": score(measured.outcomes(new), bundle.manifest.labels, manifest.task),
-        "calibrated_from": model.version,
+        "scores": score(outcomes, bundle.manifest.labels, task),
+        "calibrated_from": model.id.version,
     }
     bundle = bundle.changed(metrics=bundle.manifest.metrics.model_copy(update=update))
-    publish(with_reference(bundle), out, predictor.names())
+    return with_reference(bundle), _notes(model, fitted)
 
-    notes = list(dataset.notes)
-    if kept := list(compress(predictor.labels, unfittable(dataset.targets, manifest.task))):
+
+def _fit(model: Model, fitted: EncodedDataset, sensitivity: float | None) -> Bundle:
+    targets = fitted.dataset.targets
+    groups = fitted.dataset.group_numbers()
+    if len(targets) < LEAST_IMAGES:
+        raise InvalidData(f"Calibration needs {LEAST_IMAGES} images, and there are {len(targets)}.")
+    if model.manifest.task == "exclusive" and (targets.sum(0) > 0).sum() < 2:
+        raise InvalidData("Calibration needs images of at least two classes.")
+    bundle = calibrated(model.bundle, fitted.images.codes, targets, groups, sensitivity)
+    familiarity = fit_familiarity(model, fitted.images.features, groups)
+    return bundle.changed({"familiarity.onnx": familiarity})
+
+
+def _notes(model: Model, fitted: EncodedDataset) -> list[str]:
+    notes = list(fitted.dataset.notes)
+    name = model.id.name
+    lacking = unfittable(fitted.dataset.targets, model.manifest.task)
+    if kept := list(compress(model.classifier.labels, lacking)):
         notes.append(
             f"The data lacks positives or negatives for {', '.join(kept)}. These keep"
-            f" {model.name}'s probabilities and thresholds, and are marked unreliable."
+            f" {name}'s probabilities and thresholds, and are marked unreliable."
         )
-    if (flagged := 1 - np.mean(fitted.batch["familiar"])) > 0.2:
+    unfamiliar = 1 - np.mean(fitted.images.familiar)
+    if unfamiliar > _MANY_UNFAMILIAR:
         notes.append(
-            f"{flagged:.0%} of these images were unfamiliar to {model.name}; the new bundle takes"
+            f"{unfamiliar:.0%} of these images were unfamiliar to {name}; the new bundle takes"
             " them as familiar. Check on its card that it works on them."
         )
     return notes
-
-
-def calibrate(
-    model: Model | str | os.PathLike[str],
-    data: str | os.PathLike[str],
-    out: str | os.PathLike[str],
-    *,
-    split: str | None = None,
-    sensitivity: float | None = None,
-) -> Model:
-    """Fits to the data's validation split, or to all of it if it has no splits."""
-    run_calibration(as_model(model), data, Path(out), split, sensitivity)
-    return load(Path(out))

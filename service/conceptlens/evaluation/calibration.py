@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ..bundle.graphs import Floats, Head
+from ..arrays import Floats
+from ..bundle.graphs import Head
 from ..bundle.manifest import Task
 from ..bundle.measures import LabelScores
 from ..bundle.store import Bundle
-from ..explain.predictor import to_probabilities
+from ..runtime.classifier import to_probabilities
 from .scores import Outcomes, roc_curve, score
 
 LEAST_POSITIVES = 20
@@ -41,9 +42,12 @@ def _fit_affine(head: Head, codes: Floats, targets: Floats, task: Task) -> Head:
     """
     from scipy.optimize import minimize
 
-    count, evidence = targets.shape[1], head.logits(codes) - head.baseline
+    count = targets.shape[1]
+    evidence = head.logits(codes) - head.baseline
     kept = unfittable(targets, task)
-    targets, own_slopes = np.where(kept, np.nan, targets), task == "multilabel"
+    targets = np.where(kept, np.nan, targets)
+    own_slopes = task == "multilabel"
+    # The unknowns: the shared log slope, each label's own log slope, and each label's shift.
     prior = np.repeat([1.0, _SLOPE_PRIOR, _SHIFT_PRIOR[task]], [1, count, count]) ** 2
 
     def unpack(x: Floats) -> tuple[Floats, Floats]:
@@ -94,13 +98,15 @@ def calibrated(
 ) -> Bundle:
     """The bundle with its head and its labels' settings fitted to these images."""
     task = bundle.manifest.task
-    head = _fit_affine(Head.from_onnx(bundle.files["head.onnx"]), codes, targets, task)
+    assert bundle.manifest.head is not None
+    head = _fit_affine(bundle.manifest.head.as_arrays(), codes, targets, task)
     probabilities = to_probabilities(head.logits(codes), task)
     unused = np.zeros(targets.shape, bool)  # only the ranking matters for reliability
     outcomes = Outcomes(targets, probabilities, unused, unused[:, 0], groups)
     # Widened, a flawless ranking of few groups would fail where a flawed one passes.
     scores = score(outcomes, bundle.manifest.labels, "multilabel", widen=False).labels
-    labels, kept = [], unfittable(targets, task)
+    kept = unfittable(targets, task)
+    labels = []
     for index, (label, each) in enumerate(zip(bundle.manifest.labels, scores, strict=True)):
         update: dict[str, object] = {"unreliable": _why_unreliable(each)}
         if not kept[index]:
@@ -109,4 +115,4 @@ def calibrated(
             update["threshold"] = None if task == "exclusive" else _threshold(*own, sensitivity)
         labels.append(label.model_copy(update=update))
     metrics = bundle.manifest.metrics.model_copy(update={"calibration_images": len(codes)})
-    return bundle.changed({"head.onnx": head.to_onnx()}, labels=labels, metrics=metrics)
+    return bundle.with_head(head).changed(labels=labels, metrics=metrics)

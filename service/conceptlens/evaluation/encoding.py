@@ -5,68 +5,80 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..bundle.graphs import Floats
-from ..datasets import Columns, Dataset, read_dataset
-from ..datasets.dataset import SPLITS, fold
-from ..datasets.loading import ImageStream
-from ..datasets.table import reading_for
+from ..arrays import Flags, Floats, Indexes
 from ..errors import InvalidData
-from ..explain.predictor import Predictor
-from ..explain.sessions import Arrays
 from ..images import Pixels
+from ..labels import Columns, Dataset, read_dataset
+from ..labels.dataset import SPLITS, fold
+from ..labels.loading import ImageStream
+from ..labels.table import reading_for
 from ..progress import Progress
+from ..runtime.model import Model
 from .scores import Outcomes
 
-_KEPT = ("code", "style", "features", "familiar")
-_BATCH = 64
+_BATCH_PIXELS = 64 * 64**2  # a batch's memory grows with its images' area
+_CODES_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
 class Encoded:
+    """What is kept of many images' encodings: a row for each."""
+
+    codes: Floats
+    features: Floats
+    familiar: Flags
+
+    def outcomes(self, model: Model, targets: Floats, groups: Indexes) -> Outcomes:
+        """The model's answers for these codes, beside the truth."""
+        parts = np.array_split(self.codes, 1 + len(self.codes) // _CODES_AT_ONCE)
+        probabilities = np.vstack([model.classifier.classify(part).probabilities for part in parts])
+        decisions = model.classifier.decide(probabilities)
+        return Outcomes(targets, probabilities, decisions, self.familiar, groups)
+
+
+@dataclass(frozen=True)
+class EncodedDataset:
     dataset: Dataset
-    batch: Arrays
+    """The readable images."""
+    images: Encoded
 
-    def outcomes(self, predictor: Predictor) -> Outcomes:
-        return outcomes_of(
-            predictor, self.batch, self.dataset.targets, self.dataset.group_numbers()
-        )
-
-
-def outcomes_of(
-    predictor: Predictor, batch: Arrays, targets: Floats, groups: NDArray[np.intp]
-) -> Outcomes:
-    parts = np.array_split(batch["code"], 1 + len(targets) // 4096)
-    probabilities = np.vstack([predictor.score(codes)["probabilities"] for codes in parts])
-    decisions = predictor.decide(probabilities)
-    return Outcomes(targets, probabilities, decisions, batch["familiar"], groups)
+    def outcomes(self, model: Model) -> Outcomes:
+        return self.images.outcomes(model, self.dataset.targets, self.dataset.group_numbers())
 
 
-def encode_all(predictor: Predictor, chunks: Iterable[Sequence[Pixels] | Pixels]) -> Arrays:
-    kept = []
+def in_batches(model: Model, chunks: Iterable[Sequence[Pixels] | Pixels]) -> Iterable[Pixels]:
+    """Chunks of images, cut into batches of a size that suits the model."""
+    size = max(1, _BATCH_PIXELS // model.manifest.preprocessing.size**2)
     for chunk in chunks:
-        for start in range(0, len(chunk), _BATCH):
-            batch = predictor.encode(np.asarray(chunk[start : start + _BATCH]))
-            kept.append({name: batch[name] for name in _KEPT})
-    return {name: np.concatenate([batch[name] for batch in kept]) for name in _KEPT}
+        for start in range(0, len(chunk), size):
+            yield np.asarray(chunk[start : start + size])
 
 
-def encode(predictor: Predictor, dataset: Dataset, progress: Progress | None) -> Encoded:
-    stream = ImageStream(dataset, predictor.manifest.preprocessing, progress)
-    batch = encode_all(predictor, stream)
-    return Encoded(stream.readable(), batch)
+def encode_all(model: Model, chunks: Iterable[Sequence[Pixels] | Pixels]) -> Encoded:
+    codes, features, familiar = [], [], []
+    for pixels in in_batches(model, chunks):
+        encoding = model.concepts.encode(pixels)
+        codes.append(encoding.code)
+        features.append(encoding.features)
+        familiar.append(model.familiar(encoding))
+    return Encoded(np.concatenate(codes), np.concatenate(features), np.concatenate(familiar))
 
 
-def read_for(
-    predictor: Predictor, data: str | os.PathLike[str], columns: Columns | None
-) -> Dataset:
+def encode_dataset(model: Model, dataset: Dataset, progress: Progress | None) -> EncodedDataset:
+    stream = ImageStream(dataset, model.manifest.preprocessing, progress)
+    images = encode_all(model, stream)
+    return EncodedDataset(stream.readable(), images)
+
+
+def read_for(model: Model, data: str | os.PathLike[str], columns: Columns | None) -> Dataset:
     """The data with the model's task and labels."""
-    predictor.need_labels()
-    columns = (columns or Columns()).model_copy(update={"task": predictor.manifest.task})
-    measured = [each.source for each in predictor.space.concepts if each.scale and each.source]
-    with reading_for(predictor.labels):
-        return read_dataset(data, columns, not_labels=measured).for_model(predictor.labels)
+    model.classifier.need_labels()
+    labels = model.classifier.labels
+    columns = (columns or Columns()).model_copy(update={"task": model.manifest.task})
+    measured = model.concepts.measured_columns().values()
+    with reading_for(labels):
+        return read_dataset(data, columns, not_labels=measured).for_model(labels)
 
 
 def choose_split(dataset: Dataset, split: str | None, usual: str) -> tuple[Dataset, str]:

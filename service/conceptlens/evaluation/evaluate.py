@@ -2,22 +2,19 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
-from pydantic import PrivateAttr
 
 from ..bundle.manifest import Task
 from ..bundle.measures import Scores
-from ..datasets import Columns, Dataset
-from ..datasets.measurements import numbers_in
-from ..errors import InvalidData, InvalidRequest
-from ..explain.model import Model, as_model
-from ..explain.predictor import Predictor
-from ..explain.results import ModelId, Result
-from ..files import write_atomically
+from ..errors import InvalidData
+from ..labels import Columns, Dataset
+from ..labels.measurements import numbers_in
 from ..progress import Progress
-from .encoding import Encoded, choose_split, encode, read_for
+from ..runtime.model import Model
+from ..runtime.results import ModelId
+from ..schema import Result
+from .encoding import EncodedDataset, choose_split, encode_dataset, read_for
 from .scores import score
 
 _MOST_SUBGROUPS = 20
@@ -43,7 +40,7 @@ class MeasurementError(Result):
         )
 
 
-class Evaluation(Result):
+class Figures(Result):
     model: ModelId
     task: Task
     split: str
@@ -52,20 +49,6 @@ class Evaluation(Result):
     measured: list[MeasurementError]
     """For each measured concept that the data has values for."""
     notes: list[str]
-    _predictor: Predictor = PrivateAttr()
-    _encoded: Encoded = PrivateAttr()
-
-    def save_report(self, path: str | os.PathLike[str]) -> None:
-        """A self-contained HTML page. It holds small copies of some of the images."""
-        from .report import render
-
-        check_report_name(Path(path))
-        write_atomically(Path(path), render(self, self._predictor, self._encoded))
-
-
-def check_report_name(path: Path) -> None:
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise InvalidRequest(f"The report is a web page, so {path.name} must end in .html.")
 
 
 def _subgroup_names(dataset: Dataset, column: str) -> list[str]:
@@ -91,22 +74,20 @@ def _subgroup_names(dataset: Dataset, column: str) -> list[str]:
 
 
 def _measurement_errors(
-    predictor: Predictor, encoded: Encoded
+    model: Model, encoded: EncodedDataset
 ) -> tuple[list[MeasurementError], list[str]]:
-    """With a note for each column that can't be read."""
+    """Each measured concept's error, and a note for each column that can't be read."""
     errors, notes = [], []
-    for index, concept in enumerate(predictor.space.concepts):
-        if not (concept.scale and (name := concept.source)):
-            continue
+    for id, column in model.concepts.measured_columns().items():
         try:
-            truth = np.array(numbers_in(encoded.dataset.with_columns([name]), name))
+            truth = np.array(numbers_in(encoded.dataset.with_columns([column]), column))
         except InvalidData as fault:
             notes.append(str(fault))
             continue
-        gaps = np.abs(truth - list(map(concept.measured, encoded.batch["code"][:, index])))
+        gaps = np.abs(truth - model.concepts.estimates(id, encoded.images.codes))
         if known := int(np.isfinite(gaps).sum()):
             error = float(np.nanmean(gaps))
-            errors.append(MeasurementError(id=concept.id, column=name, images=known, error=error))
+            errors.append(MeasurementError(id=id, column=column, images=known, error=error))
     return errors, notes
 
 
@@ -117,14 +98,15 @@ def run_evaluation(
     by: Sequence[str] = (),
     columns: Columns | None = None,
     progress: Progress | None = None,
-) -> Evaluation:
-    predictor = model._predictor
-    labels, task = predictor.manifest.labels, predictor.manifest.task
-    dataset, split = choose_split(read_for(predictor, data, columns), split, usual="test")
+) -> tuple[Figures, EncodedDataset]:
+    """The figures, and the encodings that they come from."""
+    labels, task = model.manifest.labels, model.manifest.task
+    dataset, split = choose_split(read_for(model, data, columns), split, usual="test")
     for column in by:
         _subgroup_names(dataset, column)  # refused now, not after the images are read
-    encoded = encode(predictor, dataset, progress)
-    dataset, outcomes = encoded.dataset, encoded.outcomes(predictor)
+    encoded = encode_dataset(model, dataset, progress)
+    outcomes = encoded.outcomes(model)
+    dataset = encoded.dataset
     if not any(dataset.groups):
         dataset = dataset.noting("No groups are known, so the intervals resample single images.")
     subgroups = []
@@ -133,9 +115,9 @@ def run_evaluation(
         for name in np.unique(names):
             scores = score(outcomes.select(np.flatnonzero(names == name)), labels, task)
             subgroups.append(Subgroup(column=column, value=str(name), scores=scores))
-    measured, unread = _measurement_errors(predictor, encoded)
-    evaluation = Evaluation(
-        model=predictor.id,
+    measured, unread = _measurement_errors(model, encoded)
+    figures = Figures(
+        model=model.id,
         task=task,
         split=split,
         scores=score(outcomes, labels, task),
@@ -143,16 +125,4 @@ def run_evaluation(
         measured=measured,
         notes=[*dataset.notes, *unread],
     )
-    evaluation._predictor, evaluation._encoded = predictor, encoded
-    return evaluation
-
-
-def evaluate(
-    model: Model | str | os.PathLike[str],
-    data: str | os.PathLike[str],
-    *,
-    split: str | None = None,
-    by: str | Sequence[str] = (),
-) -> Evaluation:
-    """Scores the data's test split, or all of it if it has no splits. `by` names table columns."""
-    return run_evaluation(as_model(model), data, split, [by] if isinstance(by, str) else by)
+    return figures, encoded

@@ -7,10 +7,10 @@ distance in any block is beyond a limit that is set on images left out of the fi
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..bundle.graphs import Floats, familiarity_graph
-from ..explain.predictor import Predictor
+from ..arrays import Floats, Indexes
+from ..bundle.graphs import familiarity_graph
+from ..runtime.model import Model
 
 FALSE_ALARMS = 0.02
 _FOLDS = 5
@@ -18,7 +18,8 @@ _FOLDS = 5
 
 def _gaussians(features: Floats, blocks: Floats, errors: bool) -> tuple[Floats, Floats]:
     """The mean, and a block-diagonal whitening matrix. Errors are measured from zero."""
-    mean, spread = features.mean(0) * (not errors), features.std(0)
+    mean = np.zeros(features.shape[1]) if errors else features.mean(0)
+    spread = features.std(0)
     spread = spread + 0.01 * spread.mean() + 1e-6  # a dead channel mustn't decide everything
     standard = (features - mean) / spread
     correlation = standard.T @ standard / len(features) * (blocks @ blocks.T)
@@ -33,12 +34,13 @@ def _distances(features: Floats, gaussians: tuple[Floats, Floats], blocks: Float
 
 
 def fit_familiarity(
-    predictor: Predictor, features: Floats, groups: NDArray[np.intp], held_out: Floats | None = None
+    model: Model, features: Floats, groups: Indexes, held_out: Floats | None = None
 ) -> bytes:
     """The graph. Without held-out images, the limit comes from cross-validation over the groups."""
-    features, sizes = features.astype(np.float64), predictor.manifest.feature_blocks
+    features = features.astype(np.float64)
+    sizes = model.manifest.feature_blocks
     blocks = np.repeat(np.eye(len(sizes)), sizes, axis=0)  # (features, blocks)
-    fit = partial(_gaussians, blocks=blocks, errors=predictor.space.features_are_errors)
+    fit = partial(_gaussians, blocks=blocks, errors=model.concepts.features_are_errors)
     gaussians = fit(features)
     if held_out is not None:
         distances = _distances(held_out, gaussians, blocks)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from ..bundle.graphs import Floats
+from ..arrays import Floats
 from ..bundle.manifest import Label, Task
 from ..bundle.measures import Interval, LabelScores, Scores
 

@@ -1,1 +1,1 @@
-"""Runs a bundle: predictions, traversals, evidence maps and what-ifs."""
+"""Traversals, evidence maps, what-ifs and groupings, as numbers and pixels. `render` lays out."""

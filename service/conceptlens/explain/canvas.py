@@ -5,16 +5,19 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image
 
-from ..bundle.graphs import Floats
+from ..arrays import Floats
 from ..choices import DEFAULT_SIDE, View
+from ..concepts import Encoding
 from ..errors import InvalidRequest
 from ..images import ImageInput, OpenedImage, open_image
 from ..images.depth import to_bytes
 from ..limits import MAX_PICTURE_SIDE, MIN_PICTURE_SIDE
-from .predictor import Predictor, row_of
+from ..runtime.model import Model
 
 _FULL_CHANGE = 0.2  # of the pixels' range: drawn in full colour in a map of what changed
-SPEAKS_FOR, SPEAKS_AGAINST = (230, 97, 1), (5, 113, 176)  # orange and blue suit colour-blind eyes
+# Orange and blue suit colour-blind eyes.
+SPEAKS_FOR = (230, 97, 1)
+SPEAKS_AGAINST = (5, 113, 176)
 
 
 def _resizing(source: int, target: int) -> Floats:
@@ -29,11 +32,13 @@ def _scalings(small: int, large: int) -> tuple[Floats, Floats]:
 
     A plain enlargement comes back blurred, and the model would see less than was drawn.
     """
-    reduce, enlarge = _resizing(large, small), _resizing(small, large)
+    reduce = _resizing(large, small)
+    enlarge = _resizing(small, large)
     return reduce, enlarge @ np.linalg.inv(reduce @ enlarge)
 
 
 def _apply(rows: Floats, columns: Floats, picture: Floats) -> Floats:
+    """Resizes (height, width, channels) by a matrix for each axis."""
     return (rows @ picture.transpose(2, 0, 1) @ columns.T).transpose(1, 2, 0)
 
 
@@ -52,45 +57,44 @@ class Canvas:
     """One image at a readable size, with its own proportions and detail, and its encoding."""
 
     def __init__(
-        self, predictor: Predictor, image: ImageInput | OpenedImage, side: int = DEFAULT_SIDE
+        self, model: Model, image: ImageInput | OpenedImage, side: int = DEFAULT_SIDE
     ) -> None:
         check_side(side)
-        recipe, opened = predictor.manifest.preprocessing, open_image(image)
-        self._predictor, self.case = predictor, predictor.read(opened)
-        batch = predictor.encode(self.case.pixels[None])
-        self.encoding = row_of(batch, 0)
-        self.prediction = predictor.explain(batch, [self.case.header])[0]
+        recipe = model.manifest.preprocessing
+        opened = open_image(image)
+        self._concepts = model.concepts
+        self.case = model.read(opened)
+        batch = model.encode([self.case])
+        self.encoding = batch[0]
+        self.prediction = model.explain(batch, [self.case])[0]
 
         self.plain = opened.fitted(recipe.mode, side, least=recipe.size)
-        width, height = self.plain.size
-        (down_y, self._up_y), (down_x, self._up_x) = (
-            _scalings(recipe.size, each) for each in (height, width)
-        )
-        base = np.atleast_3d(np.asarray(self.plain, np.float32)) / 255
-        # Puts back what an enlargement blurred. For a large image this adds next to nothing.
-        self._base = base + self._enlarge(self.case.pixels / 255 - _apply(down_y, down_x, base))
+        """The image, only resized."""
+        reduce_rows, self._enlarge_rows = _scalings(recipe.size, self.plain.height)
+        reduce_columns, self._enlarge_columns = _scalings(recipe.size, self.plain.width)
+        plain = np.atleast_3d(np.asarray(self.plain, np.float32)) / 255
+        # What an enlargement blurred. For a large image this is next to nothing.
+        lost = self.case.pixels / 255 - _apply(reduce_rows, reduce_columns, plain)
+        self._base = plain + self._enlarge(lost)
         self.original = to_image(self._base)
+        """The image, such that the model reads it back as it read the file."""
 
     def _enlarge(self, picture: Floats) -> Floats:
-        return _apply(self._up_y, self._up_x, picture.astype(np.float32))
+        return _apply(self._enlarge_rows, self._enlarge_columns, picture.astype(np.float32))
 
-    def draw(
-        self, codes: Floats, styles: Floats | None = None, view: View | None = None
-    ) -> list[Image.Image]:
-        space = self._predictor.space
-        view = view or space.usual_view
-        if styles is None:
-            styles = np.tile(self.encoding["style"], (len(codes), 1))
+    def draw(self, variants: Encoding, view: View | None = None) -> list[Image.Image]:
+        """A picture for each row of `variants`, which are altered copies of `self.encoding`."""
+        view = view or self._concepts.usual_view
         if view == "reconstruction":
-            return [to_image(self._enlarge(each)) for each in space.decode(codes, styles)]
+            return [to_image(self._enlarge(each)) for each in self._concepts.reconstruct(variants)]
         image = self.case.pixels.astype(np.float32) / 255
-        changes = space.change(self.case.pixels, self.encoding, codes, styles)
+        changes = self._concepts.change(self.case.pixels, self.encoding, variants)
         changes = (image + changes).clip(0, 1) - image
         if view == "image":
-            return [to_image(self._base + self._enlarge(each)) for each in changes]
+            return [to_image(self._base + self._enlarge(change)) for change in changes]
         # A change of hue may keep the brightness, so strength comes from all channels.
         signed = np.copysign(np.abs(changes).mean(3), changes.sum(3))
-        return [self.overlaid(each / _FULL_CHANGE) for each in signed]
+        return [self.overlaid(change / _FULL_CHANGE) for change in signed]
 
     def overlaid(self, signed: Floats) -> Image.Image:
         """The image in grey, orange where the map is 1 and blue where it is -1."""

@@ -3,87 +3,44 @@
 import numpy as np
 from PIL import Image
 
-from ..bundle.graphs import Floats
-from ..errors import InvalidRequest, Unsupported
-from ..images import ImageInput
+from ..arrays import Floats
+from ..errors import Unsupported
+from ..runtime.model import Model
 from .canvas import Canvas
-from .predictor import Predictor
-from .results import ModelId, Notice, about_the_image, where_it_applies
-from .sheets import Line, Pictured, Row, Tile
 
 _LEAST_FULL_COLOUR = 0.05  # so that a map with next to nothing on it looks that way
 
 
-class EvidenceMap(Pictured):
-    model: ModelId
-    concept: str | None = where_it_applies()
-    label: str | None = where_it_applies()
-    value: float
-    """The activation or the logit. Equals `offset` plus the sum of `cells`."""
-    offset: float
-    cells: list[list[float]]
-    """Rows from the top, over the whole image. Each is relative to the training mean there."""
-    warnings: list[Notice]
+def need_maps(model: Model) -> None:
+    if not model.can("locate"):
+        raise Unsupported("This model's concepts aren't sums over regions, so it has no maps.")
 
 
-def can_locate(predictor: Predictor) -> bool:
-    return "cells" in predictor.blank and predictor.blank["cells"].shape[1] > 1
+def _recentring(count: int, shift: float) -> Floats:
+    """A matrix that moves that share of each cell to the one before it, and keeps the sum."""
+    matrix = (1 - shift) * np.eye(count) + shift * np.eye(count, k=1)
+    matrix[0, 0] = 1
+    return matrix
 
 
-def label_cells(predictor: Predictor, canvas: Canvas, label: str) -> Floats:
-    return np.tensordot(
-        predictor.weights[predictor.label_index(label)], canvas.encoding["cells"], 1
-    )
+def concept_cells(model: Model, cells: Floats | None) -> Floats:
+    """The encoder's cells, moved to where each one looks. The last axes are rows and columns."""
+    geometry = model.manifest.map
+    assert geometry is not None and cells is not None
+    if not geometry.shift:
+        return cells
+    rows = _recentring(geometry.rows, geometry.shift)
+    columns = _recentring(geometry.columns, geometry.shift)
+    return rows @ cells @ columns.T
+
+
+def label_cells(model: Model, cells: Floats | None, label: str) -> Floats:
+    """From one image's cells, (rows, columns) that sum to the label's logit less its baseline."""
+    weights = model.classifier.head.weights[model.classifier.index(label)]
+    return np.tensordot(weights, concept_cells(model, cells), axes=1)
 
 
 def overlay(canvas: Canvas, cells: Floats) -> tuple[Image.Image, float]:
     """The map over the image, and the value that gets the full colour."""
     full = max(float(np.abs(cells).max()), _LEAST_FULL_COLOUR)
     return canvas.overlaid(cells / full), full
-
-
-def locate(
-    predictor: Predictor,
-    image: ImageInput,
-    concept: str | None,
-    label: str | None,
-    size: int,
-    caption: bool,
-) -> EvidenceMap:
-    if not can_locate(predictor):
-        raise Unsupported("This model's concepts aren't sums over regions, so it has no maps.")
-    if concept and label:
-        raise InvalidRequest("Give a concept or a label, not both.")
-    canvas = Canvas(predictor, image, size)
-    prediction, by_concept = canvas.prediction, canvas.encoding["cells"]
-    if concept:
-        index = predictor.space.index(concept)
-        cells, offset, value = by_concept[index], 0.0, prediction.concepts[index].activation
-        title, quantity, lines = predictor.concept_title(concept), "activation", []
-    else:
-        label = label or prediction.labels[0].name
-        cells = label_cells(predictor, canvas, label)
-        result = next(each for each in prediction.labels if each.name == label)
-        offset, value = result.baseline, result.logit
-        title, quantity, lines = label, "logit", [Line(label, result.probability, result.reliable)]
-
-    warnings = about_the_image(prediction.warnings)
-    evidence = EvidenceMap(
-        model=predictor.id,
-        concept=concept or None,
-        label=label or None,
-        value=value,
-        offset=offset,
-        cells=cells.tolist(),
-        warnings=warnings,
-    )
-    mapped, full = overlay(canvas, cells)
-    drawn = Tile(mapped, [Line(f"{quantity} {value:+.2f}")])
-    row = Row(title, [Tile(canvas.original, [Line("input"), *lines]), drawn])
-    notes = [
-        f"Orange regions raise the {quantity} by {cells.clip(0).sum():.2f} in all and blue ones"
-        f" lower it by {-cells.clip(max=0).sum():.2f}, from the training mean of {offset:+.2f}."
-        f" Full colour is {full:.2f} in one of the {cells.size} regions.",
-        *(warning.message for warning in warnings),
-    ]
-    return evidence._drawn_as([row], notes, caption)

@@ -1,91 +1,74 @@
-"""Runs DICOM's JPEG-family decoders in helper processes.
+"""Runs DICOM's JPEG-family decoders in worker processes.
 
 They are C++ libraries that abort or hang on some damaged frames. That must cost one file, not the
-server. Helpers are started on demand and kept. Run as a script, this file is the helper.
+server. Workers are started on demand and kept.
 """
 
-import contextlib
 import io
-import os
-import struct
-import subprocess
-import sys
-import threading
 from queue import Empty, SimpleQueue
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pydicom
 from numpy.typing import NDArray
 from pydicom.pixels import pixel_array
 
-_idle: "SimpleQueue[subprocess.Popen[bytes]]" = SimpleQueue()
-_DESCRIPTION = (
-    *("Rows", "Columns", "SamplesPerPixel", "PhotometricInterpretation", "PlanarConfiguration"),
-    *("BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation"),
+from ..errors import UnreadableImage
+from ..limits import DECODE_SECONDS
+from ..workers import WorkerCrashed, WorkerProcess, WorkerRefused, deadline
+
+_idle: SimpleQueue[WorkerProcess] = SimpleQueue()
+_PIXEL_DESCRIPTION = (
+    "Rows",
+    "Columns",
+    "SamplesPerPixel",
+    "PhotometricInterpretation",
+    "PlanarConfiguration",
+    "BitsAllocated",
+    "BitsStored",
+    "HighBit",
+    "PixelRepresentation",
 )
 
 
-def _send(pipe: IO[bytes], message: bytes) -> None:
-    pipe.write(struct.pack("<Q", len(message)))
-    pipe.write(message)
-    pipe.flush()
+def _take_worker() -> WorkerProcess:
+    while True:
+        try:
+            worker = _idle.get_nowait()
+        except Empty:
+            return WorkerProcess(__name__)
+        if worker.is_alive():
+            return worker
+        worker.close()
 
 
-def _receive(pipe: IO[bytes]) -> bytes:
-    head = pipe.read(8)
-    if len(head) == 8:
-        (length,) = struct.unpack("<Q", head)
-        if len(message := pipe.read(length)) == length:
-            return message
-    raise EOFError
-
-
-def _helper() -> "subprocess.Popen[bytes]":
-    with contextlib.suppress(Empty):
-        while (helper := _idle.get_nowait()).poll() is not None:
-            helper.communicate()
-        return helper
-    return subprocess.Popen(
-        [sys.executable, "-P", __file__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,  # Ctrl-C is the parent's business; the helper ends with its pipe
-    )
-
-
-def decode_apart(dataset: pydicom.Dataset) -> NDArray[Any]:
-    """`pixel_array`, in a helper. Raises RuntimeError if that fails, crashes or hangs."""
-    from ..limits import DECODE_SECONDS  # here, because the helper runs outside the package
-
+def _pixels_alone(dataset: pydicom.Dataset) -> bytes:
+    """A DICOM file with the pixel data, its description, and no other tag."""
     pixels = pydicom.Dataset()
-    for name in filter(dataset.__contains__, _DESCRIPTION):
-        setattr(pixels, name, dataset.get(name))
+    for keyword in _PIXEL_DESCRIPTION:
+        if keyword in dataset:
+            setattr(pixels, keyword, dataset.get(keyword))
     pixels.add_new("PixelData", "OB", dataset.PixelData)
     pixels.file_meta = pydicom.FileMetaDataset()
     pixels.file_meta.TransferSyntaxUID = dataset.file_meta.TransferSyntaxUID
-    request = io.BytesIO()
-    pydicom.dcmwrite(request, pixels)
+    file = io.BytesIO()
+    pydicom.dcmwrite(file, pixels)
+    return file.getvalue()
 
-    helper = _helper()
-    assert helper.stdin and helper.stdout
-    watchdog = threading.Timer(DECODE_SECONDS, helper.kill)
-    watchdog.start()
+
+def decode_apart(dataset: pydicom.Dataset) -> NDArray[Any]:
+    """`pixel_array`, in a worker. Raises RuntimeError if that fails, crashes or hangs."""
+    request = _pixels_alone(dataset)
+    worker = _take_worker()
     try:
-        _send(helper.stdin, request.getvalue())
-        reply = _receive(helper.stdout)
-    except (EOFError, OSError):
-        helper.kill()
-        helper.communicate()
-        raise RuntimeError(f"the decoder crashed, or took over {DECODE_SECONDS} s") from None
+        return np.load(io.BytesIO(worker.ask(request)))
+    except WorkerRefused as refusal:
+        raise RuntimeError(str(refusal)) from None
+    except WorkerCrashed as crash:
+        raise RuntimeError(f"the decoder crashed, or took over {DECODE_SECONDS} s") from crash
     finally:
-        watchdog.cancel()
-    _idle.put(helper)
-    if not reply.startswith(np.lib.format.MAGIC_PREFIX):
-        raise RuntimeError(reply.decode())
-    array: NDArray[Any] = np.load(io.BytesIO(reply))
-    return array
+        if worker.is_alive():
+            _idle.put(worker)
 
 
 def _plugin(syntax: pydicom.uid.UID) -> str:
@@ -96,20 +79,14 @@ def _plugin(syntax: pydicom.uid.UID) -> str:
     return "pillow" if syntax in lossy_jpeg else "gdcm"
 
 
-def _serve() -> None:
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # decoders print
-    with contextlib.suppress(EOFError):
-        while True:
-            request, reply = _receive(sys.stdin.buffer), io.BytesIO()
-            try:
-                dataset = pydicom.dcmread(io.BytesIO(request), force=True)
-                plugin = _plugin(dataset.file_meta.TransferSyntaxUID)
-                np.save(reply, pixel_array(dataset, decoding_plugin=plugin))
-            except Exception as error:
-                reply.write(str(error).rpartition("plugins:")[2].encode())
-            _send(replies, reply.getvalue())
-
-
-if __name__ == "__main__":
-    _serve()
+def handle(request: bytes) -> bytes:
+    """The worker's side: from a DICOM file to its pixels as a .npy file."""
+    reply = io.BytesIO()
+    try:
+        with deadline(DECODE_SECONDS):
+            dataset = pydicom.dcmread(io.BytesIO(request), force=True)
+            plugin = _plugin(dataset.file_meta.TransferSyntaxUID)
+            np.save(reply, pixel_array(dataset, decoding_plugin=plugin))
+    except Exception as error:  # decoders raise nearly anything on damaged input
+        raise UnreadableImage(str(error).rpartition("plugins:")[2]) from error
+    return reply.getvalue()

@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from pydantic import Field
 from pydicom import Dataset
 
 from ..errors import ConceptLensError, NotAnImage, NotFound, UnreadableImage
@@ -44,7 +45,8 @@ class NotQuick(ConceptLensError):
 class Preprocessing(Strict):
     """How a file becomes a model's input. A rule that is changed gets a new name."""
 
-    size: Literal[64, 128, 256]
+    size: int = Field(ge=32, le=1024)
+    """The side of the square input, in pixels."""
     channels: Literal[1, 3]
     windowing: Literal["modality-voi-invert"] = "modality-voi-invert"
     unwindowed: Literal["bits-used"] = "bits-used"

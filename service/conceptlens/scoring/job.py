@@ -3,22 +3,23 @@
 import os
 import sqlite3
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from ..errors import InvalidData, InvalidRequest
-from ..explain.predictor import Predictor
-from ..explain.results import Result
 from ..files import file_digest, replacing
 from ..progress import Reporter
-from . import tables
-from .lanes import Stopped
-from .ledger import Ledger
+from ..runtime.model import Model
+from ..schema import Result
+from .ledger import Ledger, printable
 from .pools import score_here, score_on_cluster
-from .sources import open_source
-from .task import Task
+from .processes import Stopped
+from .records import FileResult, Item, Job
+from .sources import Source, open_source
+from .tables import ResultTable, writer_for
 
 CHUNK = 32
 _COMMIT_SECONDS = 1
@@ -45,46 +46,39 @@ class Summary(Result):
 
 
 def run_job(
-    task: Task,
-    predictor: Predictor,
+    job: Job,
+    model: Model,
     out: Path,
     workers: int,
     cluster: str | None,
     retry_failed: bool,
     reporter: Reporter,
 ) -> Summary:
-    started, write = time.monotonic(), tables.writer_for(out)
-    source, job = open_source(task.request, task.token), out.with_name(f"{out.name}.job")
-    if not job.is_dir():
+    """Writes the table `out`. The job's state is kept in a folder beside it."""
+    started = time.monotonic()
+    write = writer_for(out)
+    source = open_source(job.request, job.token)
+    folder = out.with_name(f"{out.name}.job")
+    if not folder.is_dir():
         _refuse_foreign(out, None)
-    job.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     try:
         with (
-            FileLock(job / "lock", timeout=0),
-            closing(Ledger(job / "job.sqlite", task.request)) as ledger,
+            FileLock(folder / "lock", timeout=0),
+            closing(Ledger(folder / "job.sqlite", job.request)) as ledger,
         ):
             _refuse_foreign(out, ledger)
-            for stale in job.glob("*.partial"):
+            for stale in folder.glob("*.partial"):
                 stale.unlink()
             if retry_failed:
                 ledger.forget_failures()
-            outputs = (out, job, task.request.sheets, task.request.dicom_out)
-            advance = reporter.task("Listing")
-            for count in ledger.add(source.items({os.path.realpath(p) for p in outputs if p})):
-                advance(count, None)
-            if not ledger.counts():
-                raise InvalidData(
-                    f"{task.request.source} has no files"
-                    + " for that query." * bool(task.request.query)
-                )
-            _score(task, ledger, workers, cluster, reporter)
+            _list_files(job, source, ledger, [out, folder], reporter)
+            _score(job, ledger, folder, workers, cluster, reporter)
 
             reporter.task("Writing the table")
-            blocks = (
-                tables.to_block(predictor, task.request, rows) for rows in ledger.rows(_BLOCK)
-            )
-            with replacing(out, scratch=job) as temporary:
-                write(temporary, tables.columns_of(predictor, task.request), blocks)
+            table = ResultTable(model, job.request)
+            with replacing(out, scratch=folder) as temporary:
+                write(temporary, table.columns, map(table.block, ledger.rows(_BLOCK)))
                 ledger.claim_table(file_digest(temporary))
                 _refuse_foreign(out, ledger)
             return _summary(ledger, time.monotonic() - started)
@@ -98,14 +92,39 @@ def run_job(
 
 
 def _refuse_foreign(out: Path, ledger: Ledger | None) -> None:
-    if os.path.lexists(out) and not (
-        ledger and out.is_file() and ledger.wrote_table(file_digest(out))
-    ):
+    """Only a table that this job wrote may be replaced."""
+    if not os.path.lexists(out):
+        return
+    if not (ledger and out.is_file() and ledger.wrote_table(file_digest(out))):
         raise InvalidRequest(f"{out} exists, and isn't as this job wrote it. Choose a new --out.")
 
 
+def _list_files(
+    job: Job, source: Source, ledger: Ledger, outputs: list[Path], reporter: Reporter
+) -> None:
+    request = job.request
+    places = [*outputs, request.sheets, request.dicom_out]
+    own = {os.path.realpath(place) for place in places if place}
+    advance = reporter.task("Listing")
+    for count in ledger.add(source.items(own)):
+        advance(count, None)
+    if not ledger.counts():
+        which = " for that query" if request.query else ""
+        raise InvalidData(f"{request.source} has no files{which}.")
+
+
+def _keep_tracebacks(
+    items: Sequence[Item], results: Sequence[FileResult], log: Path, reporter: Reporter
+) -> None:
+    for item, result in zip(items, results, strict=True):
+        if result.traceback:
+            with log.open("a", encoding="utf-8", errors="backslashreplace") as file:
+                file.write(f"{item.name}\n{result.traceback}\n\n")
+            reporter.note(f"{printable(item.name)} crashed a worker. The traceback is in {log}.")
+
+
 def _score(
-    task: Task, ledger: Ledger, workers: int, cluster: str | None, reporter: Reporter
+    job: Job, ledger: Ledger, folder: Path, workers: int, cluster: str | None, reporter: Reporter
 ) -> None:
     counts = ledger.counts()
     total = sum(counts.values())
@@ -114,14 +133,14 @@ def _score(
         reporter.note(f"{done:,} of {total:,} files are done already.")
     if done == total:
         return
-    advance, chunks = reporter.task("Scoring", done), ledger.pending(CHUNK)
-    scored = (
-        score_on_cluster(task, chunks, cluster) if cluster else score_here(task, chunks, workers)
-    )
+    advance = reporter.task("Scoring", done)
+    chunks = ledger.pending(CHUNK)
+    scored = score_on_cluster(job, chunks, cluster) if cluster else score_here(job, chunks, workers)
     committed = time.monotonic()
     try:
-        for items, rows in scored:
-            ledger.settle(items, rows)
+        for items, results in scored:
+            ledger.settle(items, results)
+            _keep_tracebacks(items, results, folder / "crashes.log", reporter)
             done += len(items)
             advance(done, total)
             if time.monotonic() - committed > _COMMIT_SECONDS:

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from ..errors import InvalidData, InvalidRequest
-from .task import Item, Request, Row
+from .records import FileResult, Item, Request
 
 FORMAT = 1
 _APPLICATION = 0x434C454E  # "CLEN"
@@ -91,7 +91,7 @@ class Ledger:
             last = found[-1][0]
             yield [Item(_text(name), _text(place)) for name, place in found]
 
-    def settle(self, items: Sequence[Item], rows: Sequence[Row]) -> None:
+    def settle(self, items: Sequence[Item], rows: Sequence[FileResult]) -> None:
         """It lasts once `commit` is called."""
         self._db.executemany(
             "UPDATE files SET status = ?, reason = ?, tags = ?, code = ?, familiar = ?,"
@@ -125,7 +125,7 @@ class Ledger:
             " GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT 8"
         ).fetchall()
 
-    def rows(self, size: int) -> Iterator[list[tuple[str, Row]]]:
+    def rows(self, size: int) -> Iterator[list[tuple[str, FileResult]]]:
         """In the order of the names' bytes."""
         cursor = self._db.execute(
             "SELECT name, status, reason, tags, code, familiar, warnings FROM files ORDER BY name"
@@ -134,7 +134,7 @@ class Ledger:
             yield [
                 (
                     _text(name),
-                    Row(
+                    FileResult(
                         status,
                         reason,
                         tuple(json.loads(tags)),
@@ -158,13 +158,14 @@ def _setting(name: str, value: object) -> str:
     """As the command's user knows it."""
     if name in ("source", "model_version"):
         return f"another {name.replace('_', ' ')} ({value})"
+    flag = f"--{name.replace('_', '-')}"
+    if not value:
+        return f"no {flag}"
+    if value is True:
+        return flag
     if isinstance(value, dict):
         value = tuple(f"{key}={each}" for key, each in value.items())
-    flag, text = (
-        f"--{name.replace('_', '-')}",
-        ",".join(value) if isinstance(value, tuple) else value,
-    )
-    return flag if value is True else f"{flag} {text}" if value else f"no {flag}"
+    return f"{flag} {','.join(value) if isinstance(value, tuple) else value}"
 
 
 def _refuse_changes(old: Request, new: Request, job: Path) -> None:

@@ -2,21 +2,20 @@
 
 import hashlib
 import re
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydicom import Dataset
 
 from ..files import replacing, write_atomically
-from .case_sheet import CaseSheet
+from ..render.case_sheet import CaseSheet
+from ..workers import deadline
 from .ledger import printable
+from .records import FileResult, Item, Job
 from .sources import is_url
-from .task import Item, Row, Task
 
 if TYPE_CHECKING:
-    from .dicomweb import Server
+    from ..dicom.web import DicomWebServer
 
 
 def sheet_path(name: str) -> Path:
@@ -29,34 +28,38 @@ def sheet_path(name: str) -> Path:
 class Outputs:
     """Doing an image again gives the same names and UIDs, so nothing is ever doubled."""
 
-    def __init__(self, task: Task, watched: Callable[[], AbstractContextManager[None]]) -> None:
-        self._request, self._watched = task.request, watched
-        self.wanted = bool(task.request.sheets or task.request.dicom_out)
-        self._server: Server | None = None
-        if task.request.dicom_out and is_url(task.request.dicom_out):
-            from . import dicomweb
+    def __init__(self, job: Job) -> None:
+        self._request = job.request
+        self._file_seconds = job.file_seconds
+        self.wanted = bool(job.request.sheets or job.request.dicom_out)
+        self._server: DicomWebServer | None = None
+        if job.request.dicom_out and is_url(job.request.dicom_out):
+            from ..dicom import web  # needs the pacs extra
 
-            self._server = dicomweb.Server(task.request.dicom_out, task.out_token)
+            self._server = web.DicomWebServer(job.request.dicom_out, job.out_token)
 
-    def write(self, item: Item, sheet: CaseSheet, row: Row) -> Row:
+    def write(self, item: Item, sheet: CaseSheet, result: FileResult) -> FileResult:
+        """Gives the file's result, with the reason if something couldn't be written."""
         objects: list[Dataset] = []
         if self._request.dicom_out:
-            from .dicom_results import NoDicomResult, results_for
+            from ..dicom.results import NoDicomResult, results_for
 
             try:
-                with self._watched():
+                with deadline(self._file_seconds):
                     objects = results_for(sheet)
             except NoDicomResult as error:
-                row = row._replace(reason=f"No DICOM result: {error}")
+                result = result._replace(reason=f"No DICOM result: {error}")
         if self._request.sheets:
             png = sheet.png(printable(item.name))
             write_atomically(Path(self._request.sheets, sheet_path(item.name)), png)
         if objects and self._server:
             if not self._server.store(objects):
-                return row._replace(status="failed", reason="The server refused its DICOM results.")
+                return result._replace(
+                    status="failed", reason="The server refused its DICOM results."
+                )
         else:
             for each in objects:
                 folder = Path(self._request.dicom_out or "", each.SOPInstanceUID[-2:])
                 with replacing(folder / f"{each.SOPInstanceUID}.dcm") as temporary:
                     each.save_as(temporary, enforce_file_format=True)
-        return row
+        return result

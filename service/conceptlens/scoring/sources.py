@@ -9,15 +9,16 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import quote
 
-from ..datasets.paths import FileFinder
-from ..datasets.sheet import SUFFIXES, NoHeader, read_sheet
-from ..datasets.table import FILE_NAMES, file_headers
 from ..errors import InvalidData, InvalidRequest, NotFound, UnreadableImage
 from ..files import read_text
 from ..images.reader import read_file
+from ..labels.paths import FileFinder
+from ..labels.spreadsheet import SUFFIXES, NoHeader, read_spreadsheet
+from ..labels.table import FILE_NAMES, file_headers
 from ..limits import MAX_BYTES, check_bytes
-from .task import Item, Request
+from .records import Item, Request
 
 
 class Source(ABC):
@@ -35,8 +36,6 @@ def is_url(place: str) -> bool:
 
 def open_source(request: Request, token: str | None) -> Source:
     if is_url(request.source):
-        from .dicomweb import WebSource
-
         return WebSource(request.source, request.query, token)
     path = Path(request.source)
     if request.query:
@@ -62,7 +61,8 @@ class Folder(Source):
         """A link to a folder is followed unless that would list some file twice."""
         root = os.path.realpath(self._root)
         os.scandir(root).close()  # if the root itself can't be read, the job can't start
-        listed, links = {root}, list[tuple[str, str]]()
+        listed = {root}
+        links: list[tuple[str, str]] = []
         yield from self._walk("", root, own, listed, links)
         while links:
             name, target = links.pop(links.index(min(links)))
@@ -107,6 +107,23 @@ class Folder(Source):
         return read_file(self._root / item.name)
 
 
+class WebSource(Source):
+    def __init__(self, url: str, query: dict[str, str], token: str | None) -> None:
+        from ..dicom.web import DicomWebServer  # needs the pacs extra
+
+        self._server = DicomWebServer(url, token)
+        self._query = query
+
+    def items(self, own: Collection[str]) -> Iterator[Item]:
+        for uids in self._server.search(self._query):
+            study, series, instance = (quote(uid, safe="") for uid in uids)
+            name = f"studies/{study}/series/{series}/instances/{instance}"
+            yield Item(name) if all(uids) else Item(name, "", "failed", "It lacks a UID.")
+
+    def read(self, item: Item) -> bytes:
+        return self._server.fetch(item.name)
+
+
 class SourceLost(OSError):
     """No file's own fault. The job stops, and can go on later."""
 
@@ -115,18 +132,20 @@ class PathTable(Source):
     """A table with a file column, or a .txt file with one path on each line."""
 
     def __init__(self, path: Path, column: str | None) -> None:
-        self._path, self._column = path, column
+        self._path = path
+        self._column = column
 
     def items(self, own: Collection[str]) -> Iterator[Item]:
         try:
-            sheet = read_sheet(self._path, file_headers(self._column))
+            sheet = read_spreadsheet(self._path, file_headers(self._column))
         except NoHeader:
             if self._path.suffix.lower() != ".txt" or self._column:
                 raise
             lines = (line.strip().strip('"') for line in read_text(self._path).splitlines())
             yield from (Item(line, str(self._path.parent / line)) for line in lines if line)
             return
-        finder, column = FileFinder(sheet), sheet.find(self._column, FILE_NAMES, "--file-column")
+        finder = FileFinder(sheet)
+        column = sheet.find(self._column, FILE_NAMES, "--file-column")
         for row, cell in enumerate(sheet.columns[column or ""]):
             try:
                 yield Item(cell, str(finder.find(row, cell)))
@@ -161,7 +180,7 @@ class Zip(Source):
         for member in (each for each in members if not each.is_dir()):
             seen[member.filename] += 1
             count = seen[member.filename]
-            name = member.filename + f" ({count})" * (count > 1)
+            name = f"{member.filename} ({count})" if count > 1 else member.filename
             if stat.S_ISLNK(member.external_attr >> 16):
                 yield Item(name, "", "skipped", "It is a link.")
             else:

@@ -8,67 +8,86 @@ from typing import Any
 
 import numpy as np
 
+from ..dicom import UID_TAGS
 from ..errors import InvalidRequest
-from ..explain.predictor import Predictor
 from ..extras import need_extra
 from ..files import as_cell
+from ..runtime.classifier import Classification
+from ..runtime.model import Model
 from .ledger import printable
 from .outputs import sheet_path
-from .task import UID_TAGS, Request, Row
+from .records import FileResult, Request
 
-Columns = dict[str, type]
+ColumnTypes = dict[str, type]
 Block = list[list[Any]]
 """Some rows. None is an empty cell."""
 
-
-def columns_of(predictor: Predictor, request: Request) -> Columns:
-    space, labels = predictor.space, predictor.labels
-    value, kind = ("slot", int) if predictor.manifest.has_slots else ("activation", float)
-    return {
-        **dict.fromkeys(("file", "status", "reason", "predicted"), str),
-        "familiar": bool,
-        **dict.fromkeys(("model_version", *UID_TAGS, *request.tags), str),
-        **{f"probability.{label}": float for label in labels},
-        **{f"{value}.{id}": kind for id in space.ids},
-        **{f"contribution.{label}.{id}": float for label in labels for id in space.ids},
-        **dict.fromkeys(("warnings", "unreliable_labels"), str),
-        **{f"name.{id}": str for id in space.ids},
-        **{f"slot_name.{each.id}": str for each in space.concepts if each.slots},
-        **{f"value.{each.id}": float for each in space.concepts if each.scale},
-        **({"sheet": str} if request.sheets else {}),
-    }
+_DIGITS = 6  # more would only show rounding that differs from batch to batch
 
 
-def to_block(predictor: Predictor, request: Request, rows: Sequence[tuple[str, Row]]) -> Block:
-    labels, width = predictor.labels, len(columns_of(predictor, request))
-    unreliable = "|".join(each.name for each in predictor.manifest.labels if each.unreliable)
-    codes = np.array([row.code or predictor.blank["code"] for _, row in rows], np.float32)
-    scores, block = predictor.score(codes), []
-    concepts, names = predictor.space.concepts, predictor.names()
-    titles = [names.of(each.id).marked() or each.source for each in concepts]
-    for index, (name, row) in enumerate(rows):
-        cells: list[Any] = [printable(name), row.status, row.reason or None, None, row.familiar]
-        cells += [predictor.id.version, *(each or None for each in row.tags)]
-        if row.code:
-            probabilities, decisions = scores["probabilities"][index], scores["decisions"][index]
-            order = np.argsort(-probabilities, kind="stable")
-            cells[3] = "|".join(labels[each] for each in order if decisions[each])
-            contributions = scores["contributions"][index].ravel()
-            # More digits would only show rounding that differs from batch to batch.
-            cells += probabilities.round(6).tolist()
-            values = list(zip(concepts, predictor.space.values(codes[index]), strict=True))
-            cells += [round(value, 6) for _, value in values]
-            cells += contributions.astype(float).round(6).tolist()
-            cells += ["|".join(row.warnings) or None, unreliable or None, *titles]
-            cells += [names.of(c.id, int(slot)).marked() or None for c, slot in values if c.slots]
-            cells += [float(f"{c.measured(value):.6g}") for c, value in values if c.scale]
-            if request.sheets and row.status == "scored":
+class ResultTable:
+    """Turns a job's stored results into rows, under the concepts' present names."""
+
+    def __init__(self, model: Model, request: Request) -> None:
+        self._model = model
+        self._request = request
+        concepts = model.concepts
+        labels = model.classifier.labels
+        names = model.names.read()
+        self._names = [concepts.marked_name(concept, names) for concept in concepts.concepts]
+        self._further = concepts.table_columns(names)
+        self._unreliable = "|".join(each.name for each in model.manifest.labels if each.unreliable)
+        value_name, value_type = concepts.value_column
+        self.columns: ColumnTypes = {
+            **dict.fromkeys(("file", "status", "reason", "predicted"), str),
+            "familiar": bool,
+            **dict.fromkeys(("model_version", *UID_TAGS, *request.tags), str),
+            **{f"probability.{label}": float for label in labels},
+            **{f"{value_name}.{id}": value_type for id in concepts.ids},
+            **{f"contribution.{label}.{id}": float for label in labels for id in concepts.ids},
+            **dict.fromkeys(("warnings", "unreliable_labels"), str),
+            **{f"name.{id}": str for id in concepts.ids},
+            **{column.name: column.type for column in self._further},
+        }
+        if request.sheets:
+            self.columns["sheet"] = str
+
+    def block(self, files: Sequence[tuple[str, FileResult]]) -> Block:
+        """A row for each named file."""
+        no_code = (0.0,) * self._model.concepts.inputs
+        codes = np.array([result.code or no_code for _, result in files], np.float32)
+        classification = self._model.classifier.classify(codes)
+        rows = []
+        for row, (name, result) in enumerate(files):
+            predicted = None
+            if result.code:
+                predicted = "|".join(self._model.classifier.predicted(classification, row))
+            cells: list[Any] = [printable(name), result.status, result.reason or None, predicted]
+            cells += [result.familiar, self._model.id.version]
+            cells += [tag or None for tag in result.tags]
+            if result.code:
+                values = self._model.concepts.values(codes[row])
+                cells += self._scored_cells(result, values, classification, row)
+            if self._request.sheets and result.status == "scored":
                 cells.append(sheet_path(name).as_posix())
-        block.append(cells + [None] * (width - len(cells)))
-    return block
+            rows.append(cells + [None] * (len(self.columns) - len(cells)))
+        return rows
+
+    def _scored_cells(
+        self, result: FileResult, values: list[float], classification: Classification, row: int
+    ) -> list[Any]:
+        return [
+            *classification.probabilities[row].round(_DIGITS).tolist(),
+            *(round(value, _DIGITS) for value in values),
+            *classification.contributions[row].ravel().astype(float).round(_DIGITS).tolist(),
+            "|".join(result.warnings) or None,
+            self._unreliable or None,
+            *self._names,
+            *(column.cell(values[column.concept]) for column in self._further),
+        ]
 
 
-def _write_csv(path: Path, columns: Columns, blocks: Iterable[Block]) -> None:
+def _write_csv(path: Path, columns: ColumnTypes, blocks: Iterable[Block]) -> None:
     texts = [index for index, kind in enumerate(columns.values()) if kind is str]
     familiar = list(columns).index("familiar")
 
@@ -85,7 +104,7 @@ def _write_csv(path: Path, columns: Columns, blocks: Iterable[Block]) -> None:
         writer.writerows(spreadsheet_rows())
 
 
-def _write_json_lines(path: Path, columns: Columns, blocks: Iterable[Block]) -> None:
+def _write_json_lines(path: Path, columns: ColumnTypes, blocks: Iterable[Block]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         for block in blocks:
             file.writelines(
@@ -93,7 +112,7 @@ def _write_json_lines(path: Path, columns: Columns, blocks: Iterable[Block]) -> 
             )
 
 
-def _write_parquet(path: Path, columns: Columns, blocks: Iterable[Block]) -> None:
+def _write_parquet(path: Path, columns: ColumnTypes, blocks: Iterable[Block]) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -104,7 +123,7 @@ def _write_parquet(path: Path, columns: Columns, blocks: Iterable[Block]) -> Non
             writer.write_table(pa.table(list(map(list, zip(*block, strict=True))), schema=schema))
 
 
-def writer_for(out: Path) -> Callable[[Path, Columns, Iterable[Block]], None]:
+def writer_for(out: Path) -> Callable[[Path, ColumnTypes, Iterable[Block]], None]:
     writers = {".csv": _write_csv, ".jsonl": _write_json_lines, ".parquet": _write_parquet}
     suffix = out.suffix.lower()
     if suffix not in writers:

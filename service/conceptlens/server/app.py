@@ -10,18 +10,20 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from .. import __version__
-from ..bundle.card import NOT_A_DEVICE
+from ..cores import usable_cores
+from ..engine import Engine
 from ..errors import InvalidRequest
 from ..images import silence_decoders
-from ..settings import Settings
+from ..text import NOT_A_DEVICE
+from ..version import __version__
 from . import image_routes, model_routes, naming_routes, page_routes, preview_routes
 from .access import Access, listens_on_loopback, read_keys
+from .catalogue import load_models
 from .logs import log
 from .middleware import Supervision
 from .options import refuse_unknown
 from .responses import FAILURE, as_failure
-from .worker import Worker
+from .settings import Settings
 
 
 async def _bad_option(request: Request, error: Exception) -> Response:
@@ -44,7 +46,9 @@ def _with_short_cut(app: FastAPI, supervision: Supervision) -> ASGIApp:
 
     @supervision.around
     async def predict(scope: Scope, receive: Receive, send: Send) -> None:
-        scope["app"], scope["route"], request = app, route, Request(scope, receive)
+        scope["app"] = app
+        scope["route"] = route
+        request = Request(scope, receive)
         await refuse_unknown(request)
         response = await image_routes.predict(request, request.query_params.get("model"))
         await response(scope, receive, send)
@@ -70,9 +74,11 @@ def create_app(settings: Settings) -> ASGIApp:
         responses=dict.fromkeys(("4XX", 422, 503), FAILURE),
         exception_handlers={RequestValidationError: _bad_option, HTTPException: _bad_route},
     )
-    app.state.access = access = Access(read_keys(settings.api_key_file), listens_on_loopback())
-    app.state.worker = worker = Worker(settings)
-    supervision = Supervision(worker.metrics, access)
+    access = Access(read_keys(settings.api_key_file), listens_on_loopback())
+    engine = Engine(load_models(settings), cores=usable_cores() // settings.workers)
+    app.state.access = access
+    app.state.engine = engine
+    supervision = Supervision(engine.metrics, access)
     app.add_middleware(supervision.around)
     for routes in (image_routes, model_routes, preview_routes, naming_routes):
         app.include_router(routes.router, dependencies=[Depends(refuse_unknown)])
@@ -81,7 +87,7 @@ def create_app(settings: Settings) -> ASGIApp:
     @app.get("/metrics", response_class=PlainTextResponse)
     def metrics() -> Response:
         """Prometheus metrics, summed over the workers."""
-        return Response(worker.metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(engine.metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     if access.needs_key:
         spec = app.openapi()

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ..bundle.store import CARD
 from ..errors import ConceptLensError
-from ..settings import Settings
 from .catalogue import load_models
+from .settings import Settings
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _RECIPE = ("bentofile.yaml", "requirements.txt", "README.md", "LICENSE", "NOTICE")
@@ -28,10 +28,10 @@ def build_bento(settings: Settings) -> str:
             shutil.copyfile(recipe / name, project / name)
         for name, model in models.items():
             folder = project / "exported" / name
-            model._predictor.bundle.write(folder)
-            model._predictor.names().write(folder)
-            if (model._folder / CARD).is_file():
-                shutil.copyfile(model._folder / CARD, folder / CARD)
+            model.bundle.write(folder)
+            model.names.read().write(folder)
+            if model.folder and (model.folder / CARD).is_file():
+                shutil.copyfile(model.folder / CARD, folder / CARD)
         done = subprocess.run(
             [sys.executable, "-m", "bentoml", "build", "--output", "tag"],
             cwd=project,

@@ -6,19 +6,20 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
-from pydantic_core import to_json
 
 from ..choices import DEFAULT_SIDE, DEFAULT_STEPS, Span, View
 from ..errors import ConceptLensError
-from ..explain.evidence import EvidenceMap
-from ..explain.model import Model
-from ..explain.results import Prediction
-from ..explain.traversal import Traversal
-from ..explain.whatif import Counterfactual, Intervention, parse_values
+from ..explain.whatif import parse_values
+from ..render import evidence, traversal, whatif
+from ..render.evidence import EvidenceMap
+from ..render.traversal import Traversal
+from ..render.whatif import Counterfactual, Intervention
+from ..runtime.model import Model
+from ..runtime.results import Prediction
 from .options import Caption, ModelName, OptionalSize, Size, Steps
 from .responses import Failure, as_format, as_json, image_body, pictures
+from .state import engine_and_model
 from .uploads import read_image, read_images
-from .worker import worker_and_model
 
 router = APIRouter()
 
@@ -32,34 +33,35 @@ class BatchResult(BaseModel):
 @router.post("/predict", response_model=Prediction, openapi_extra=image_body())
 async def predict(request: Request, model: ModelName = None) -> Response:
     """The prediction, with each concept's activation and its exact contribution to each label."""
-    worker, chosen = worker_and_model(request, model)
-    return as_json(await worker.predictions[chosen.name].json(await read_image(request)))
+    engine, chosen = engine_and_model(request, model)
+    return as_json(await engine.predict(chosen, await read_image(request)))
 
 
 @router.post("/predict/batch", response_model=BatchResult, openapi_extra=image_body(several=True))
 async def predict_batch(request: Request, model: ModelName = None) -> Response:
     """For each `image` part in order, a prediction or an error."""
-    worker, chosen = worker_and_model(request, model)
+    engine, chosen = engine_and_model(request, model)
 
-    async def answer(image: bytes) -> bytes:
+    async def answer(image: bytes) -> Prediction | Failure:
         try:
-            return await worker.predictions[chosen.name].json(image)
+            return await engine.predict(chosen, image)
         except ConceptLensError as error:
-            return to_json(error.body())
+            return Failure.model_validate(error.body())
 
     # A few at a time, so that single images get their turn in between.
-    images, results = await read_images(request), []
+    images = await read_images(request)
+    results = []
     for start in range(0, len(images), _AT_ONCE):
         results += await asyncio.gather(*map(answer, images[start : start + _AT_ONCE]))
-    return as_json(b'{"results":[%s]}' % b",".join(results))
+    return as_json(BatchResult(results=results))
 
 
 async def _draw(
     request: Request, name: str | None, format: str, work: Callable[[Model, bytes], BaseModel]
 ) -> Response:
-    worker, model = worker_and_model(request, name)
+    engine, model = engine_and_model(request, name)
     image = await read_image(request)
-    return await worker.draw(lambda: as_format(work(model, image), format))
+    return await engine.draw(lambda: as_format(work(model, image), format))
 
 
 @router.post(
@@ -84,9 +86,7 @@ async def traverse(
     """The image with one concept swept, or each in turn."""
 
     def work(chosen: Model, image: bytes) -> Traversal:
-        return chosen.traverse(
-            image, concept, steps=steps, span=span, view=view, size=size, caption=caption
-        )
+        return traversal.traverse(chosen, image, concept, steps, span, view, size, caption)
 
     return await _draw(request, model, format, work)
 
@@ -106,7 +106,7 @@ async def locate(
     """The exact split over the image of an activation, or of a logit (by default the top one)."""
 
     def work(chosen: Model, image: bytes) -> EvidenceMap:
-        return chosen.locate(image, concept=concept, label=label, size=size, caption=caption)
+        return evidence.locate(chosen, image, concept, label, size, caption)
 
     return await _draw(request, model, format, work)
 
@@ -126,7 +126,7 @@ async def intervene(
     parsed = parse_values(",".join(request.query_params.getlist("set")))  # it may be repeated
 
     def work(chosen: Model, image: bytes) -> Intervention:
-        return chosen.intervene(image, parsed, size=size, caption=caption)
+        return whatif.intervene(chosen, image, parsed, size, caption)
 
     return await _draw(request, model, format, work)
 
@@ -149,6 +149,6 @@ async def counterfactual(
     """The least change of concepts that gives the label, or with `present=false` removes it."""
 
     def work(chosen: Model, image: bytes) -> Counterfactual:
-        return chosen.counterfactual(image, label, present=present, size=size, caption=caption)
+        return whatif.counterfactual(chosen, image, label, present, size, caption)
 
     return await _draw(request, model, format, work)

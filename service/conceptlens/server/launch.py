@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..bundle.store import find
 from ..errors import InvalidRequest
-from ..settings import Settings
+from .settings import Settings
 
 
 def _free_address(host: str, port: int) -> str:
@@ -60,9 +60,8 @@ def launch(
         import bentoml
 
         shown = f"[{host}]" if ":" in host else host
-        note(
-            f"Starting. The review page will be at http{'s' * bool(certificate)}://{shown}:{port}/"
-        )
+        scheme = "https" if certificate else "http"
+        note(f"Starting. The review page will be at {scheme}://{shown}:{port}/")
         bentoml.serve(
             f"{__package__}.service:ConceptLens",
             host=address,

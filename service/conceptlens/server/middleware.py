@@ -8,11 +8,11 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ..engine.metrics import Metrics
 from ..errors import ConceptLensError, Overloaded
 from ..limits import MAX_HELD_BYTES, MAX_UPLOADS, STALL_SECONDS
 from .access import Access
 from .logs import describe_failure, log, request_id
-from .metrics import Metrics
 from .responses import as_failure
 
 _BUSY = "The server is busy. Try again shortly."
@@ -39,16 +39,23 @@ def _is_page_file(scope: Scope) -> bool:
 
 class Supervision:
     def __init__(self, metrics: Metrics, access: Access) -> None:
-        self._metrics, self._access = metrics, access
-        self._uploads = self._held = 0
+        self._metrics = metrics
+        self._access = access
+        self._uploads = 0
+        self._held = 0
+        """The bytes of all unanswered uploads."""
 
     def around(self, app: ASGIApp) -> ASGIApp:
         return partial(self._supervise, app)
 
     async def _supervise(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
-        started, headers, method = perf_counter(), Headers(scope=scope), scope["method"]
-        id, upload = request_id(headers.get("x-request-id", "")), method in ("POST", "PATCH")
-        status, held, failure = 0, 0, dict[str, str]()
+        started = perf_counter()
+        headers = Headers(scope=scope)
+        id = request_id(headers.get("x-request-id", ""))
+        upload = scope["method"] in ("POST", "PATCH")
+        status = 0
+        held = 0
+        failure: dict[str, str] = {}
 
         async def receiving() -> Message:
             nonlocal held
@@ -60,7 +67,8 @@ class Supervision:
             except TimeoutError:
                 raise _Stalled(f"Nothing of the upload came for {STALL_SECONDS} s.") from None
             size = len(message.get("body", b""))
-            held, self._held = held + size, self._held + size
+            held += size
+            self._held += size
             if self._held > MAX_HELD_BYTES:
                 raise Overloaded(_BUSY)
             return message

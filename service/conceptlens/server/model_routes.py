@@ -7,12 +7,14 @@ from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
 
 from ..choices import DEFAULT_SIDE, DEFAULT_STEPS
-from ..explain.results import ModelInfo
-from ..explain.sheets import to_png
-from ..explain.traversal import Traversal
+from ..render import samples
+from ..render.layout import to_png
+from ..render.markdown import Element, parse_markdown
+from ..render.traversal import Traversal, traverse
+from ..runtime.results import ModelInfo
 from .options import Caption, Size, Steps
 from .responses import PngResponse, as_format, as_json, pictures
-from .worker import worker_and_model
+from .state import engine_and_model
 
 router = APIRouter(prefix="/models")
 
@@ -24,19 +26,27 @@ class ModelList(BaseModel):
 @router.get("", response_model=ModelList)
 async def models(request: Request) -> Response:
     """Every served model."""
-    return as_json(ModelList(models=[m.info() for m in request.app.state.worker.models.values()]))
+    served = request.app.state.engine.models.values()
+    return as_json(ModelList(models=[model.info() for model in served]))
 
 
 @router.get("/{name}", response_model=ModelInfo)
 async def model(request: Request, name: str) -> Response:
     """Its task, labels, concepts, global weights, metrics, capabilities and execution provider."""
-    return as_json(worker_and_model(request, name)[1].info())
+    return as_json(engine_and_model(request, name)[1].info())
 
 
 @router.get("/{name}/card", response_class=PlainTextResponse)
 async def card(request: Request, name: str) -> Response:
     """The model card, in Markdown."""
-    return PlainTextResponse(worker_and_model(request, name)[1].card())
+    return PlainTextResponse(engine_and_model(request, name)[1].card())
+
+
+@router.get("/{name}/card/elements", response_model=Element)
+async def card_elements(request: Request, name: str) -> Response:
+    """The model card as a tree of elements, in which links, images and HTML stay text."""
+    engine, chosen = engine_and_model(request, name)
+    return await engine.draw(lambda: as_json(parse_markdown(chosen.card())))
 
 
 @router.get("/{name}/sample", response_class=PngResponse)
@@ -48,8 +58,8 @@ async def sample(
     caption: Caption = True,
 ) -> Response:
     """A synthetic image. For one to send back, use `caption=false`."""
-    worker, chosen = worker_and_model(request, name)
-    png = await worker.draw(lambda: to_png(chosen.sample(label, size=size, caption=caption)))
+    engine, chosen = engine_and_model(request, name)
+    png = await engine.draw(lambda: to_png(samples.sample(chosen, label, size, caption)))
     return PngResponse(png)
 
 
@@ -66,15 +76,14 @@ async def typical_traversal(
     caption: Caption = True,
 ) -> Response:
     """The concept's sweep on the synthetic sample."""
-    worker, chosen = worker_and_model(request, name)
+    engine, chosen = engine_and_model(request, name)
 
     def work() -> Response:
-        image = chosen.sample(size=size, caption=False)
-        return as_format(
-            chosen.traverse(image, id, steps=steps, size=size, caption=caption), format
-        )
+        image = samples.sample(chosen, None, size, caption=False)
+        result = traverse(chosen, image, id, steps, "population", None, size, caption)
+        return as_format(result, format)
 
-    return await worker.draw(work)
+    return await engine.draw(work)
 
 
 @router.get("/{name}/concepts/{id}/slots/{slot}", response_class=PngResponse)
@@ -87,6 +96,6 @@ async def prototype(
     caption: Caption = True,
 ) -> Response:
     """The slot's prototype picture."""
-    worker, chosen = worker_and_model(request, name)
-    png = await worker.draw(lambda: to_png(chosen.prototype(id, slot, size=size, caption=caption)))
+    engine, chosen = engine_and_model(request, name)
+    png = await engine.draw(lambda: to_png(samples.prototype(chosen, id, slot, size, caption)))
     return PngResponse(png)

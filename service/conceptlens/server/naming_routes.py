@@ -6,12 +6,12 @@ from fastapi import APIRouter, Header, Request, Response
 from pydantic import ValidationError
 from starlette.concurrency import run_in_threadpool
 
-from ..bundle.annotations import Annotation
+from ..bundle.names import Annotation
 from ..errors import Forbidden, InvalidRequest
 from ..schema import describe
 from .responses import as_json
+from .state import engine_and_model
 from .uploads import read_body
-from .worker import worker_and_model
 
 router = APIRouter(prefix="/models/{name}/concepts/{id}")
 
@@ -25,14 +25,14 @@ async def _change(
     request: Request, name: str, concept: str, slot: int | None, etag: str | None
 ) -> Response:
     request.app.state.access.check_write(request.headers)
-    predictor = worker_and_model(request, name)[1]._predictor
+    _, model = engine_and_model(request, name)
     try:
         given = Annotation.model_validate_json(await read_body(request))
     except ValidationError as error:
         raise InvalidRequest(describe(error)) from error
     changes = given.model_dump(exclude_unset=True)
     try:
-        new = await run_in_threadpool(predictor.annotate, concept, changes, slot, etag)
+        new = await run_in_threadpool(model.names.change, concept, changes, slot, etag)
     except OSError as error:
         advice = "Start the server with --annotations DIR."
         raise Forbidden(f"The names can't be saved ({error.strerror}). {advice}") from error

@@ -11,8 +11,8 @@ from ..choices import DEFAULT_SIDE
 from ..images import open_image
 from .options import ModelName, Size
 from .responses import as_json, image_body
+from .state import engine_and_model
 from .uploads import read_image
-from .worker import worker_and_model
 
 router = APIRouter()
 
@@ -23,8 +23,9 @@ class Preview(BaseModel):
 
 
 def _preview(upload: bytes, mode: str, side: int) -> Preview:
-    image, content = open_image(upload).fitted(mode, side), io.BytesIO()
+    image = open_image(upload).fitted(mode, side)
     image.info = {}
+    content = io.BytesIO()
     image.save(content, "PNG", compress_level=1)
     png = base64.b64encode(content.getvalue()).decode()
     return Preview(sha256=hashlib.sha256(upload).hexdigest(), png=png)
@@ -33,6 +34,7 @@ def _preview(upload: bytes, mode: str, side: int) -> Preview:
 @router.post("/preview", response_model=Preview, openapi_extra=image_body())
 async def preview(request: Request, model: ModelName = None, size: Size = DEFAULT_SIDE) -> Response:
     """The image as the model's reader decodes it, in its own proportions, and its digest."""
-    worker, chosen = worker_and_model(request, model)
-    upload, mode = await read_image(request), chosen._predictor.manifest.preprocessing.mode
-    return await worker.draw(lambda: as_json(_preview(upload, mode, size)))
+    engine, chosen = engine_and_model(request, model)
+    upload = await read_image(request)
+    mode = chosen.manifest.preprocessing.mode
+    return await engine.draw(lambda: as_json(_preview(upload, mode, size)))

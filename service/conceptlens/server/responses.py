@@ -3,10 +3,11 @@
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic_core import to_json
 from starlette.responses import JSONResponse, Response
 
 from ..errors import ConceptLensError
-from ..explain.results import Notice
+from ..runtime.results import Notice
 
 _BINARY = {"type": "string", "format": "binary"}
 _HEADERS = {
@@ -44,9 +45,8 @@ class PngResponse(Response):
     media_type = "image/png"
 
 
-def as_json(result: BaseModel | bytes) -> Response:
-    content = result if isinstance(result, bytes) else result.model_dump_json()
-    return Response(content, media_type="application/json")
+def as_json(result: BaseModel) -> Response:
+    return Response(to_json(result), media_type="application/json")
 
 
 def as_format(result: Any, format: str) -> Response:

@@ -13,10 +13,10 @@ from bentoml._internal.utils.analytics import usage_stats
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..errors import ConceptLensError
-from ..settings import Settings
 from .logs import log, take_over_logging
 from .preflight import preflight
 from .protocol import use_bounded_parser
+from .settings import Settings
 
 # `bentoml serve` has read this variable before it imports the service, and remembers the answer.
 os.environ["BENTOML_DO_NOT_TRACK"] = "true"
@@ -61,7 +61,7 @@ class ConceptLens:
         # For the workers. NumPy's own pool is sized for the host, and its waiting threads spin.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         try:
-            for note in preflight(_settings):
+            for note in preflight():
                 log("info", note)
         except ConceptLensError as error:
             sys.exit(f"error: {error}")

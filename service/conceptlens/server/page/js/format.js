@@ -17,13 +17,6 @@ export const labelText = (name) => name.replaceAll("_", " ");
 
 export const slotText = (slot) => slot.name ?? `slot ${slot.slot}`;
 
-/** A slot, an activation, or what that is in a measured concept's own units. */
-export function valueText({ slots, scale }, value) {
-  if (slots) return slotText(slots[value]);
-  if (!scale) return signed(value);
-  return `${Number((scale[0] + scale[1] * value).toPrecision(4))}`.replace("-", "−");
-}
-
 export function verdictText({ labels, predicted }) {
   if (!labels.length) return "Concepts only";
   return predicted.map(labelText).join(", ") || "No finding";

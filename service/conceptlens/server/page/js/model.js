@@ -1,9 +1,8 @@
 // The model's headline figures, and its card.
 
-import { get, modelPath } from "./api.js";
+import { getJson, modelPath } from "./api.js";
 import { h } from "./dom.js";
 import { count, percent } from "./format.js";
-import { sections } from "./markdown.js";
 import { heading, hint, loaded } from "./parts.js";
 
 function figures({ task, metrics: { scores, split } }) {
@@ -26,8 +25,26 @@ function figures({ task, metrics: { scores, split } }) {
   );
 }
 
+/** One of the card's elements. Text becomes text nodes, and nothing has attributes. */
+function element(node) {
+  if (typeof node === "string") return node;
+  const tag = { h1: "h2", h4: "h3", h5: "h3", h6: "h3" }[node.tag] ?? node.tag;
+  const built = h(tag, node.children.map(element));
+  return tag === "table" ? h("div.scrolls", built) : built;
+}
+
+/** The card's blocks, in a list for each first- or second-level heading. */
+function sections(card) {
+  const found = [];
+  for (const block of card.children.map(element)) {
+    if (block.tagName === "H2" || !found.length) found.push([]);
+    found.at(-1).push(block);
+  }
+  return found;
+}
+
 async function modelCard(model, signal) {
-  const parts = sections(await (await get(modelPath(model, "card"), {}, signal)).text());
+  const parts = sections(await getJson(modelPath(model, "card", "elements"), {}, signal));
   const section = (blocks) => h("section.card.prose", blocks);
   // The limits come first, beside what the model is.
   const [first, ...rest] = parts;

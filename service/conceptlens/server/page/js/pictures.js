@@ -2,8 +2,8 @@
 
 import { get, modelPath } from "./api.js";
 import { h } from "./dom.js";
-import { valueText } from "./format.js";
 import { loaded, modelLabelled } from "./parts.js";
+import { typeOf, valueText } from "./types/index.js";
 
 export const pngUrl = (base64) => `data:image/png;base64,${base64}`;
 
@@ -38,7 +38,7 @@ export function filmstrip(concept, frames, caption, below = () => null) {
       "li",
       picture(pngUrl(frame.png), `${concept.name} at ${valueText(concept, frame.value)}`),
       h("span", valueText(concept, frame.value)),
-      concept.slots?.[frame.value].model_labelled && modelLabelled(),
+      typeOf(concept).valueName(concept, frame.value)?.model_labelled && modelLabelled(),
       below(frame),
     );
   return h(

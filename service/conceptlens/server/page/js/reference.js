@@ -2,9 +2,12 @@
 
 import { getJson, ROOT } from "./api.js";
 import { download, fill, h } from "./dom.js";
-import { inline } from "./markdown.js";
 import { button, heading, loaded, table } from "./parts.js";
 import { offerThemes } from "./theme.js";
+
+/** A description from OpenAPI, in which backticks mark code. */
+const inline = (text) =>
+  text.split("`").map((piece, index) => (index % 2 ? h("code", piece) : piece));
 
 const between = (items, word) => items.flatMap((item, place) => (place ? [word, item] : [item]));
 

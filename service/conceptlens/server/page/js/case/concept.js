@@ -2,11 +2,11 @@
 
 import { postJson } from "../api.js";
 import { fill, h } from "../dom.js";
-import { labelText, percent, signed, valueText } from "../format.js";
+import { labelText, percent, signed } from "../format.js";
 import { conceptName, hint, loaded } from "../parts.js";
 import { filmstrip, picture, synthetic } from "../pictures.js";
 import { watch, watchAnew } from "../state.js";
-import { ownValue } from "./values.js";
+import { ownValue, typeOf } from "../types/index.js";
 
 // As in the server's own maps.
 const RAISES = [230, 97, 1];
@@ -44,9 +44,7 @@ async function traversal(model, found, concept, signal) {
   const strip = h("div");
   const show = () => {
     const { label } = found;
-    const how = concept.slots
-      ? "The model's picture with each slot in turn."
-      : "This image, from the low end of the concept to the high end.";
+    const how = typeOf(concept).words.sweepOfImage;
     const below = (frame) => label && h("span.hint", percent(frame.probabilities[label]));
     fill(
       strip,
@@ -75,21 +73,16 @@ export function conceptCard(model, found, preview, signal) {
     fill(
       section,
       h("h2", conceptName(concept)),
-      hint(
-        concept.slots
-          ? `In this image: ${valueText(concept, own)}. `
-          : `In this image: ${signed(own)} standard deviations from the training mean. `,
-        concept.scale && `The model estimates its value at ${valueText(concept, own)}. `,
-        concept.note,
-      ),
+      hint(typeOf(concept).inThisImage(concept, own), concept.note),
       h(
         "div.concept-pictures",
         mapped && h("div.where", h("h3", "Where it lies"), loaded("Locating", locate)),
-        h(
-          "div",
-          h("h3", "Traversal"),
-          loaded("Drawing", () => traversal(model, found, concept, untilNext)),
-        ),
+        model.capabilities.includes("traverse") &&
+          h(
+            "div",
+            h("h3", "Traversal"),
+            loaded("Drawing", () => traversal(model, found, concept, untilNext)),
+          ),
       ),
       !mapped &&
         hint("This model's concepts aren't sums over regions, so it has no map of where one lies."),

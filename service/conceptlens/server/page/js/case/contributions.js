@@ -1,26 +1,21 @@
 // The chart that leads from a label's baseline to its logit, one concept at a time.
 
 import { fill, h } from "../dom.js";
-import { labelText, percent, signed, valueText } from "../format.js";
+import { labelText, percent, signed } from "../format.js";
 import { button, card, hint, modelLabelled } from "../parts.js";
 import { changed, watch } from "../state.js";
-import { dagger, ownValue, shortName } from "./values.js";
-
-const USUAL_WITHIN = 0.5; // standard deviations
-
-/** Without this, a concept that counts by its absence would read as if it were there. */
-function level(concept, value) {
-  if (concept.slots) return [valueText(concept, value), dagger(concept.slots[value])];
-  const word = Math.abs(value) < USUAL_WITHIN ? "about average" : value < 0 ? "low" : "high";
-  return `${word} here (${valueText(concept, value)})`;
-}
+import { ownValue, typeOf } from "../types/index.js";
+import { dagger, shortName } from "./values.js";
 
 function conceptRow(found, concept, ...cells) {
   const choose = () => {
     found.concept = concept.id;
     changed("concept");
   };
-  const name = shortName(concept, h("span.hint", level(concept, ownValue(found, concept))));
+  const type = typeOf(concept);
+  const value = ownValue(found, concept);
+  const level = h("span.hint", type.level(concept, value), dagger(type.valueName(concept, value)));
+  const name = shortName(concept, level);
   return button(
     [name, cells],
     choose,
@@ -72,7 +67,7 @@ function waterfall(model, found, label) {
       h("span.key.against", "speaks against"),
       cuts.length > 0 && h("span.key.threshold", `threshold (${signed(cut)})`),
     ),
-    hint("In logits. The baseline is the training mean, and the sum is exact."),
+    hint(`In logits. ${typeOf(concepts[0]).words.baseline}, and the sum is exact.`),
   ];
 }
 
@@ -94,7 +89,7 @@ export function contributionsCard(model, found, signal) {
             model.concepts.map((each) => conceptRow(found, each)),
           ),
       model.concepts
-        .flatMap((each) => [each, ...(each.slots ?? [])])
+        .flatMap((each) => [each, ...typeOf(each).valueNames(each)])
         .some((each) => each.model_labelled) &&
         hint("† ", modelLabelled(), " A model chose the name. No expert has checked it."),
       h(

@@ -2,14 +2,14 @@
 
 import { post, postJson } from "../api.js";
 import { fill, h } from "../dom.js";
-import { valueText, verdictText } from "../format.js";
+import { verdictText } from "../format.js";
+import { ownValue, valueText } from "../types/index.js";
 import { button, card, failed, hint, notice } from "../parts.js";
 import { picture, pictureUrl, synthetic } from "../pictures.js";
 import { changed, watch } from "../state.js";
 import { counterfactualForm } from "./counterfactual.js";
 import { probabilities } from "./prediction.js";
 import { slider } from "./sliders.js";
-import { ownValue } from "./values.js";
 
 const PICTURE_SIDE = 384;
 

@@ -10,8 +10,8 @@ import { editName } from "../naming.js";
 import { button, cautions, conceptName, heading, loaded } from "../parts.js";
 import { filmstrip } from "../pictures.js";
 import { changed, state, watch, watchAnew } from "../state.js";
+import { typeOf } from "../types/index.js";
 import { extremes } from "./extremes.js";
-import { conceptWeights, slotWeights } from "./weights.js";
 
 function retireButton(model, concept) {
   const { retired } = draftFor(model);
@@ -42,7 +42,7 @@ function header(model, concept) {
     h(
       "div.actions",
       button("Name and note", () => editName(model, concept.id), { "data-key": "name" }, ".small"),
-      !concept.slots && retireButton(model, concept),
+      model.capabilities.includes("retire") && retireButton(model, concept),
     ),
   ];
 }
@@ -53,7 +53,7 @@ async function traversal(model, concept, image, signal) {
   const { concepts } = image
     ? await postJson("traverse", model, image, { ...query, concept: concept.id }, signal)
     : await getJson(modelPath(model, "concepts", concept.id, "traversal"), query, signal);
-  const caption = `${image?.name ?? "A typical image"}, ${concept.slots ? "with each slot in turn" : "from low to high"}.`;
+  const caption = `${image?.name ?? "A typical image"}, ${typeOf(concept).words.sweep}.`;
   const strip = h("div");
   watch(["names"], () => fill(strip, filmstrip(concept, concepts[0].frames, caption)), signal);
   return strip;
@@ -72,18 +72,14 @@ function conceptCard(model, concept, base, signal) {
       loaded("Drawing", () => traversal(model, concept, base(), untilNext)),
     );
   watch(["names", "draft"], () => fill(top, header(model, concept)), signal);
-  watch(
-    ["names"],
-    () => fill(weights, (concept.slots ? slotWeights : conceptWeights)(model, concept)),
-    signal,
-  );
+  watch(["names"], () => fill(weights, typeOf(concept).weightsView(model, concept)), signal);
   watch(["images"], () => fill(ends, extremes(model, concept)), signal);
-  watchAnew(["base"], draw, signal);
+  if (model.capabilities.includes("traverse")) watchAnew(["base"], draw, signal);
   return h(
     "section.card.concept",
     { "aria-label": `Concept ${concept.id}` },
     top,
-    h(concept.slots ? "div.body.slotted" : "div.body", h("div.stack.tight", strip, ends), weights),
+    h(`div.body.${concept.type}`, h("div.stack.tight", strip, ends), weights),
   );
 }
 
@@ -105,6 +101,6 @@ export function conceptsView(model, signal) {
     "div.stack",
     heading("Concepts", subtitle, h("label.inline", own, "Draw on the chosen image")),
     model.concepts.map((concept) => conceptCard(model, concept, base, signal)),
-    !model.capabilities.includes("slots") && feedbackCard(model, whenEmpty, signal),
+    model.capabilities.includes("retire") && feedbackCard(model, whenEmpty, signal),
   );
 }

@@ -5,15 +5,11 @@ import { percent, signed, slotText } from "../format.js";
 import { editName } from "../naming.js";
 import { button, hint, labelName, modelLabelled, table } from "../parts.js";
 
-const usedSlots = (concept) => concept.slots.filter((slot) => slot.share > 0);
+export const usedSlots = (concept) => concept.slots.filter((slot) => slot.share > 0);
 
-/** One scale for the whole model, so that concepts can be compared. */
-function largestWeight(model) {
-  const weighted = model.concepts.flatMap((concept) =>
-    concept.slots ? usedSlots(concept) : concept,
-  );
-  return Math.max(1e-6, ...weighted.flatMap(({ weights }) => Object.values(weights).map(Math.abs)));
-}
+/** One scale for all the model's concepts or slots, so that they can be compared. */
+const largestWeight = (weighted) =>
+  Math.max(1e-6, ...weighted.flatMap(({ weights }) => Object.values(weights).map(Math.abs)));
 
 function weightCells(weight, largest) {
   const end = 0.5 + weight / largest / 2;
@@ -29,8 +25,8 @@ function weightCells(weight, largest) {
   ];
 }
 
-export function conceptWeights(model, concept) {
-  const largest = largestWeight(model);
+export function conceptWeights(model, concept, unit) {
+  const largest = largestWeight(model.concepts);
   const weight = (label) => concept.weights[label.name];
   const labels = [...model.labels].sort((a, b) => weight(b) - weight(a));
   return [
@@ -39,12 +35,12 @@ export function conceptWeights(model, concept) {
       "div.rows.weights",
       labels.map((label) => h("div.row", labelName(label), weightCells(weight(label), largest))),
     ),
-    hint("The change of the logit for one standard deviation."),
+    hint(unit),
   ];
 }
 
 export function slotWeights(model, concept) {
-  const largest = largestWeight(model);
+  const largest = largestWeight(model.concepts.flatMap(usedSlots));
   const row = (slot) => [
     [
       h("span.id", slot.slot),

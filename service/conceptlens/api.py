@@ -1,0 +1,159 @@
+"""The public Python interface. It shows a loaded model's documented methods, and nothing else."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from PIL import Image
+
+from .choices import DEFAULT_SIDE, DEFAULT_STEPS, Device, Span, View
+from .errors import ConceptLensError
+from .evaluation.calibrate import run_calibration
+from .evaluation.evaluate import run_evaluation
+from .images import ImageInput
+from .publish import publish
+from .render import evidence, samples, traversal, whatif
+from .render.report import Evaluation, with_report
+from .runtime import model as runtime
+from .runtime.results import ModelInfo, Prediction
+
+
+class Model:
+    """Get one from `conceptlens.load`. An image is a path, a file's bytes or a Pillow image."""
+
+    def __init__(self, model: runtime.Model) -> None:
+        self._model = model
+
+    @property
+    def name(self) -> str:
+        return self._model.id.name
+
+    @property
+    def version(self) -> str:
+        return self._model.id.version
+
+    def __repr__(self) -> str:
+        return f"<conceptlens.Model {self.name} {self.version}>"
+
+    def predict(self, image: ImageInput) -> Prediction:
+        return self._model.predict([self._model.read(image)])[0]
+
+    def predict_batch(self, images: Iterable[ImageInput]) -> list[Prediction | ConceptLensError]:
+        """In order. An image that can't be read gives its error in its place."""
+        return list(self._model.predict_each(images))
+
+    def traverse(
+        self,
+        image: ImageInput,
+        concept: str | None = None,
+        *,
+        steps: int = DEFAULT_STEPS,
+        span: Span = "population",
+        view: View | None = None,
+        size: int | None = None,
+        caption: bool = True,
+    ) -> traversal.Traversal:
+        """Sweeps one concept, or all. `s0`, `s1`... sweep a style latent, and `style` all those."""
+        return traversal.traverse(self._model, image, concept, steps, span, view, size, caption)
+
+    def locate(
+        self,
+        image: ImageInput,
+        *,
+        concept: str | None = None,
+        label: str | None = None,
+        size: int = DEFAULT_SIDE,
+        caption: bool = True,
+    ) -> evidence.EvidenceMap:
+        """Where the evidence lies for a concept or a label; by default, the most probable label."""
+        return evidence.locate(self._model, image, concept, label, size, caption)
+
+    def intervene(
+        self,
+        image: ImageInput,
+        values: Mapping[str, float],
+        *,
+        size: int = DEFAULT_SIDE,
+        caption: bool = True,
+    ) -> whatif.Intervention:
+        """The prediction and the picture with those concepts set."""
+        return whatif.intervene(self._model, image, values, size, caption)
+
+    def counterfactual(
+        self,
+        image: ImageInput,
+        label: str,
+        *,
+        present: bool = True,
+        size: int = DEFAULT_SIDE,
+        caption: bool = True,
+    ) -> whatif.Counterfactual:
+        """The least change of concepts that gives the label, or with `present=False` removes it."""
+        return whatif.counterfactual(self._model, image, label, present, size, caption)
+
+    def sample(
+        self, label: str | None = None, *, size: int = DEFAULT_SIDE, caption: bool = True
+    ) -> Image.Image:
+        """The decoder's picture of a typical training image, or of one with that label."""
+        return samples.sample(self._model, label, size, caption)
+
+    def prototype(
+        self, concept: str, slot: int, *, size: int = DEFAULT_SIDE, caption: bool = True
+    ) -> Image.Image:
+        """The decoder's picture of a typical image with that slot."""
+        return samples.prototype(self._model, concept, slot, size, caption)
+
+    def card(self) -> str:
+        """The model card, in Markdown."""
+        return self._model.card()
+
+    def info(self) -> ModelInfo:
+        return self._model.info()
+
+
+def load(
+    model: str | os.PathLike[str],
+    *,
+    device: Device = "auto",
+    annotations: str | os.PathLike[str] | None = None,
+    threads: int = 0,
+) -> Model:
+    """Opens a bundle folder or a shipped model, and checks its format and hashes.
+
+    `annotations` is a folder for concept names, if they are kept outside the bundle.
+    `threads` is the number for each run of a graph; 0 is one for each core.
+    """
+    return Model(runtime.load_model(model, device, annotations, threads))
+
+
+def _loaded(model: Model | str | os.PathLike[str]) -> runtime.Model:
+    return model._model if isinstance(model, Model) else runtime.load_model(model, "auto")
+
+
+def evaluate(
+    model: Model | str | os.PathLike[str],
+    data: str | os.PathLike[str],
+    *,
+    split: str | None = None,
+    by: str | Sequence[str] = (),
+) -> Evaluation:
+    """Scores the data's test split, or all of it if it has no splits. `by` names table columns."""
+    loaded = _loaded(model)
+    columns = [by] if isinstance(by, str) else by
+    figures, encoded = run_evaluation(loaded, data, split, columns)
+    return with_report(loaded, figures, encoded)
+
+
+def calibrate(
+    model: Model | str | os.PathLike[str],
+    data: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    split: str | None = None,
+    sensitivity: float | None = None,
+) -> Model:
+    """Fits to the data's validation split, or to all of it if it has no splits."""
+    loaded = _loaded(model)
+    bundle, _ = run_calibration(loaded, data, Path(out), split, sensitivity)
+    publish(bundle, Path(out), loaded.names.read())
+    return load(Path(out))

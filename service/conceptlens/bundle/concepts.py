@@ -1,0 +1,77 @@
+"""How a manifest describes a concept. Each type of concept has a schema, told by its `type`."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from ..arrays import Floats
+from ..schema import Strict
+
+
+class BaseConcept(Strict):
+    id: str = Field(pattern=r"^c\d+$")
+    source: str | None = None
+    """What the training data calls it, which is its name until it gets another."""
+
+    @property
+    def inputs(self) -> int:
+        """How many numbers of the code, the head's input, are this concept's."""
+        return 1
+
+    def identity(self) -> list[object]:
+        """What a bundle's version hashes of it. Released versions depend on this form."""
+        raise NotImplementedError
+
+
+class ContinuousConcept(BaseConcept):
+    type: Literal["continuous"] = "continuous"
+    low: float
+    """The 1st percentile of the activation over the training images."""
+    high: float
+    """The 99th percentile."""
+    scale: tuple[float, float] | None = None
+    """For a measured concept, a and b of its value in the table's units: a + b * activation."""
+
+    def measured(self, activation: float) -> float | None:
+        """The value in the table's units, if the concept is a measured one."""
+        if self.scale is None:
+            return None
+        offset, slope = self.scale
+        return offset + slope * activation
+
+    def identity(self) -> list[object]:
+        return [self.id, self.low, self.high, []]
+
+
+class Slot(Strict):
+    share: float = Field(ge=0, le=1)
+    """Of the training images."""
+    forbidden: bool = False
+    """Feedback ruled it out, so it never wins."""
+
+    @property
+    def used(self) -> bool:
+        return self.share > 0
+
+
+class SlotConcept(BaseConcept):
+    type: Literal["slots"] = "slots"
+    slots: tuple[Slot, ...] = Field(min_length=1)
+
+    @property
+    def inputs(self) -> int:
+        return len(self.slots)
+
+    def identity(self) -> list[object]:
+        return [self.id, 0.0, 0.0, [slot.used for slot in self.slots]]
+
+
+Concept = Annotated[ContinuousConcept | SlotConcept, Field(discriminator="type")]
+
+
+def membership_of(concepts: Sequence[BaseConcept]) -> Floats:
+    """(inputs, concepts): 1 where one of the head's inputs belongs to a concept."""
+    inputs = [concept.inputs for concept in concepts]
+    return np.repeat(np.eye(len(inputs)), inputs, axis=0)

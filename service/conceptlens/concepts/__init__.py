@@ -1,0 +1,22 @@
+"""Everything in which the types of concept differ once a model is trained, behind `ConceptSet`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..bundle.manifest import Manifest
+from .base import ConceptSet, Encoding, RunGraph
+from .continuous import ContinuousConcepts
+from .slots import SlotConcepts
+
+Concepts = ConceptSet[Any, Any]
+"""A model's concepts, of whatever type."""
+
+_BY_TYPE: dict[str, type[Concepts]] = {"continuous": ContinuousConcepts, "slots": SlotConcepts}
+
+
+def concepts_of(manifest: Manifest, graphs: Mapping[str, RunGraph]) -> Concepts:
+    """`graphs` are the bundle's, by the stems of their files. Wording alone needs none."""
+    return _BY_TYPE[manifest.concepts[0].type](manifest, graphs)
+
+
+__all__ = ["Concepts", "Encoding", "concepts_of"]

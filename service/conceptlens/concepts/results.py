@@ -1,0 +1,48 @@
+"""What callers are told of a concept. A field that only one type has is left out for the others."""
+
+from ..schema import Result, where_it_applies
+
+
+class ConceptResult(Result):
+    id: str
+    name: str
+    """The id, or what the training data calls it, until the concept is named."""
+    activation: float
+    """In standard deviations from the training mean; for slots, the winner's similarity."""
+    value: float | None = where_it_applies()
+    """A measured concept's estimate, in the units of the training table."""
+    slot: int | None = where_it_applies()
+    slot_name: str | None = where_it_applies()
+    similarities: list[float] | None = where_it_applies()
+
+
+class Named(Result):
+    name: str | None
+    note: str | None
+    model_labelled: bool
+    """The name was given by a model, not by a person."""
+    etag: str
+    """For `If-Match`, when the name or the note is changed."""
+
+
+class SlotInfo(Named):
+    slot: int
+    share: float
+    """Of the training images. A spare slot has 0."""
+    forbidden: bool
+    weights: dict[str, float]
+    """By label: the concept's contribution when this slot wins."""
+
+
+class ConceptInfo(Named):
+    id: str
+    name: str
+    type: str
+    """continuous or slots."""
+    range: tuple[float, float] | None = where_it_applies()
+    """The 1st and 99th percentiles of the activation in training."""
+    scale: tuple[float, float] | None = where_it_applies()
+    """For a measured concept, a and b of its value in the table's units: a + b * activation."""
+    weights: dict[str, float] | None = where_it_applies()
+    """By label: the change of the logit for one unit of activation."""
+    slots: list[SlotInfo] | None = where_it_applies()

@@ -1,0 +1,54 @@
+"""Counts what one model predicts, and how its concepts are spread, for alerts on drift.
+
+Counters add up across workers, restarts and replicas, and over any span of time. The recording
+rules in deploy/alerts.yml turn them into each concept's drift.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from prometheus_client import Counter
+
+from ..runtime.model import Model
+from ..runtime.results import Prediction
+from .metrics import Metrics
+
+
+class DriftCounters:
+    def __init__(self, model: Model, metrics: Metrics) -> None:
+        name = model.id.name
+        self._concepts = model.concepts
+        metrics.model_info.labels(name, model.id.version, model.provider).set(1)
+        # Every series starts at zero, or Prometheus would miss its first increase.
+        self._batch_size = metrics.batch_size.labels(name)
+        self._unfamiliar = metrics.unfamiliar.labels(name)
+        self._labels = {
+            label: metrics.predictions.labels(name, label) for label in model.classifier.labels
+        }
+        self._bins: list[list[Counter]] = []
+        self._sums: list[list[Counter]] = []
+        for concept in model.concepts.concepts:
+            shares = model.concepts.drift_bins(concept)
+            for bin, share in shares.items():
+                metrics.training_share.labels(name, concept.id, bin).set(share)
+            self._bins.append([metrics.bins.labels(name, concept.id, bin) for bin in shares])
+            sides = model.concepts.activation_sides
+            self._sums.append([metrics.activation.labels(name, concept.id, each) for each in sides])
+
+    def count(self, predictions: Sequence[Prediction]) -> None:
+        """Adds one batch. Each counter is touched once, for that takes a lock and a file."""
+        self._batch_size.observe(len(predictions))
+        gains: dict[Counter, float] = defaultdict(float)
+        for prediction in predictions:
+            if not prediction.familiar:
+                gains[self._unfamiliar] += 1
+            for label in prediction.predicted:
+                gains[self._labels[label]] += 1
+            for index, result in enumerate(prediction.concepts):
+                bin = self._concepts.drift_bin(self._concepts.concepts[index], result)
+                gains[self._bins[index][bin]] += 1
+                if self._sums[index]:
+                    below, above = self._sums[index]
+                    gains[above if result.activation > 0 else below] += abs(result.activation)
+        for counter, gain in gains.items():
+            counter.inc(gain)

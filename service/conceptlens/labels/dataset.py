@@ -1,0 +1,139 @@
+"""What every kind of labelled data is read into."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..bundle.manifest import Task
+from ..errors import InvalidData
+from ..schema import Strict
+
+SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+NO_FINDING = "nofinding"
+
+
+def fold(name: str) -> str:
+    """A name without the differences that people don't mean: case and what joins its words."""
+    return re.sub(
+        r"[\s_\ufeff\u200b]+|(?<=[^\W\d_])[.-](?=[^\W\d_])", "", unicodedata.normalize("NFC", name)
+    ).casefold()
+
+
+def refuse_unknown_labels(found: Sequence[str], labels: Sequence[str]) -> None:
+    """Checks the data's labels against a model's."""
+    if unknown := sorted(name for name in found if fold(name) not in map(fold, labels)):
+        raise InvalidData(
+            f"The data has labels that the model lacks: {', '.join(unknown)}."
+            f" The model's: {', '.join(labels)}."
+        )
+
+
+class Columns(Strict):
+    """Which columns of a label table mean what, where their names don't say."""
+
+    file: str | None = None
+    labels: tuple[str, ...] = ()
+    """One column of label names, or several 0/1 columns."""
+    group: str | None = None
+    split: str | None = None
+    task: Literal["exclusive", "multilabel"] | None = None
+    """Without it: multi-label, unless every image has exactly one label."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    files: list[Path]
+    labels: list[str]
+    targets: NDArray[np.float32]
+    """(images, labels): 1, 0, or NaN for unknown."""
+    task: Task
+    groups: list[str]
+    """Images of one patient or one leaf. Empty where unknown."""
+    splits: list[str]
+    """train, val or test. Empty where not given."""
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    """Every column of the table."""
+    exhaustive: bool = True
+    """A label that isn't named is absent. False for 0/1 columns, where it is unknown."""
+    notes: tuple[str, ...] = ()
+    """What the user should be told about the reading."""
+
+    @classmethod
+    def unlabelled(cls, files: list[Path], groups: list[str], splits: list[str]) -> "Dataset":
+        return cls(files, [], np.zeros((len(files), 0), np.float32), "none", groups, splits)
+
+    def joined(self, other: "Dataset") -> "Dataset":
+        """With those of the other's images that it lacks, as unlabelled ones."""
+        own = set(map(os.path.abspath, self.files))
+        new = other.select([r for r, f in enumerate(other.files) if os.path.abspath(f) not in own])
+        unknown = np.full((len(new.files), len(self.labels)), np.nan, np.float32)
+        return replace(
+            self,
+            files=self.files + new.files,
+            targets=np.vstack([self.targets, unknown]),
+            groups=self.groups + new.groups,
+            splits=self.splits + new.splits,
+            columns={name: cells + [""] * len(unknown) for name, cells in self.columns.items()},
+        )
+
+    def select(self, rows: Sequence[int] | NDArray[np.intp]) -> "Dataset":
+        return replace(
+            self,
+            files=[self.files[row] for row in rows],
+            targets=self.targets[np.asarray(rows, np.intp)],
+            groups=[self.groups[row] for row in rows],
+            splits=[self.splits[row] for row in rows],
+            columns={name: [cells[row] for row in rows] for name, cells in self.columns.items()},
+        )
+
+    def rows_of(self, split: str) -> NDArray[np.intp]:
+        return np.flatnonzero(np.array(self.splits) == split)
+
+    def noting(self, note: str) -> "Dataset":
+        return replace(self, notes=(*self.notes, note))
+
+    def group_numbers(self) -> NDArray[np.intp]:
+        """0, 1, 2...; an image without a group is a group of its own."""
+        numbers: dict[str | int, int] = {}
+        keys = (group or row for row, group in enumerate(self.groups))
+        return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.intp)
+
+    def column(self, name: str) -> list[str]:
+        for header, cells in self.columns.items():
+            if fold(header) == fold(name):
+                return cells
+        known = ", ".join(self.columns) or "none, for it is class folders"
+        raise InvalidData(f"The data has no column {name!r}. Its columns: {known}.")
+
+    def with_columns(self, names: Sequence[str]) -> "Dataset":
+        """With a blank column for each of those that it lacks."""
+        present = set(map(fold, self.columns))
+        blank = {name: [""] * len(self.files) for name in names if fold(name) not in present}
+        return replace(self, columns=self.columns | blank)
+
+    def for_model(self, labels: Sequence[str]) -> "Dataset":
+        """With a model's labels, in its order. 0/1 columns beside its own are left out."""
+        own = {fold(name): column for column, name in enumerate(self.labels)}
+        unknown = [name for name in self.labels if fold(name) not in map(fold, labels)]
+        if self.exhaustive or self.task == "exclusive" or unknown == self.labels:
+            refuse_unknown_labels(self.labels, labels)
+        absent = 0 if self.exhaustive or self.task == "exclusive" else np.nan
+        targets = np.full((len(self.files), len(labels)), absent, np.float32)
+        targets[np.isnan(self.targets).all(1) & bool(self.labels)] = np.nan
+        for column, name in enumerate(labels):
+            if fold(name) in own:
+                targets[:, column] = self.targets[:, own[fold(name)]]
+        dataset = replace(self, labels=list(labels), targets=targets)
+        note = f"The model lacks these, so they aren't used as labels: {', '.join(unknown)}."
+        return dataset.noting(note) if unknown else dataset

@@ -1,0 +1,93 @@
+"""One image's explanation on one sheet: the image, its evidence map and the contributions.
+
+Nothing on it comes from the decoder or the editor, so it isn't SYNTHETIC and may go to a PACS.
+"""
+
+from functools import cached_property
+
+from PIL import Image
+
+from ..explain.canvas import Canvas
+from ..explain.evidence import label_cells, overlay
+from ..images import OpenedImage
+from ..runtime.assessment import headline
+from ..runtime.model import Model
+from ..runtime.results import LabelResult
+from .layout import Line, Strip, Tile, bar_chart, lay_out, to_png, with_heading, with_notes
+
+RESEARCH_USE = "RESEARCH USE ONLY. Not a medical device; not for diagnosis."
+MARK = f"A ConceptLens case sheet. {RESEARCH_USE}"
+"""In the metadata of a sheet's PNG file."""
+
+_SIDE = 384
+_MOST_LABELS = 3
+
+
+class CaseSheet:
+    def __init__(self, model: Model, image: OpenedImage) -> None:
+        self.model = model
+        self.dataset = image.dataset
+        self.canvas = Canvas(model, image, _SIDE)
+        self.prediction = self.canvas.prediction
+
+    @cached_property
+    def concepts(self) -> dict[str, tuple[str, str]]:
+        """By id: its title, and its value in this image."""
+        names = self.model.names
+        texts = {}
+        for concept in self.prediction.concepts:
+            value = names.value_text(concept.id, self.model.concepts.value_of(concept))
+            texts[concept.id] = (names.title(concept.id), f" = {value}")
+        return texts
+
+    def _shown_labels(self) -> list[LabelResult]:
+        """The findings; or for a multi-label model without any, the reliable label nearest one."""
+        assessment = self.prediction.assessment
+        findings = [each for each in self.prediction.labels if each.name in assessment.findings]
+        if findings or not assessment.assessed or self.model.manifest.task == "exclusive":
+            return findings[:_MOST_LABELS]
+        return [each for each in self.prediction.labels if each.reliable][:1]
+
+    def _label_strip(self, label: LabelResult) -> Strip:
+        tiles = [Tile(self.canvas.plain, [Line("the image, unaltered")])]
+        if self.model.can("locate"):
+            cells = label_cells(self.model, self.canvas.encoding.cells, label.name)
+            mapped, _ = overlay(self.canvas, cells)
+            tiles.append(Tile(mapped, [Line("evidence: orange for, blue against")]))
+        bars = [("baseline", "", label.baseline)]
+        bars += [(*self.concepts[id], value) for id, value in label.contributions.items()]
+        legend = Line(f"contributions; their sum is the logit, {label.logit:+.2f}")
+        tiles.append(Tile(bar_chart(bars, _SIDE), [legend]))
+        title = f"{label.name}: probability {label.probability:.2f}"
+        if label.threshold is not None:
+            side = "at or above" if label.name in self.prediction.predicted else "below"
+            title += f", {side} its threshold of {label.threshold:.2f}"
+        return Strip(title, tiles)
+
+    @property
+    def notes(self) -> list[str]:
+        assessment, model = self.prediction.assessment, self.prediction.model
+        notes = []
+        if undrawn := assessment.findings[_MOST_LABELS:]:
+            notes.append(f"At or above their thresholds, but not drawn: {', '.join(undrawn)}.")
+        unreliable = sorted(each.name for each in self.prediction.labels if not each.reliable)
+        if unreliable and assessment.assessed:
+            notes.append(f"Not assessed, being unreliable: {', '.join(unreliable)}.")
+        notes.append(f"{RESEARCH_USE} ConceptLens model {model.name}, version {model.version}.")
+        return notes
+
+    @cached_property
+    def picture(self) -> Image.Image:
+        assessment = self.prediction.assessment
+        strips = [self._label_strip(label) for label in self._shown_labels()]
+        if not strips:
+            lines = [Line(title + value) for title, value in self.concepts.values()]
+            tile = Tile(self.canvas.plain, lines if assessment.assessed else [])
+            strips = [Strip("The image, unaltered", [tile])]
+        heading = headline(self.prediction, self.model.manifest.task)
+        body = lay_out(strips, self.notes, caption=False)
+        return with_heading(body, heading, assessment.why_not or "")
+
+    def png(self, file: str) -> bytes:
+        """With the name of the image's file, which a PACS has no use for."""
+        return to_png(with_notes(self.picture, [f"File: {file}"]), MARK)

@@ -1,0 +1,72 @@
+"""An evidence map as a result, with its sheet."""
+
+from ..errors import InvalidRequest
+from ..explain.canvas import Canvas
+from ..explain.evidence import concept_cells, label_cells, need_maps, overlay
+from ..images import ImageInput
+from ..runtime.assessment import about_the_image
+from ..runtime.model import Model
+from ..runtime.results import ModelId, Notice
+from ..schema import where_it_applies
+from .layout import Line, Pictured, Sheet, Strip, Tile
+
+
+class EvidenceMap(Pictured):
+    model: ModelId
+    concept: str | None = where_it_applies()
+    label: str | None = where_it_applies()
+    value: float
+    """The activation or the logit. Equals `offset` plus the sum of `cells`."""
+    offset: float
+    cells: list[list[float]]
+    """Rows from the top, over the whole image. Each is relative to the training mean there."""
+    warnings: list[Notice]
+
+
+def locate(
+    model: Model,
+    image: ImageInput,
+    concept: str | None,
+    label: str | None,
+    size: int,
+    caption: bool,
+) -> EvidenceMap:
+    """The map of a concept or of a label; by default, of the most probable label."""
+    need_maps(model)
+    if concept and label:
+        raise InvalidRequest("Give a concept or a label, not both.")
+    canvas = Canvas(model, image, size)
+    prediction = canvas.prediction
+    input_lines = [Line("input")]
+    if concept:
+        index = model.concepts.index(concept)
+        cells = concept_cells(model, canvas.encoding.cells)[index]
+        value, offset = prediction.concepts[index].activation, 0.0
+        title, quantity = model.names.title(concept), "activation"
+    else:
+        label = label or prediction.labels[0].name
+        cells = label_cells(model, canvas.encoding.cells, label)
+        result = next(each for each in prediction.labels if each.name == label)
+        value, offset = result.logit, result.baseline
+        title, quantity = label, "logit"
+        input_lines.append(Line(label, result.probability, result.reliable))
+
+    evidence = EvidenceMap(
+        model=model.id,
+        concept=concept or None,
+        label=label or None,
+        value=value,
+        offset=offset,
+        cells=cells.tolist(),
+        warnings=about_the_image(prediction.warnings),
+    )
+    mapped, full = overlay(canvas, cells)
+    tiles = [Tile(canvas.original, input_lines), Tile(mapped, [Line(f"{quantity} {value:+.2f}")])]
+    legend = (
+        f"Orange regions raise the {quantity} by {cells.clip(0).sum():.2f} in all and blue ones"
+        f" lower it by {-cells.clip(max=0).sum():.2f}, from the training mean of {offset:+.2f}."
+        f" Full colour is {full:.2f} in one of the {cells.size} regions."
+    )
+    notes = [legend, *(warning.message for warning in evidence.warnings)]
+    evidence._sheet = Sheet([Strip(title, tiles)], notes, caption)
+    return evidence

@@ -1,0 +1,140 @@
+"""Interventions and counterfactuals as results, with their sheets."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from PIL import Image
+from pydantic import PrivateAttr
+
+from ..explain.canvas import Canvas
+from ..explain.whatif import Change, WhatIf, least_change, set_values, what_if
+from ..images import ImageInput
+from ..runtime.assessment import about_the_image
+from ..runtime.model import Model
+from ..runtime.results import Notice, Prediction
+from ..schema import Result
+from .layout import Line, Pictured, Sheet, Strip, Tile, captioned
+
+_DISAGREES = Notice(
+    code="picture_disagrees",
+    message="Given the drawn picture, the model predicts something else than for the concepts.",
+)
+
+
+class PictureScore(Result):
+    """What the model says when it is given the drawn picture as a new image."""
+
+    predicted: list[str]
+    probabilities: dict[str, float]
+
+
+class Intervention(Prediction, Pictured):
+    """The prediction for the changed concepts."""
+
+    changes: list[Change]
+    picture_score: PictureScore | None
+    """None if the model draws no pictures."""
+    _image: Image.Image | None = PrivateAttr()
+
+    def picture(self) -> Image.Image:
+        """Before and after, with their scores. With `caption=False`, the changed image alone."""
+        if self._sheet.caption or self._image is None:
+            return super().picture()
+        return captioned(self._image, caption=False)
+
+
+class Counterfactual(Intervention):
+    label: str
+    present: bool
+    found: bool
+    """False if no change within the training range is enough. Nothing is changed then."""
+
+
+def intervene(
+    model: Model, image: ImageInput, values: Mapping[str, float], size: int, caption: bool
+) -> Intervention:
+    canvas = Canvas(model, image, size)
+    code, warnings = set_values(model, canvas.encoding.code, values)
+    outcome = what_if(model, canvas, code)
+    result = Intervention(**_fields(outcome, warnings))
+    result._image = outcome.image
+    strip = _strip("What if", canvas, outcome, goal=None)
+    result._sheet = Sheet([strip], _notes(model, result), caption)
+    return result
+
+
+def counterfactual(
+    model: Model, image: ImageInput, label: str, present: bool, size: int, caption: bool
+) -> Counterfactual:
+    model.classifier.index(label)  # refused before the image is read
+    canvas = Canvas(model, image, size)
+    own = canvas.encoding.code
+    goal = f"gives {label}" if present else f"removes {label}"
+    warnings = []
+    already = (label in canvas.prediction.predicted) == present
+    code = own if already else least_change(model, own, label, present)
+    if already:
+        title = f"{label} is already predicted" if present else f"{label} is not predicted"
+    elif code is None:
+        title = f"No change within the training range {goal}"
+        warnings.append(Notice(code="no_counterfactual", message=f"{title}."))
+    else:
+        title = f"The least change that {goal}"
+    outcome = what_if(model, canvas, own if code is None else code)
+    result = Counterfactual(
+        **_fields(outcome, warnings), label=label, present=present, found=code is not None
+    )
+    result._image = outcome.image
+    result._sheet = Sheet([_strip(title, canvas, outcome, label)], _notes(model, result), caption)
+    return result
+
+
+def _probabilities(prediction: Prediction) -> dict[str, float]:
+    return {label.name: label.probability for label in prediction.labels}
+
+
+def _fields(outcome: WhatIf, further_warnings: list[Notice]) -> dict[str, Any]:
+    """Those of an `Intervention`."""
+    warnings = outcome.prediction.warnings + further_warnings
+    score = None
+    if rescored := outcome.rescored:
+        score = PictureScore(predicted=rescored.predicted, probabilities=_probabilities(rescored))
+        if set(rescored.predicted) != set(outcome.prediction.predicted):
+            warnings.append(_DISAGREES)
+    return {
+        **dict(outcome.prediction),
+        "warnings": warnings,
+        "changes": outcome.changes,
+        "picture_score": score,
+    }
+
+
+def _strip(title: str, canvas: Canvas, outcome: WhatIf, goal: str | None) -> Strip:
+    """Shows the label that was asked for, and each that leads before, after or in the picture."""
+    before = canvas.prediction
+    leading = {goal}
+    for prediction in (before, outcome.prediction, outcome.rescored):
+        if prediction and prediction.labels:
+            leading.add(prediction.labels[0].name)
+    shown = [label for label in before.labels if label.name in leading]
+
+    def scores(heading: str, prediction: Prediction) -> list[Line]:
+        probabilities = _probabilities(prediction)
+        bars = [Line(each.name, probabilities[each.name], each.reliable) for each in shown]
+        return [Line(heading), *bars]
+
+    own = scores("input", before)
+    changed = scores("with the concepts changed", outcome.prediction)
+    if outcome.image is None or outcome.rescored is None:
+        return Strip(title, [Tile(canvas.original, own + changed)])
+    rescored = scores("this picture, scored anew", outcome.rescored)
+    return Strip(title, [Tile(canvas.original, own), Tile(outcome.image, changed + rescored)])
+
+
+def _notes(model: Model, result: Intervention) -> list[str]:
+    notes = []
+    for change in result.changes:
+        before = model.names.value_text(change.id, change.before)
+        after = model.names.value_text(change.id, change.after)
+        notes.append(f"{model.names.title(change.id)}, from {before} to {after}")
+    return notes + [warning.message for warning in about_the_image(result.warnings)]

@@ -1,0 +1,105 @@
+"""From codes to logits, contributions, probabilities and decisions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Flags, Floats
+from ..bundle.graphs import Head
+from ..bundle.manifest import Manifest, Task
+from ..errors import NotFound, Unsupported
+from .results import LabelResult
+from .sessions import Graph
+
+
+def to_probabilities(logits: Floats, task: Task) -> Floats:
+    """A softmax over the last axis for exclusive classes, and otherwise a sigmoid."""
+    logits = logits.astype(np.float64)
+    if task == "exclusive":
+        return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
+    return np.exp(-np.logaddexp(0, -logits))
+
+
+@dataclass(frozen=True)
+class Classification:
+    """Each array is (images, labels), but for `contributions`: (images, labels, concepts)."""
+
+    logits: Floats
+    contributions: Floats
+    probabilities: Floats
+    decisions: Flags
+
+    def ranking(self, row: int) -> list[int]:
+        """One image's labels by position, the most probable first."""
+        probabilities = self.probabilities[row].tolist()
+        return sorted(range(len(probabilities)), key=probabilities.__getitem__, reverse=True)
+
+
+class Classifier:
+    """The head with its labels. A model without labels has one that gives none."""
+
+    def __init__(self, manifest: Manifest, graph: Graph | None) -> None:
+        self._manifest = manifest
+        self._graph = graph
+        self._concept_ids = [concept.id for concept in manifest.concepts]
+        self.labels = [label.name for label in manifest.labels]
+        self.baseline = manifest.head.baseline if manifest.head else ()
+
+    @property
+    def head(self) -> Head:
+        self.need_labels()
+        assert self._manifest.head
+        return self._manifest.head.as_arrays()
+
+    def need_labels(self) -> None:
+        if not self.labels:
+            raise Unsupported("This model was trained without labels: it gives concepts alone.")
+
+    def index(self, label: str) -> int:
+        self.need_labels()
+        if label not in self.labels:
+            raise NotFound(f"There is no label {label!r}. The model has {', '.join(self.labels)}.")
+        return self.labels.index(label)
+
+    def classify(self, codes: Floats) -> Classification:
+        """`codes` is (images, inputs)."""
+        if self._graph:
+            outputs = self._graph(code=codes)
+            logits, contributions = outputs["logits"], outputs["contributions"]
+        else:
+            logits = np.zeros((len(codes), 0))
+            contributions = np.zeros((len(codes), 0, len(self._concept_ids)))
+        probabilities = to_probabilities(logits, self._manifest.task)
+        return Classification(logits, contributions, probabilities, self.decide(probabilities))
+
+    def decide(self, probabilities: Floats) -> Flags:
+        """The most probable class, or every label that reaches its threshold."""
+        if self._manifest.task == "exclusive":
+            return probabilities.argmax(1)[:, None] == np.arange(len(self.labels))
+        return probabilities >= np.array([label.threshold for label in self._manifest.labels])
+
+    def predicted(self, classification: Classification, row: int) -> list[str]:
+        """The labels that one image gets, the most probable first."""
+        decisions = classification.decisions[row].tolist()
+        return [self.labels[index] for index in classification.ranking(row) if decisions[index]]
+
+    def results(self, classification: Classification, row: int) -> list[LabelResult]:
+        """Every label in one image, the most probable first."""
+        probabilities = classification.probabilities[row].tolist()
+        logits = classification.logits[row].tolist()
+        contributions = classification.contributions[row].tolist()
+        results = []
+        for index in classification.ranking(row):
+            label = self._manifest.labels[index]
+            results.append(
+                LabelResult(
+                    name=label.name,
+                    probability=probabilities[index],
+                    logit=logits[index],
+                    baseline=self.baseline[index],
+                    contributions=dict(zip(self._concept_ids, contributions[index], strict=True)),
+                    reliable=not label.unreliable,
+                    threshold=label.threshold,
+                )
+            )
+        return results

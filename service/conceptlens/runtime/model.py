@@ -1,0 +1,217 @@
+"""A loaded bundle: from pixels to explained predictions. Every caller gets its numbers here."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from ..arrays import Flags
+from ..bundle.manifest import Capability
+from ..bundle.names import AnnotationStore
+from ..bundle.store import CARD, Bundle, find
+from ..choices import Device
+from ..concepts import Encoding, concepts_of
+from ..errors import ConceptLensError, InvalidBundle, NotFound
+from ..images import DicomHeader, ImageInput, OpenedImage, Pixels, open_image
+from ..limits import MAX_BATCH_IMAGES
+from .assessment import assess
+from .classifier import Classifier
+from .names import ConceptNames
+from .results import LabelInfo, ModelId, ModelInfo, Prediction
+from .sessions import open_graphs
+
+Input = TypeVar("Input")
+
+
+@dataclass(frozen=True)
+class Case:
+    """An image, ready for the model."""
+
+    pixels: Pixels
+    header: DicomHeader | None = None
+
+
+class Model:
+    """Safe to call from several threads. `conceptlens.Model` is its public handle."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        name: str,
+        *,
+        folder: Path | None = None,
+        annotations: AnnotationStore | None = None,
+        device: Device = "cpu",
+        threads: int = 0,
+    ) -> None:
+        self.bundle = bundle
+        self.manifest = bundle.manifest
+        self.folder = folder
+        self.id = ModelId(name=name, version=self.manifest.version(), kind=self.manifest.kind)
+        self.graphs = open_graphs(bundle.files, device, threads)
+        self.provider = self.graphs["encoder"].provider
+        self.concepts = concepts_of(self.manifest, self.graphs)
+        self.classifier = Classifier(self.manifest, self.graphs.get("head"))
+        self.names = ConceptNames(self.concepts, annotations)
+        self._check_that_graphs_fit()
+
+    def can(self, capability: Capability) -> bool:
+        return capability in self.manifest.capabilities
+
+    def read(self, image: ImageInput | OpenedImage) -> Case:
+        opened = open_image(image)
+        return Case(opened.pixels(self.manifest.preprocessing), opened.header)
+
+    def blank_case(self) -> Case:
+        """A black image, to try the model on."""
+        recipe = self.manifest.preprocessing
+        return Case(np.zeros((recipe.size, recipe.size, recipe.channels), np.uint8))
+
+    def encode(self, cases: Sequence[Case]) -> Encoding:
+        return self.concepts.encode(np.stack([case.pixels for case in cases]))
+
+    def familiar(self, encoding: Encoding) -> Flags:
+        """For each image, whether it is like those that the model was trained on."""
+        return self.graphs["familiarity"](features=encoding.features)["distance"] <= 1
+
+    def explain(self, encoding: Encoding, cases: Sequence[Case]) -> list[Prediction]:
+        """The prediction for each row of the encoding. Nothing else assembles one."""
+        classification = self.classifier.classify(encoding.code)
+        familiar = self.familiar(encoding).tolist()
+        names = self.names.read()
+        predictions = []
+        for row, case in enumerate(cases):
+            predicted = self.classifier.predicted(classification, row)
+            assessment, warnings = assess(self.manifest, predicted, familiar[row], case.header)
+            predictions.append(
+                Prediction(
+                    model=self.id,
+                    predicted=predicted,
+                    familiar=familiar[row],
+                    labels=self.classifier.results(classification, row),
+                    concepts=self.concepts.results(encoding[row], names),
+                    warnings=warnings,
+                    assessment=assessment,
+                )
+            )
+        return predictions
+
+    def predict(self, cases: Sequence[Case]) -> list[Prediction]:
+        return self.explain(self.encode(cases), cases)
+
+    def predict_each(self, images: Iterable[ImageInput]) -> Iterator[Prediction | ConceptLensError]:
+        """In order, batch by batch. An image that can't be read gives its error in its place."""
+        remaining = iter(images)
+        while True:
+            batch = islice(remaining, MAX_BATCH_IMAGES)
+            outcomes = predict_readable(batch, self.read, self.predict)
+            if not outcomes:
+                return
+            yield from outcomes
+
+    def info(self) -> ModelInfo:
+        manifest = self.manifest
+        names = self.names.read()
+        labels = [
+            LabelInfo(
+                name=label.name,
+                baseline=baseline,
+                prevalence=label.prevalence,
+                reliable=not label.unreliable,
+                threshold=label.threshold,
+            )
+            for label, baseline in zip(manifest.labels, self.classifier.baseline, strict=True)
+        ]
+        return ModelInfo(
+            **dict(self.id),
+            task=manifest.task,
+            labels=labels,
+            concepts=[self.concepts.info(index, names) for index in range(len(manifest.concepts))],
+            capabilities=list(manifest.capabilities),
+            provider=self.provider,
+            concept_space=manifest.concept_space,
+            preprocessing=manifest.preprocessing,
+            intended_use=manifest.intended_use,
+            about=manifest.about,
+            metrics=manifest.metrics,
+            parent=manifest.parent,
+        )
+
+    def card(self) -> str:
+        """The model card, in Markdown."""
+        if self.folder is None or not (self.folder / CARD).is_file():
+            raise NotFound("The bundle has no model card.")
+        return (self.folder / CARD).read_text(encoding="utf-8-sig", errors="replace")
+
+    def _check_that_graphs_fit(self) -> None:
+        problem = f"The manifest and the graphs of {self.id.name} don't fit each other."
+        try:
+            fits = self._encoder_fits() and self._head_fits()
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            raise InvalidBundle(problem) from error
+        if not fits:
+            raise InvalidBundle(problem)
+
+    def _encoder_fits(self) -> bool:
+        batch = self.encode([self.blank_case()])
+        self.familiar(batch)
+        encoding = batch[0]
+        if geometry := self.manifest.map:
+            shape = (len(self.manifest.concepts), geometry.rows, geometry.columns)
+            if encoding.cells is None or encoding.cells.shape != shape:
+                return False
+        return len(encoding.code) == self.concepts.inputs and self.concepts.fits(encoding)
+
+    def _head_fits(self) -> bool:
+        """The version hashes the head's graph, so the manifest's weights must be the graph's."""
+        inputs = self.concepts.inputs
+        labels = len(self.manifest.labels)
+        codes = np.vstack([np.zeros(inputs), np.eye(inputs)])
+        found = self.classifier.classify(codes)
+        if found.contributions.shape[1:] != (labels, len(self.concepts.ids)):
+            return False
+        if not self.manifest.labels:
+            return self.manifest.head is None
+        head = self.classifier.head
+        shapes = (head.weights.shape, head.baseline.shape, head.centre.shape)
+        if shapes != ((labels, inputs), (labels,), (inputs,)):
+            return False
+        return np.allclose(found.logits, head.logits(codes), rtol=1e-4, atol=1e-4)
+
+
+def load_model(
+    model: str | os.PathLike[str],
+    device: Device = "cpu",
+    annotations: str | os.PathLike[str] | None = None,
+    threads: int = 0,
+) -> Model:
+    """Opens a bundle folder or a shipped model. `annotations` is a folder for its names."""
+    folder = find(model)
+    bundle = Bundle.read(folder)
+    elsewhere = Path(annotations) if annotations else None
+    store = AnnotationStore(folder, bundle.manifest.concept_space, elsewhere)
+    store.read()  # a damaged file should stop the start, not a request
+    return Model(
+        bundle, folder.name, folder=folder, annotations=store, device=device, threads=threads
+    )
+
+
+def predict_readable(
+    images: Iterable[Input],
+    read: Callable[[Input], Case],
+    predict: Callable[[Sequence[Case]], Sequence[Prediction]],
+) -> list[Prediction | ConceptLensError]:
+    """In order, from one call of `predict`. An image that can't be read gives its error instead."""
+    outcomes: list[Case | ConceptLensError] = []
+    for image in images:
+        try:
+            outcomes.append(read(image))
+        except ConceptLensError as error:
+            outcomes.append(type(error)(str(error)))  # without the traceback, which holds the file
+    cases = [each for each in outcomes if isinstance(each, Case)]
+    predictions = iter(predict(cases) if cases else ())
+    return [next(predictions) if isinstance(each, Case) else each for each in outcomes]

@@ -1,0 +1,37 @@
+"""A model's concepts under the names that people have given them, as of now."""
+
+from ..bundle.names import Annotation, Annotations, AnnotationStore, key
+from ..concepts import Concepts
+from ..errors import NotFound
+
+
+class ConceptNames:
+    def __init__(self, concepts: Concepts, store: AnnotationStore | None) -> None:
+        """A bundle that isn't written yet has no store."""
+        self._concepts = concepts
+        self._store = store
+
+    def read(self) -> Annotations:
+        return self._store.read() if self._store else Annotations(concept_space="")
+
+    def title(self, concept: str) -> str:
+        """For readers: the id, the name, and who gave it."""
+        return self._concepts.title(concept, self.read())
+
+    def value_text(self, concept: str, value: float, marked: bool = True) -> str:
+        """A value for readers. With `marked`, a name that a model gave says so."""
+        return self._concepts.value_text(concept, value, self.read(), marked)
+
+    def change(
+        self,
+        concept: str,
+        changes: dict[str, object],
+        slot: int | None = None,
+        etag: str | None = None,
+    ) -> Annotation:
+        """Sets fields of a concept's or a slot's annotation, for every process that reads them."""
+        assert self._store is not None
+        slots = self._concepts.slot_numbers(concept)
+        if slot is not None and slot not in slots:
+            raise NotFound(f"{concept} has no slot {slot}.")
+        return self._store.update(key(concept, slot), changes, etag)

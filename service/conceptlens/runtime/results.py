@@ -1,0 +1,78 @@
+"""Predictions and model descriptions: the same fields in Python and in JSON."""
+
+from ..bundle.manifest import About, IntendedUse, Parent, Task
+from ..bundle.measures import Measures
+from ..choices import Kind
+from ..concepts.results import ConceptInfo, ConceptResult
+from ..images import Preprocessing
+from ..schema import Result, where_it_applies
+
+
+class Notice(Result):
+    code: str
+    message: str
+
+
+class ModelId(Result):
+    name: str
+    version: str
+    kind: Kind
+
+
+class LabelResult(Result):
+    name: str
+    probability: float
+    logit: float
+    """Equals `baseline` plus the sum of `contributions`."""
+    baseline: float
+    contributions: dict[str, float]
+    """By concept id."""
+    reliable: bool
+    threshold: float | None = where_it_applies()
+
+
+class Assessment(Result):
+    """What to report for the image."""
+
+    assessed: bool
+    """False if the image is unfamiliar, or its tags contradict the model's intended use."""
+    findings: list[str]
+    """The predicted labels that can be relied on, most probable first."""
+    uncertain: list[str]
+    """The predicted labels that can't be relied on."""
+    why_not: str | None
+    """Why the image isn't assessed, if it isn't."""
+
+
+class Prediction(Result):
+    model: ModelId
+    predicted: list[str]
+    familiar: bool | None
+    labels: list[LabelResult]
+    """Most probable first."""
+    concepts: list[ConceptResult]
+    warnings: list[Notice]
+    assessment: Assessment
+
+
+class LabelInfo(Result):
+    name: str
+    baseline: float
+    prevalence: float
+    reliable: bool
+    threshold: float | None = where_it_applies()
+
+
+class ModelInfo(ModelId):
+    task: Task
+    labels: list[LabelInfo]
+    concepts: list[ConceptInfo]
+    capabilities: list[str]
+    provider: str
+    """ONNX Runtime's execution provider."""
+    concept_space: str
+    preprocessing: Preprocessing
+    intended_use: IntendedUse
+    about: About
+    metrics: Measures
+    parent: Parent | None

@@ -1,0 +1,151 @@
+"""ONNX Runtime sessions, on the device that was asked for or not at all."""
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from functools import cache
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..choices import Device
+from ..cores import usable_cores
+from ..errors import DeviceUnavailable, InvalidBundle, InvalidRequest
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
+
+import onnxruntime as ort
+
+Arrays = dict[str, NDArray[Any]]
+
+CUDA = "CUDAExecutionProvider"
+_CPU = "CPUExecutionProvider"
+BYTES = "tensor(uint8)"
+CUDA_BATCHES = (8, 32)
+"""cuDNN has to plan its convolutions for each new batch size. So on CUDA each of these
+sizes has its own session, and batches are padded to one of them."""
+
+_TINY_GRAPHS = ("head", "familiarity")  # faster on one CPU thread than anywhere else
+
+# TF32 would break agreement with the CPU; an exhaustive search would slow the start.
+_CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
+
+
+@cache
+def _why_no_cuda() -> str | None:
+    if CUDA not in ort.get_available_providers():
+        return "this build of ONNX Runtime has no CUDA provider"
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return "no NVIDIA driver is installed"
+    if driver.cuInit(0):
+        return "the NVIDIA driver shows this process no GPU"
+    with redirect_stdout(sys.stderr):  # it prints what it misses
+        ort.preload_dlls()
+    return None
+
+
+class Graph:
+    """One ONNX graph, called with named arrays. The first axis of each is the batch."""
+
+    def __init__(self, name: str, content: bytes, device: Device, threads: int = 0) -> None:
+        if device not in get_args(Device):
+            raise InvalidRequest(f"The device must be auto, cpu or cuda, not {device!r}.")
+        ort.disable_telemetry_events()
+        self._name = name
+        self._content = content
+        self._threads = threads or usable_cores()
+        self._padded: dict[int, ort.InferenceSession] = {}
+        self._cuda_lock = threading.Lock()
+        self.why_cpu = "the CPU was asked for" if device == "cpu" else _why_no_cuda()
+        self._session = self._open([_CPU])
+        self._outputs = [output.name for output in self._session.get_outputs()]
+        self.inputs: dict[str, tuple[list[int], str]] = {
+            each.name: (each.shape[1:], each.type) for each in self._session.get_inputs()
+        }
+        """The shape of one row, and ONNX's name for the type."""
+        if not self.why_cpu:
+            self.why_cpu = self._try_cuda()
+        if device == "cuda" and self.why_cpu:
+            raise DeviceUnavailable(f"CUDA was asked for and can't be used: {self.why_cpu}.")
+        self.provider = _CPU if self.why_cpu else CUDA
+
+    def _open(self, providers: list[Any], batch: int | None = None) -> ort.InferenceSession:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = 1 if batch else self._threads
+        options.log_severity_level = 3
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if batch:
+            options.add_free_dimension_override_by_name("N", batch)
+        try:
+            # With its fallback, a session that fails on the GPU would move to the CPU unseen.
+            return ort.InferenceSession(self._content, options, providers, enable_fallback=0)
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            kind = DeviceUnavailable if batch else InvalidBundle
+            raise kind(f"{self._name} can't be loaded: {error}") from error
+
+    def _open_on_cuda(self, batch: int) -> ort.InferenceSession:
+        session = self._open([(CUDA, _CUDA_OPTIONS), _CPU], batch)
+        # Without its libraries, ONNX Runtime runs on the CPU and still lists CUDA as available.
+        if session.get_providers()[0] != CUDA:
+            raise DeviceUnavailable("its libraries didn't load; install the extra named cuda")
+        return session
+
+    def _try_cuda(self) -> str | None:
+        """Why it fails, if it does. Some libraries are loaded only by the first run."""
+        zeros = {
+            name: np.zeros((1, *shape), np.uint8 if kind == BYTES else np.float32)
+            for name, (shape, kind) in self.inputs.items()
+        }
+        try:
+            self._run_padded(zeros)
+        except Exception as error:
+            self._padded.clear()
+            return " ".join(str(error).split())[:300]
+        return None
+
+    def __call__(self, **inputs: NDArray[Any]) -> Arrays:
+        for name, array in inputs.items():
+            if array.dtype == np.float64:
+                inputs[name] = array.astype(np.float32)
+        if self.why_cpu:
+            return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
+        largest = CUDA_BATCHES[-1]
+        parts = []
+        for start in range(0, batch_size(inputs), largest):
+            part = {name: array[start : start + largest] for name, array in inputs.items()}
+            parts.append(self._run_padded(part))
+        return {name: np.concatenate([part[name] for part in parts]) for name in self._outputs}
+
+    def _run_padded(self, inputs: Arrays) -> Arrays:
+        """On CUDA, with the last row repeated up to the next of `CUDA_BATCHES`."""
+        rows = batch_size(inputs)
+        size = min(each for each in CUDA_BATCHES if each >= rows)
+        taken = np.minimum(np.arange(size), rows - 1)
+        padded = {name: array[taken] for name, array in inputs.items()}
+        with self._cuda_lock:
+            if size not in self._padded:
+                self._padded[size] = self._open_on_cuda(size)
+            outputs = self._padded[size].run(self._outputs, padded)
+        return {name: array[:rows] for name, array in zip(self._outputs, outputs, strict=True)}
+
+
+def batch_size(arrays: Arrays) -> int:
+    return len(next(iter(arrays.values())))
+
+
+def open_graphs(files: Mapping[str, bytes], device: Device, threads: int) -> dict[str, Graph]:
+    """A bundle's graphs, by the stems of their files. `threads` is for each run; 0 is all cores."""
+    graphs = {}
+    for file, content in files.items():
+        stem, _, suffix = file.partition(".")
+        if stem in _TINY_GRAPHS:
+            graphs[stem] = Graph(file, content, "cpu", 1)
+        elif suffix == "onnx":
+            graphs[stem] = Graph(file, content, device, threads)
+    return graphs

@@ -1,0 +1,75 @@
+"""Scores files in a worker process, so that a file that kills the process fails alone."""
+
+import contextlib
+import json
+from collections.abc import Sequence
+
+from ..errors import ConceptLensError
+from ..workers import WorkerCrashed, WorkerProcess, WorkerRefused
+from .records import FileResult, Item, Job
+
+
+class Stopped(ConceptLensError):
+    """The job can't go on now. What is done is kept."""
+
+    code = "job_stopped"
+
+
+class ScoringProcess:
+    """Driven from one thread. It starts a new worker whenever the last one has crashed."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self._closed = False
+        self._worker: WorkerProcess | None = None
+
+    def score(self, items: Sequence[Item]) -> list[FileResult]:
+        """After a crash, each file is tried alone, so that a chance kill is blamed on none."""
+        with contextlib.suppress(WorkerCrashed):
+            return self._attempt(items)
+        results = []
+        for item in items:
+            try:
+                results += self._attempt([item])
+            except WorkerCrashed as crash:
+                self._check_not_closed()
+                reason = f"It crashed the decoder, or took over {self.job.file_seconds:g} s."
+                results.append(FileResult("failed", reason, traceback=crash.traceback))
+        return results
+
+    def close(self) -> None:
+        """Safe from any thread."""
+        self._closed = True
+        if worker := self._worker:
+            worker.kill()
+
+    def _check_not_closed(self) -> None:
+        if self._closed:
+            raise Stopped("The job was stopped.")
+
+    def _attempt(self, items: Sequence[Item]) -> list[FileResult]:
+        if self._worker is None:
+            self._start()
+        return self._ask(items)
+
+    def _start(self) -> None:
+        self._check_not_closed()
+        self._worker = WorkerProcess(f"{__package__}.worker")
+        try:
+            self._ask([])  # it loads the model, and no file can be blamed yet
+        except WorkerCrashed as crash:
+            raise Stopped(
+                f"A worker process can't start. Is there enough memory? It said: {crash.traceback}"
+            ) from crash
+
+    def _ask(self, items: Sequence[Item]) -> list[FileResult]:
+        assert self._worker is not None
+        request = json.dumps({"job": self.job.model_dump(), "items": items})
+        try:
+            reply = self._worker.ask(request.encode())
+        except WorkerRefused as refusal:  # no one file's fault
+            raise Stopped(str(refusal)) from None
+        except WorkerCrashed:
+            self._worker = None
+            raise
+        return [FileResult(*fields) for fields in json.loads(reply)]

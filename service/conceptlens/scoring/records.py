@@ -1,0 +1,66 @@
+"""What a job asks for, and what passes between it and its workers."""
+
+import uuid
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from ..choices import Device
+from ..schema import Strict
+
+Status = Literal["scored", "skipped", "failed"]
+
+
+class Request(Strict):
+    """All that determines a job's results. A job goes on only with the same.
+
+    A ledger stores it under these names, so they are part of its format.
+    """
+
+    source: str
+    """An absolute path or a URL."""
+    query: dict[str, str] = {}
+    file_column: str | None = None
+    model_version: str
+    tags: tuple[str, ...] = ()
+    any_use: bool = False
+    """Score files whose tags contradict the bundle, too."""
+    sheets: str | None = None
+    dicom_out: str | None = None
+
+
+class Job(Strict):
+    """All that a worker needs."""
+
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    """Tells apart two jobs on one cluster that ask for the same."""
+    request: Request
+    bundle: str
+    annotations: str | None
+    device: Device
+    token: str | None
+    out_token: str | None
+    file_seconds: float
+
+
+class Item(NamedTuple):
+    name: str
+    """As the table shows it. May hold undecodable bytes as surrogates."""
+    place: str = ""
+    """Where it is, if the source needs more than the name."""
+    status: Status | None = None
+    """Set if listing has settled it."""
+    reason: str = ""
+
+
+class FileResult(NamedTuple):
+    status: Status
+    reason: str = ""
+    tags: tuple[str, ...] = ()
+    """`UID_TAGS`, then the requested ones."""
+    code: tuple[float, ...] = ()
+    """The head's input. Probabilities and contributions are worked out from it for the table."""
+    familiar: bool | None = None
+    warnings: tuple[str, ...] = ()
+    traceback: str = ""
+    """Where the worker was when this file crashed it."""

@@ -1,0 +1,77 @@
+"""The settings that every method has, and reading TOML. See docs/training.md."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import Field, model_validator
+
+from conceptlens.bundle.manifest import About, IntendedUse, TrainingSettings
+from conceptlens.errors import InvalidData, NotFound
+from conceptlens.files import read_text
+from conceptlens.labels import Columns
+from conceptlens.schema import Strict
+
+from ..data.augment import AugmentConfig
+from ..data.splitting import SplitConfig
+from .migrations import SETTINGS_FORMAT
+
+
+class TrainConfig(Strict):
+    """A method's subclass adds its own tables, and may have other defaults."""
+
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    steps: int = Field(default=4000, ge=1)
+    batch_size: int = Field(default=64, ge=4)
+    optimizer: Literal["muon", "adam"] = "muon"
+    learning_rate: float = Field(default=6e-3, gt=0)
+    schedule: Literal["linear", "constant"] = "linear"
+    """`linear` warms up, holds, and falls to zero."""
+    weight_decay: float = Field(default=0.1, ge=0)
+    image_size: int = Field(default=64, ge=32, le=1024)
+    colour: Literal["auto", "grey", "rgb"] = "auto"
+    compile: bool = False
+    """Use torch.compile: a slower start and faster steps. It needs a C++ compiler."""
+    mixed_precision: bool = True
+    """On a GPU that has bfloat16."""
+    columns: Columns = Columns()
+    split: SplitConfig = SplitConfig()
+    augment: AugmentConfig = AugmentConfig()
+    about: About = About()
+    intended_use: IntendedUse = IntendedUse()
+
+    @model_validator(mode="after")
+    def _flips_suit_the_images(self) -> Self:
+        self.augment.refuse_flips_for(set(map(str.upper, self.intended_use.modality)))
+        return self
+
+    def stored(self, without: set[str] | None = None) -> TrainingSettings:
+        values = self.model_dump(mode="json", exclude=without)
+        return TrainingSettings(format=SETTINGS_FORMAT, values=values)
+
+    def rate(self, progress: float) -> float:
+        """The share of the learning rate to use at this point of a stage."""
+        if self.schedule == "constant":
+            return 1
+        return min(0.01 + progress / 0.03, 1, (1 - progress) / 0.8)
+
+
+ConfigT = TypeVar("ConfigT", bound=TrainConfig)
+
+
+def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """The settings of both. Tables are merged too, and `changes` wins."""
+    result = dict(base)
+    for name, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(result.get(name), dict)
+        result[name] = merged(result[name], value) if both_tables else value
+    return result
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise NotFound(f"There is no config file {path}.")
+    try:
+        return tomllib.loads("\n".join(read_text(path).splitlines()))
+    except tomllib.TOMLDecodeError as error:
+        raise InvalidData(f"{path} isn't valid TOML: {error}") from error

@@ -1,0 +1,38 @@
+"""What a method hands to `export`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from conceptlens.arrays import Flags, Floats
+from conceptlens.bundle.concepts import Concept
+from conceptlens.bundle.graphs import Head
+from conceptlens.bundle.manifest import Capability, MapGeometry
+
+from .weights import WeightNames
+
+
+@dataclass(frozen=True)
+class GraphSource:
+    module: nn.Module
+    inputs: dict[str, Tensor]
+    """A batch made from real images."""
+    outputs: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Exportable:
+    graphs: dict[str, GraphSource]
+    weight_names: WeightNames
+    weights: dict[str, Tensor]
+    """All that further training needs, under the stored names."""
+    head: Head | None
+    logits: Tensor | None
+    """The torch model's own, for the images in the encoder's inputs."""
+    concepts: Sequence[Concept]
+    capabilities: Sequence[Capability]
+    feature_blocks: Sequence[int]
+    map: MapGeometry | None = None
+    typical: Callable[[Flags], Floats] | None = None
+    """A decoder input that stands for the chosen training images, if there is a decoder."""

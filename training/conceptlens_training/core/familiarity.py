@@ -1,0 +1,31 @@
+"""The features by which a convolutional model's familiarity is judged."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def _pooled(x: Tensor, cells: int = 1) -> Tensor:
+    """Each channel's means over a grid of cells x cells, flattened."""
+    return F.avg_pool2d(x, x.shape[2] // cells).flatten(1)
+
+
+def appearance_blocks(images: Tensor, stages: Sequence[Tensor]) -> list[Tensor]:
+    """Tone and sharpness, coarse layout, and how much of each texture there is.
+
+    `stages` are feature maps of the images. Each block is (images, features).
+    """
+    grey = images.mean(1, keepdim=True)
+    centred = grey - grey.mean((2, 3), keepdim=True)
+    # Again, for the first mean's rounding, which a flat image's low contrast would magnify.
+    centred = centred - centred.mean((2, 3), keepdim=True)
+    contrast = _pooled(centred.abs()) + 1e-3
+    steps = (grey[:, :, 1:] - grey[:, :, :-1], grey[..., 1:] - grey[..., :-1])
+    edges = [each.abs().mean((2, 3)) + 1e-4 for each in steps]
+    return [
+        torch.cat([_pooled(images), *(each.log() for each in (contrast, *edges))], 1),
+        _pooled(centred, 8) / contrast,
+        *((_pooled(stage).abs() + 0.02).log() for stage in stages),
+    ]

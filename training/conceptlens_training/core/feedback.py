@@ -1,0 +1,85 @@
+"""The feedback file, format 1. See docs/revising.md."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, StrictInt, ValidationError
+
+from conceptlens.bundle.names import Name
+from conceptlens.errors import InvalidData, NotFound
+from conceptlens.files import read_text
+from conceptlens.schema import Strict, describe
+
+Images = Annotated[tuple[str, ...], Field(min_length=1)]
+"""Paths, or SHA-256 digests of the files."""
+
+
+class Forbid(Strict):
+    """Never use this slot."""
+
+    rule: Literal["forbid"]
+    concept: str
+    slot: StrictInt
+
+
+class Merge(Strict):
+    """These slots are one. The first stays."""
+
+    rule: Literal["merge"]
+    concept: str
+    slots: tuple[StrictInt, ...] = Field(min_length=2)
+
+
+class Assign(Strict):
+    """These images belong in that slot."""
+
+    rule: Literal["assign"]
+    concept: str
+    slot: StrictInt
+    images: Images
+
+
+class NewValue(Strict):
+    """These images show a value that the concept doesn't have yet."""
+
+    rule: Literal["new_value"]
+    concept: str
+    images: Images
+    slot: StrictInt | None = None
+    """A spare slot. Default: the first."""
+    name: Name | None = None
+
+
+class NewConcept(Strict):
+    """Learn the concept that this table of pairs calls `name`."""
+
+    rule: Literal["new_concept"]
+    name: Name
+    pairs: str
+    slots: int = Field(default=6, ge=2, le=64)
+
+
+class Retire(Strict):
+    """Decide without this concept."""
+
+    rule: Literal["retire"]
+    concept: str
+
+
+Rule = Forbid | Merge | Assign | NewValue | NewConcept | Retire
+
+
+class Feedback(Strict):
+    format: Literal[1]
+    model: str
+    """The version of the model that the rules are about."""
+    rules: tuple[Annotated[Rule, Field(discriminator="rule")], ...] = Field(min_length=1)
+
+
+def read_feedback(path: Path) -> Feedback:
+    if not path.is_file():
+        raise NotFound(f"There is no feedback file {path}.")
+    try:
+        return Feedback.model_validate_json(read_text(path))
+    except ValidationError as error:
+        raise InvalidData(f"{path} isn't valid feedback: {describe(error)}") from error

@@ -1,0 +1,44 @@
+"""Brings stored settings and runs up to today's formats, in memory.
+
+Settings are stored in runs and in bundles, under their names in a config file. To rename one or
+change its meaning, raise `SETTINGS_FORMAT` and add a step here.
+"""
+
+from typing import Any, Final
+
+from conceptlens.bundle.manifest import TrainingSettings
+from conceptlens.errors import InvalidData
+
+SETTINGS_FORMAT: Final = 2
+RUN_FORMAT: Final = 2
+
+Record = dict[str, Any]
+
+
+def _settings_from_format_1(kind: str, values: Record) -> Record:
+    """Format 1 held every kind's tables, whichever was trained."""
+    foreign = ("icsn",) if kind == "clap" else ("clap", "editor")
+    return {name: value for name, value in values.items() if name not in foreign}
+
+
+_SETTINGS_STEPS = {1: _settings_from_format_1}
+
+
+def upgrade_settings(kind: str, settings: TrainingSettings) -> Record:
+    """The values in today's format."""
+    if not 1 <= settings.format <= SETTINGS_FORMAT:
+        raise InvalidData(
+            f"The training settings have format {settings.format}. Upgrade ConceptLens."
+        )
+    values = settings.values
+    for format in range(settings.format, SETTINGS_FORMAT):
+        values = _SETTINGS_STEPS[format](kind, values)
+    return values
+
+
+def upgrade_run(record: Record) -> Record:
+    """The JSON of `run.json` in today's format."""
+    if record.get("format") == 1:
+        rest = {name: value for name, value in record.items() if name != "config"}
+        record = {**rest, "format": 2, "settings": {"format": 1, "values": record.get("config")}}
+    return record

@@ -1,0 +1,95 @@
+"""The run folder: `run.json`, the image cache, and each stage's checkpoints."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Literal
+
+from pydantic import TypeAdapter, ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor
+
+from conceptlens.bundle.manifest import Parent, Task, TrainingSettings
+from conceptlens.choices import Kind
+from conceptlens.errors import InvalidData, NotFound
+from conceptlens.files import write_atomically
+from conceptlens.images import Preprocessing
+from conceptlens.schema import Strict, describe
+
+from ..data.cache import Cache
+from .config import ConfigT
+from .migrations import RUN_FORMAT, upgrade_run
+
+RECORD = "run.json"
+
+
+class RunRecord(Strict):
+    """`run.json`, format 2."""
+
+    format: Literal[2] = RUN_FORMAT
+    kind: Kind
+    concept_space: str
+    labels: tuple[str, ...]
+    task: Task
+    preprocessing: Preprocessing
+    data: str
+    """A fingerprint, by which a resumed training knows its data."""
+    settings: TrainingSettings
+    concepts: tuple[str, ...] = ()
+    """Those that the data names."""
+    parent: Parent | None = None
+
+
+def read_record(folder: Path) -> RunRecord:
+    """Of a run in any released format."""
+    path = folder / RECORD
+    if not path.is_file():
+        raise NotFound(f"{folder} isn't a run: it has no {RECORD}.")
+    try:
+        stored = TypeAdapter(dict[str, Any]).validate_json(path.read_bytes())
+        return RunRecord.model_validate(upgrade_run(stored))
+    except ValidationError as error:
+        raise InvalidData(f"{path} is damaged, or of a later release: {describe(error)}") from error
+
+
+@dataclass(frozen=True)
+class Run(Generic[ConfigT]):
+    folder: Path
+    record: RunRecord
+    config: ConfigT
+    """The record's settings, as its method reads them."""
+
+    def write_record(self) -> None:
+        write_atomically(self.folder / RECORD, self.record.model_dump_json(indent=1) + "\n")
+
+    def open_cache(self) -> Cache:
+        return Cache.open(self.folder, self.record.preprocessing)
+
+    def _path(self, stage: str, checkpoint: str) -> Path:
+        return self.folder / stage / f"{checkpoint}.safetensors"
+
+    def has(self, stage: str, checkpoint: str) -> bool:
+        return self._path(stage, checkpoint).is_file()
+
+    def has_started(self) -> bool:
+        """Whether any stage has saved a checkpoint."""
+        return any(self.folder.glob("*/last.safetensors")) or self.has("model", "best")
+
+    def save(self, stage: str, checkpoint: str, tensors: dict[str, Tensor]) -> None:
+        plain = {name: each.detach().cpu().contiguous().clone() for name, each in tensors.items()}
+        write_atomically(self._path(stage, checkpoint), save(plain))
+
+    def load(self, stage: str, checkpoint: str) -> dict[str, Tensor]:
+        path = self._path(stage, checkpoint)
+        if not path.is_file():
+            raise InvalidData(
+                f"The {stage} of {self.folder} isn't trained yet. Repeat the train command."
+            )
+        try:
+            return load(path.read_bytes())
+        except SafetensorError as error:
+            raise InvalidData(f"{path} is damaged: {error}") from error
+
+    def inherited(self) -> dict[str, Tensor]:
+        """The weights of the bundle that this run starts from, under their stored names."""
+        return self.load("parent", "weights")

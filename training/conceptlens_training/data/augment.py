@@ -1,0 +1,104 @@
+"""Random changes to a batch that leave its labels true."""
+
+import math
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from conceptlens.errors import InvalidData
+from conceptlens.schema import Strict
+
+from .shortcuts import Region, replace_region
+
+_RADIOGRAPHS = {"CR", "DX", "MG", "RG", "RF", "XA", "PX", "IO"}
+
+
+class AugmentConfig(Strict):
+    flips: Literal["none", "horizontal", "all"] = "none"
+    """`all` adds vertical flips and quarter turns. Refused for radiographs."""
+    shift: float = Field(default=0.06, ge=0, le=0.4)
+    """Largest shift, as a share of the side."""
+    zoom: float = Field(default=0.0, ge=0, le=0.5)
+    """Largest change of scale, drawn for each axis apart, so that the framing varies."""
+    rotate: float = Field(default=0.0, ge=0, le=45)
+    """Largest rotation in degrees."""
+    light: float = Field(default=0.1, ge=0, le=0.5)
+    """Largest change of brightness and contrast."""
+    noise: float = Field(default=0.0, ge=0, le=0.2)
+    """Largest standard deviation of added pixel noise."""
+    shortcuts: tuple[Region, ...] = ()
+    """Regions that shouldn't decide the label. The card reports the model's reliance on each."""
+    replace_shortcuts: float = Field(default=0.5, ge=0, le=1)
+    """Share of the images in which each such region is taken from another image."""
+
+    def refuse_flips_for(self, modalities: set[str]) -> None:
+        if self.flips != "none" and (found := modalities & _RADIOGRAPHS):
+            raise InvalidData(
+                f"These are radiographs (modality {min(found)}), and a flipped one is another"
+                ' anatomy. Set flips = "none".'
+            )
+
+
+def _uniform(images: Tensor, limit: float, count: int = 1) -> Tensor:
+    """(images, count) random numbers between -limit and limit."""
+    return (torch.rand(len(images), count, device=images.device) * 2 - 1) * limit
+
+
+def _flip(images: Tensor, flips: str) -> Tensor:
+    def some(changed: Tensor) -> Tensor:
+        return torch.where(_uniform(images, 1).view(-1, 1, 1, 1) > 0, changed, images)
+
+    if flips != "none":
+        images = some(images.flip(3))
+    if flips == "all":
+        images = some(images.flip(2))
+        images = some(images.transpose(2, 3))
+    return images
+
+
+def _warp(images: Tensor, config: AugmentConfig) -> Tensor:
+    size = images.shape[2]
+    # Whole-pixel shifts, and a quarter of the batch unscaled, keep some images as sharp as at test.
+    shift = (_uniform(images, config.shift, 2) * size).round() * 2 / size
+    warped = _uniform(images, 1) > -0.5
+    scale = (_uniform(images, config.zoom, 2) * warped).exp()
+    angle = (_uniform(images, math.radians(config.rotate)) * warped)[:, 0]
+    turn = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
+    matrix = torch.cat([turn * scale[:, None], shift[..., None]], 2)
+    grid = F.affine_grid(matrix, list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def perturb(images: Tensor, config: AugmentConfig) -> Tensor:
+    """Flip, move, relight and add noise. Differentiable; pixels are in 0..1."""
+    images = _warp(_flip(images, config.flips), config)
+    gain, contrast = (1 + _uniform(images, config.light, 2)).view(-1, 2, 1, 1).split(1, 1)
+    mean = images.mean((1, 2, 3), keepdim=True)
+    images = images * (contrast * gain) + mean * (1 - contrast) * gain
+    if config.noise:
+        strength = _uniform(images, config.noise).clamp(min=0).view(-1, 1, 1, 1)
+        images = images + torch.randn_like(images) * strength
+    return images.clamp(0, 1).contiguous(memory_format=torch.channels_last)
+
+
+def with_a_patch_hidden(images: Tensor) -> Tensor:
+    """A square of a third of the side gets the image's mean colour."""
+    places = torch.linspace(-1, 1, images.shape[2], device=images.device)
+    rows, columns = ((places - _uniform(images, 0.8)).abs() < 1 / 3 for _ in range(2))
+    hidden = rows[:, None, :, None] & columns[:, None, None, :]
+    return torch.where(hidden, images.mean((2, 3), keepdim=True), images)
+
+
+def augment(images: Tensor, config: AugmentConfig) -> Tensor:
+    """`perturb`, after giving some of the (shuffled) batch another image's shortcut regions."""
+    count = round(len(images) * config.replace_shortcuts)
+    if not count:
+        return perturb(images, config)
+    for region in config.shortcuts:
+        chosen = torch.randperm(len(images), device=images.device)[:count]
+        donors = images[(chosen + 1) % len(images)]
+        images = images.index_copy(0, chosen, replace_region(images[chosen], donors, region))
+    return perturb(images, config)

@@ -1,0 +1,136 @@
+"""A run's images, read once into a file that is mapped rather than loaded."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from conceptlens.arrays import Flags, Floats
+from conceptlens.errors import InvalidData
+from conceptlens.images import Pixels, Preprocessing
+from conceptlens.labels import Dataset
+
+Rows = NDArray[np.intp]
+"""Positions of images in the cache."""
+
+MethodArrays = Mapping[str, NDArray[Any]]
+"""What one method keeps beside the images, under names of its own."""
+
+PIXELS_FILE = "cache/pixels.u8"
+INDEX_FILE = "cache/index.npz"
+
+
+def from_pixels(pixels: Tensor) -> Tensor:
+    """From the reader's layout and bytes to (images, channels, height, width) in 0..1."""
+    return pixels.float().permute(0, 3, 1, 2) / 255
+
+
+def to_tensor(pixels: Pixels, device: torch.device | None = None) -> Tensor:
+    return from_pixels(torch.tensor(pixels, device=device))
+
+
+def to_pixels(images: Tensor) -> Pixels:
+    """Undoes `to_tensor`."""
+    return (images.clamp(0, 1) * 255).round().byte().permute(0, 2, 3, 1).cpu().contiguous().numpy()
+
+
+def _some(rows: Rows, most: int | None) -> Rows:
+    """A fixed random choice of at most that many."""
+    return rows if most is None else np.sort(np.random.default_rng(0).permutation(rows)[:most])
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """What a method makes of DATA."""
+
+    dataset: Dataset
+    concepts: Sequence[str] = ()
+    """Those that the data names."""
+    arrays: Callable[[Dataset], MethodArrays] = lambda readable: {}
+    """Gives the method's own arrays, once the readable images and their splits are known."""
+    identity: bytes = b""
+    """Whatever, beyond the data set, a resumed run must find unchanged."""
+    taught_files: Sequence[Path] = ()
+    """Images that feedback teaches with. They are never held out."""
+
+    def fingerprint(self) -> str:
+        """The same wherever the data is moved."""
+        dataset = self.dataset
+        names = [(file.name, file.stat().st_size if file.exists() else 0) for file in dataset.files]
+        text = json.dumps([names, dataset.labels, dataset.groups, dataset.splits])
+        content = text.encode() + dataset.targets.tobytes() + self.identity
+        return hashlib.sha256(content).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Cache:
+    pixels: Pixels
+    targets: NDArray[np.float32]
+    groups: Rows
+    splits: NDArray[np.str_]
+    added: Flags
+    """The images that came with feedback."""
+    arrays: MethodArrays
+
+    @classmethod
+    def open(cls, run: Path, recipe: Preprocessing) -> "Cache":
+        if not is_cached(run):
+            raise InvalidData(f"{run} has lost its image cache. The train command rebuilds it.")
+        with np.load(run / INDEX_FILE) as index:
+            arrays = dict(index)
+        shape = (len(arrays["groups"]), recipe.size, recipe.size, recipe.channels)
+        return cls(
+            pixels=np.memmap(run / PIXELS_FILE, np.uint8, "r", shape=shape),
+            targets=arrays.pop("targets"),
+            groups=arrays.pop("groups"),
+            splits=arrays.pop("splits"),
+            added=arrays.pop("added"),
+            arrays=arrays,
+        )
+
+    def all_rows(self) -> Rows:
+        return np.arange(len(self.splits))
+
+    def rows(self, split: str, most: int | None = None) -> Rows:
+        """The split's rows; with `most`, a fixed random choice of them."""
+        return _some(np.flatnonzero(self.splits == split), most)
+
+    def labelled(self, split: str, most: int | None = None) -> Rows:
+        """Like `rows`, for the images with at least one known label."""
+        known = np.isfinite(self.targets).any(1)
+        return _some(np.flatnonzero((self.splits == split) & known), most)
+
+    def images(self, rows: Rows, device: torch.device | None = None) -> Tensor:
+        """(images, channels, height, width) in 0..1."""
+        return to_tensor(self.pixels[rows], device)
+
+    def chunks(self, rows: Rows, size: int = 128) -> Iterator[Pixels]:
+        return (self.pixels[rows[start : start + size]] for start in range(0, len(rows), size))
+
+    def batches(
+        self, rows: Rows, device: torch.device | None = None, size: int = 128
+    ) -> Iterator[Tensor]:
+        """`images`, a few at a time."""
+        return (to_tensor(chunk, device) for chunk in self.chunks(rows, size))
+
+
+def is_cached(run: Path) -> bool:
+    return (run / INDEX_FILE).is_file() and (run / PIXELS_FILE).is_file()
+
+
+def check_both_answers(names: Sequence[str], cells: Floats, what: str) -> None:
+    """Each named column needs a 1 and a 0. `what` has a place for "has" or "lacks"."""
+    for name, column in zip(names, cells.T, strict=True):
+        for value, verb in ((1, "has"), (0, "lacks")):
+            if not np.any(column == value):
+                raise InvalidData(
+                    f"No readable training {what.format(verb)} {name!r}, so it can't be learned."
+                    " Add some, or leave it out."
+                )

@@ -1,0 +1,77 @@
+"""Makes the splits that the data lacks, keeping each group whole."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import numpy as np
+from pydantic import Field
+
+from conceptlens.errors import InvalidData
+from conceptlens.labels import Dataset
+from conceptlens.schema import Strict
+
+ADDED = "+"
+"""Before a split's name, marks an image that feedback adds. It has no say in the others' splits."""
+
+
+class SplitConfig(Strict):
+    val: float = Field(default=0.12, gt=0, le=0.4)
+    """The share of the images for validation, where the data has no such split."""
+    test: float = Field(default=0.12, ge=0, le=0.4)
+
+
+def as_added(dataset: Dataset) -> Dataset:
+    """The images, marked as ones that feedback adds."""
+    return replace(dataset, splits=[ADDED + split for split in dataset.splits])
+
+
+def with_splits(dataset: Dataset, config: SplitConfig) -> Dataset:
+    """The same for every training seed, so that runs can be compared."""
+    given = {split for split in dataset.splits if not split.startswith(ADDED)}
+    if not any(dataset.groups):
+        dataset = dataset.noting(
+            "No groups are known. If a patient or specimen has several images, they may land in"
+            " different splits and flatter the figures: give a label table with a group column."
+        )
+    if "val" not in given:
+        shares = {"val": config.val, "test": 0 if any(given) else config.test}
+        dataset = replace(dataset, splits=_deal(dataset, shares))
+    dataset = replace(dataset, splits=[each.lstrip(ADDED) or "train" for each in dataset.splits])
+    for split in ("train", "val"):
+        if split not in dataset.splits:
+            raise InvalidData(
+                f"No images are left for the {split} split: the data has {len(dataset.files)}"
+                f" images in {dataset.group_numbers().max() + 1} groups. Add more, or give splits."
+            )
+    spread = Counter(group for group, _ in {*zip(dataset.groups, dataset.splits, strict=True)})
+    if crossing := sum(count > 1 for group, count in spread.items() if group):
+        dataset = dataset.noting(
+            f"{crossing} groups have images in more than one split, which flatters the figures."
+        )
+    return dataset
+
+
+def _deal(dataset: Dataset, shares: dict[str, float]) -> list[str]:
+    """Groups go in turn to the split that most lacks their rarest label."""
+    shares = {"train": 1 - sum(shares.values()), **shares}
+    positive = np.nan_to_num(dataset.targets)
+    positive = np.column_stack([positive, positive.sum(1) == 0])
+    members = defaultdict(list)
+    for row, group in enumerate(dataset.group_numbers()):
+        if dataset.splits[row] in ("", "train"):
+            members[group].append(row)
+    groups = list(members.values())
+    np.random.default_rng(0).shuffle(groups)
+    totals = positive[[row for rows in groups for row in rows]].sum(0)
+    wanted = np.outer(list(shares.values()), totals)
+    held = np.zeros_like(wanted)
+    splits = list(dataset.splits)
+    for rows in groups:
+        counts = positive[rows].sum(0)
+        rarest = np.where(counts > 0, totals, np.inf).argmin()
+        with np.errstate(divide="ignore"):
+            place = ((held[:, rarest] + 1e-9 + counts[rarest] / 8) / wanted[:, rarest]).argmin()
+        held[place] += counts
+        for row in rows:
+            splits[row] = list(shares)[place]
+    return splits

@@ -1,0 +1,133 @@
+"""`conceptlens export`: a run becomes a checked, calibrated and measured bundle."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from conceptlens.arrays import Floats
+from conceptlens.bundle.concepts import membership_of
+from conceptlens.bundle.graphs import familiarity_graph, head_graph
+from conceptlens.bundle.manifest import FORMAT, HeadWeights, Label, Manifest
+from conceptlens.bundle.store import Bundle, digests
+from conceptlens.errors import InvalidData
+from conceptlens.evaluation.calibration import calibrated
+from conceptlens.evaluation.encoding import encode_all
+from conceptlens.evaluation.familiarity import fit_familiarity
+from conceptlens.progress import Reporter
+from conceptlens.publish import check_destination, publish
+from conceptlens.runtime.model import Model
+from conceptlens.runtime.reference import with_reference
+
+from ..core.exportable import Exportable
+from ..core.graph_weights import WEIGHTS, weights_beyond
+from ..core.run import Run
+from ..data.cache import Cache
+from ..methods import METHODS, open_run
+from ..parents import names_for, remember_export
+from .graphs import to_onnx
+from .measure import with_scores
+from .parity import BATCH_SIZES, check_parity
+
+_LEAST_FOR_A_MEAN = 10  # images; the mean of fewer would be close to one patient's
+_MOST_FOR_FAMILIARITY = 10_000
+
+
+def _write_graphs(exportable: Exportable) -> dict[str, bytes]:
+    """The bundle's files. Familiarity is a placeholder until there is an encoder to fit it with."""
+    files = {
+        f"{name}.onnx": to_onnx(source, exportable.weight_names)
+        for name, source in exportable.graphs.items()
+    }
+    files[WEIGHTS] = weights_beyond(files, exportable.weights)
+    if exportable.head:
+        files["head.onnx"] = head_graph(exportable.head, membership_of(exportable.concepts))
+    features = sum(exportable.feature_blocks)
+    files["familiarity.onnx"] = familiarity_graph(
+        np.zeros(features), np.zeros((features, 1)), np.zeros((1, 1))
+    )
+    return files
+
+
+def _typical(exportable: Exportable, targets: Floats) -> tuple[tuple[float, ...], ...]:
+    """The decoder's input for all training images, then for each label's."""
+    if exportable.typical is None:
+        return ()
+    everything = np.ones(len(targets), bool)
+    choices = [everything]
+    for with_label in (targets == 1).T:
+        choices.append(with_label if with_label.sum() >= _LEAST_FOR_A_MEAN else everything)
+    return tuple(tuple(exportable.typical(chosen).round(4).tolist()) for chosen in choices)
+
+
+def _manifest(
+    run: Run[Any], cache: Cache, exportable: Exportable, files: dict[str, bytes]
+) -> Manifest:
+    record = run.record
+    return Manifest(
+        format=FORMAT,
+        kind=record.kind,
+        task=record.task,
+        concept_space=record.concept_space,
+        capabilities=tuple(exportable.capabilities),
+        labels=tuple(Label(name=name, prevalence=0, threshold=0.5) for name in record.labels),
+        concepts=tuple(exportable.concepts),
+        head=HeadWeights.of(exportable.head) if exportable.head else None,
+        map=exportable.map,
+        preprocessing=record.preprocessing,
+        typical=_typical(exportable, cache.targets[cache.rows("train")]),
+        feature_blocks=tuple(exportable.feature_blocks),
+        intended_use=run.config.intended_use,
+        about=run.config.about,
+        parent=record.parent,
+        training=run.config.stored(without={"about", "intended_use"}),
+        sha256=digests(files),
+    )
+
+
+def _fitted(bundle: Bundle, cache: Cache) -> Bundle:
+    """With familiarity fitted to the training images, and calibrated on the validation images."""
+    model = Model(bundle, "export")
+    train_rows = cache.rows("train", most=_MOST_FOR_FAMILIARITY)
+    val_rows = cache.rows("val")
+    train = encode_all(model, cache.chunks(train_rows))
+    val = encode_all(model, cache.chunks(val_rows))
+    familiarity = fit_familiarity(model, train.features, cache.groups[train_rows], val.features)
+    bundle = bundle.changed({"familiarity.onnx": familiarity})
+    if not bundle.manifest.labels:
+        return bundle
+    labelled = cache.labelled("val")
+    codes = val.codes[np.isin(val_rows, labelled)]
+    return calibrated(bundle, codes, cache.targets[labelled], cache.groups[labelled])
+
+
+@torch.no_grad()
+def export(folder: Path, out: Path, split: str | None, overwrite: bool, reporter: Reporter) -> None:
+    """`split` names the images for the card's figures: by default test, if there are any."""
+    run = open_run(folder)
+    method = METHODS[run.record.kind]
+    check_destination(out, overwrite)
+    cache = run.open_cache()
+    split = split or ("test" if len(cache.rows("test")) else "val")
+    if not len(cache.rows(split)):
+        raise InvalidData(f"The run has no {split} images to measure on.")
+
+    advance = reporter.task("Exporting, checking and measuring")
+    advance(0, 4)
+    rows = np.resize(cache.rows("val", most=max(BATCH_SIZES)), max(BATCH_SIZES))
+    exportable = method.exportable(run, cache, torch.tensor(cache.pixels[rows]))
+    advance(1, 4)
+    files = _write_graphs(exportable)
+    check_parity(files, exportable)
+    advance(2, 4)
+    bundle = Bundle(_manifest(run, cache, exportable, files), files)
+    bundle = with_reference(_fitted(bundle, cache))
+    advance(3, 4)
+    model = Model(bundle, out.name)
+    figures = method.measure(model, cache, split)
+    regions = run.config.augment.shortcuts
+    bundle = bundle.changed(metrics=with_scores(figures, model, cache, split, regions))
+    publish(bundle, out, names_for(run, out))
+    remember_export(run, bundle, out)
+    advance(4, 4)

@@ -1,0 +1,138 @@
+"""CLAP's graphs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from conceptlens.bundle.concepts import ContinuousConcept
+from conceptlens.bundle.graphs import Head
+from conceptlens.bundle.manifest import Capability, MapGeometry
+
+from ...core.exportable import Exportable, GraphSource
+from ...core.familiarity import appearance_blocks
+from ...core.run import Run
+from ...data.cache import Cache, from_pixels
+from .config import ClapTraining
+from .editor import Editor
+from .editor_stage import new_editor
+from .networks import CompactBackbone
+from .standard import StandardClap, trained_model
+from .stored import WEIGHT_NAMES
+
+_ENCODER_OUTPUTS = ("code", "deviation", "style", "style_deviation", "cells", "features")
+
+
+class _Encoder(nn.Module):
+    def __init__(self, clap: StandardClap) -> None:
+        super().__init__()
+        self.clap = clap
+        # Activations are linear in the mean of the feature map, so they are sums over its cells.
+        cells = clap.mean_features[0].numel()
+        weights = clap.select @ (clap.model.core.mean.weight / clap.spread[:, None]) / cells
+        self.cell_weights = nn.Parameter(weights[:, :, None, None])
+        self.cell_means = nn.Parameter(F.conv2d(clap.mean_features[None], self.cell_weights))
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        clap = self.clap
+        images = from_pixels(pixels)
+        core, features = clap.model.encode(images)
+        style = clap.model.style(features.style)
+        cells = F.conv2d(features.core, self.cell_weights) - self.cell_means
+        return (
+            clap.standardise(core.mean),
+            (core.log_variance / 2).exp() / clap.spread @ clap.select.T,
+            style.mean,
+            (style.log_variance / 2).exp(),
+            cells,
+            torch.cat(appearance_blocks(images, features.stages), 1),
+        )
+
+
+class _Decoder(nn.Module):
+    def __init__(self, clap: StandardClap) -> None:
+        super().__init__()
+        self.clap = clap
+
+    def forward(self, code: Tensor, style: Tensor) -> Tensor:
+        return self.clap.model.decode(self.clap.latents(code), style).sigmoid().permute(0, 2, 3, 1)
+
+
+class _Editor(nn.Module):
+    def __init__(self, editor: Editor) -> None:
+        super().__init__()
+        self.editor = editor
+
+    def forward(self, pixels: Tensor, old: Tensor, new: Tensor) -> Tensor:
+        change: Tensor = self.editor(from_pixels(pixels), old, new)
+        return change.permute(0, 2, 3, 1)
+
+
+def _concepts(clap: StandardClap, measured: Sequence[str]) -> list[ContinuousConcept]:
+    concepts = []
+    for latent, low, high in zip(clap.live, clap.low.tolist(), clap.high.tolist(), strict=True):
+        concept = ContinuousConcept(id=f"c{latent}", low=low, high=high)
+        if latent < len(measured):
+            mean, spread = clap.model.units[:, latent]
+            scale = (float(mean + spread * clap.mean[latent]), float(spread * clap.spread[latent]))
+            concept = concept.model_copy(update={"source": measured[latent], "scale": scale})
+        concepts.append(concept)
+    return concepts
+
+
+def _map_geometry(clap: StandardClap) -> MapGeometry | None:
+    """The paper's network pools nothing, so it has a single cell, and no map."""
+    _, rows, columns = clap.mean_features.shape
+    if rows == 1:
+        return None
+    return MapGeometry(rows=rows, columns=columns, shift=CompactBackbone.cell_shift)
+
+
+def _head(clap: StandardClap) -> Head:
+    count = len(clap.live)
+    return Head(
+        weights=(clap.model.head.weight * clap.spread @ clap.select.T).numpy(),
+        baseline=clap.classify(torch.zeros(1, count))[0].numpy(),
+        centre=np.zeros(count),
+    )
+
+
+def exportable_clap(run: Run[ClapTraining], cache: Cache, pixels: Tensor) -> Exportable:
+    clap = trained_model(run, cache, torch.device("cpu"))
+    encoder = _Encoder(clap).eval()
+    code, _, style, *_ = encoder(pixels)
+    graphs = {
+        "encoder": GraphSource(encoder, {"pixels": pixels}, _ENCODER_OUTPUTS),
+        "decoder": GraphSource(_Decoder(clap), {"code": code, "style": style}, ["picture"]),
+    }
+    weights = WEIGHT_NAMES.dump(clap, prefix="clap.")
+    del weights["clap.mean_features"]  # a further training works it out anew
+    if run.config.editor_steps:
+        editor = _Editor(new_editor(run, len(clap.live)))
+        WEIGHT_NAMES.load(editor, run.load("editor", "best"))
+        inputs = {"pixels": pixels, "old": code, "new": code.roll(1, 0)}
+        graphs["editor"] = GraphSource(editor, inputs, ["change"])
+        weights |= WEIGHT_NAMES.dump(editor)
+
+    geometry = _map_geometry(clap)
+    capabilities: list[Capability] = ["predict", "traverse", "intervene", "sample"]
+    capabilities.append("counterfactual")
+    if geometry:
+        capabilities.append("locate")
+    images = from_pixels(pixels)
+    core, features = clap.model.encode(images)
+    decoder_inputs = torch.cat([clap.training_codes, clap.training_styles], 1).double().numpy()
+    return Exportable(
+        graphs=graphs,
+        weight_names=WEIGHT_NAMES,
+        weights=weights,
+        head=_head(clap),
+        logits=clap.model.classify(core.mean),
+        concepts=_concepts(clap, run.config.clap.measured),
+        capabilities=[*capabilities, "retire"],
+        feature_blocks=[block.shape[1] for block in appearance_blocks(images, features.stages)],
+        map=geometry,
+        typical=lambda chosen: decoder_inputs[chosen].mean(0),
+    )
