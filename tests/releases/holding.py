@@ -18,6 +18,13 @@ def assert_holds(found, expected, where="", absolute=1e-3, relative=1e-3):
             assert_holds(found[name], value, f"{where}/{name}", tolerance, relative)
     elif isinstance(expected, list) and where.endswith("/capabilities"):
         assert set(expected) <= set(found), where
+    elif isinstance(expected, list) and where.endswith("/body/labels") and "POST" in where:
+        # A counterfactual leaves labels tied, and rounding then decides their order.
+        probabilities = [label["probability"] for label in found]
+        assert probabilities == sorted(probabilities, reverse=True), where
+        by_name = [{label["name"]: label for label in labels} for labels in (found, expected)]
+        assert by_name[0].keys() == by_name[1].keys(), where
+        assert_holds(*by_name, f"{where} by name", absolute, relative)
     elif isinstance(expected, list):
         assert len(found) == len(expected), where
         for index, (own, value) in enumerate(zip(found, expected, strict=True)):
