@@ -9,6 +9,7 @@ include:
   - /exported/*/manifest.json
   - /exported/*/annotations.json
   - /exported/*/README.md
+  - /exported/*/examples/c*.png
   - /LICENSE
   - /NOTICE
 python:

@@ -10,6 +10,7 @@ from hypothesis import settings
 import conceptlens
 from conceptlens_training.data.ecr import write_ecr
 from helpers import ROOT, command, unpack_release, write_discs, write_marks
+from signs import CONFIG, write_backbone, write_signs
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # test files run side by side, one on each core
 
@@ -36,12 +37,17 @@ learning_rate = 0.005
 modality = ["XC"]
 ages = [18, 90]
 """
+TRAINED = {"discs_run", "signs_run"}
+SLOW = {"page", "packaging", "test_nothing_lost", "test_dicomweb", "test_dicom_results"}
+SLOW |= {"test_contract", "test_monitoring", "test_overload"}
 
 
 def pytest_collection_modifyitems(items):
-    """Marks the tests that train. Their files are long, so they go first."""
+    """Marks the slow tests, and those that train. The files of those are long, so they go first."""
     for item in items:
-        if item.path.parent.name == "training" or "discs_run" in item.fixturenames:
+        if SLOW & {item.path.parent.name, item.path.stem}:
+            item.add_marker(pytest.mark.slow)
+        if item.path.parent.name == "training" or TRAINED & set(item.fixturenames):
             item.add_marker(pytest.mark.training)
     long_files = {item.path for item in items if item.get_closest_marker("training")}
     items.sort(key=lambda item: item.path not in long_files)
@@ -91,6 +97,40 @@ def trained_model(trained_bundle):
 
 
 @pytest.fixture(scope="session")
+def signs(made_once):
+    """A folder with `data`, a tiny `backbone`, and a `config.toml` for a parts model on them."""
+
+    def fill(folder):
+        write_signs(folder / "data")
+        write_backbone(folder / "backbone")
+        (folder / "config.toml").write_text(CONFIG)
+
+    return made_once("signs", fill)
+
+
+@pytest.fixture(scope="session")
+def signs_run(signs, made_once):
+    def fill(folder):
+        options = ["--backbone", signs / "backbone", "--config", signs / "config.toml"]
+        done = command("train", "parts", signs / "data", *options, "--out", folder / "run")
+        (folder / "notes.txt").write_text(done.stderr)
+        command("export", folder / "run", "--out", folder / "signs", "--examples")
+
+    return made_once("signs-run", fill) / "run"
+
+
+@pytest.fixture(scope="session")
+def signs_bundle(signs_run):
+    """A parts model with example patches. Tests that change it work on a copy."""
+    return signs_run.with_name("signs")
+
+
+@pytest.fixture(scope="session")
+def signs_model(signs_bundle):
+    return conceptlens.load(signs_bundle)
+
+
+@pytest.fixture(scope="session")
 def frozen(made_once):
     """What the first release stored. Its bundles spare most tests a training."""
     return made_once("frozen", partial(unpack_release, ROOT / "tests/releases/686fe8a"))
@@ -136,13 +176,13 @@ def ecr(made_once):
 
 @pytest.fixture(scope="session")
 def real_data(made_once):
-    """A folder with tomato, pneumonia, chestxray14 and full_size in it."""
+    """A folder with each shipped model's real images, and full_size, in it."""
     source = os.environ.get("CONCEPTLENS_TEST_DATA")
     if not source:
         pytest.skip("CONCEPTLENS_TEST_DATA doesn't name a folder of real images")
 
     def fill(folder):
-        for name in ("tomato", "pneumonia", "chestxray14"):
+        for name in ("tomato", "pneumonia", "chestxray14", "leaves", "blood"):
             with tarfile.open(Path(source, f"{name}.tar.gz")) as content:
                 content.extractall(folder, filter="data")
         (folder / "full_size").symlink_to(Path(source).resolve() / "full_size")

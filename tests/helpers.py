@@ -87,6 +87,17 @@ def command(*arguments, succeeds=True, program=(sys.executable, "-m", "conceptle
     return done
 
 
+def torchrun(processes):
+    address = ("--master-addr", "127.0.0.1", "--master-port", str(free_port()))
+    return [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        f"--nproc-per-node={processes}",
+        *address,
+    ]
+
+
 @contextlib.contextmanager
 def serving(*arguments, program=(sys.executable, "-m", "conceptlens"), trust=None, **options):
     """A client of a real server on loopback. `client.log()` is what the server has printed.

@@ -13,6 +13,7 @@ from .evaluation.evaluate import run_evaluation
 from .images import ImageInput
 from .publish import publish
 from .render import evidence, samples, traversal, whatif
+from .render.examples import Examples, examples
 from .render.report import Evaluation, with_report
 from .runtime import model as runtime
 from .runtime.results import ModelInfo, Prediction
@@ -102,6 +103,16 @@ class Model:
     ) -> Image.Image:
         """The decoder's picture of a typical image with that slot."""
         return samples.prototype(self._model, concept, slot, size, caption)
+
+    def examples(
+        self,
+        data: str | os.PathLike[str],
+        concept: str | None = None,
+        *,
+        split: str | None = None,
+    ) -> Examples:
+        """The real patches of a folder or a label table that show one concept best, or each."""
+        return examples(self._model, data, concept, split)
 
     def card(self) -> str:
         """The model card, in Markdown."""

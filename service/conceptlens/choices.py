@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-Kind = Literal["clap", "icsn"]
+Kind = Literal["parts", "clap", "icsn"]
 Device = Literal["auto", "cpu", "cuda"]
 Span = Literal["population", "posterior"]
 View = Literal["image", "reconstruction", "change"]

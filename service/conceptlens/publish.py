@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from .bundle.names import Annotations, AnnotationStore
-from .bundle.store import CARD, MANIFEST, Bundle
+from .bundle.store import CARD, EXAMPLES, MANIFEST, Bundle
 from .errors import InvalidRequest
 from .files import check_new_folder, replacing_folder, write_atomically
 from .render.card import render_card
@@ -28,7 +28,10 @@ def publish(bundle: Bundle, folder: Path, names: Annotations | None = None) -> N
         if folder.exists():
             graphs = shutil.ignore_patterns("*.onnx", "*.safetensors")
             shutil.copytree(folder, new, ignore=graphs, dirs_exist_ok=True)
+            for old in new.glob(f"{EXAMPLES}/c*.png"):
+                if old.stem.removeprefix("c").isdecimal():  # an earlier export's patches
+                    old.unlink()
         bundle.write(new)
-        write_atomically(new / CARD, render_card(bundle.manifest, names))
+        write_atomically(new / CARD, render_card(bundle, names))
         if names.concepts:
             names.write(new)

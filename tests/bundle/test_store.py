@@ -164,7 +164,7 @@ def test_a_name_with_control_characters_is_refused(tmp_path):
 
 def test_the_card_has_the_figures_and_keeps_names_as_text(bundle, model):
     named = {model.info().concepts[0].id: Annotation(name="<b>|x", model_labelled=True)}
-    card = render_card(Bundle.read(bundle).manifest, Annotations(concept_space="a", concepts=named))
+    card = render_card(Bundle.read(bundle), Annotations(concept_space="a", concepts=named))
     for text in (
         "not a medical device",
         "constant predictor",

@@ -87,8 +87,9 @@ def test_calibration_recovers_the_true_probabilities(task):
     exclusive = task == "exclusive"
     targets = random.multinomial(1, expected) if exclusive else random.binomial(1, expected)
     overconfident = Head(true.weights * 3, np.zeros(3), true.centre)
-    fitted = _fit_affine(overconfident, codes, targets.astype(float), task)
-    assert np.abs(to_probabilities(fitted.logits(codes), task) - expected).max() < 0.04
+    logits = overconfident.logits(codes)
+    slopes, baseline = _fit_affine(overconfident, logits, targets.astype(float), task)
+    assert np.abs(to_probabilities(logits * slopes + baseline, task) - expected).max() < 0.04
 
 
 def test_thresholds_follow_youden_or_the_wanted_sensitivity():
@@ -105,4 +106,4 @@ def test_a_flawless_ranking_of_few_groups_stays_reliable():
     logits = model.classifier.classify(codes).logits
     targets = (logits > np.median(logits, 0)).astype(float)
     groups = np.where(targets[:, 0] == 1, np.arange(200) % 2, 2 + np.arange(200))
-    assert calibrated(model.bundle, codes, targets, groups).manifest.labels[0].unreliable is None
+    assert calibrated(model.bundle, logits, targets, groups).manifest.labels[0].unreliable is None

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 from playwright.sync_api import expect
 
+from conceptlens.render.markdown import parse_markdown
 from dicoms import dicom
 from helpers import encoded, serving
 
@@ -82,7 +83,8 @@ def test_the_model_view_shows_the_card_with_its_figures_and_limits(user, site):
     expect(page.get_by_role("cell", name="early_blight", exact=True)).to_be_visible()
 
     card = "# A\n\n<img src=x> [a](b) **bold**\n\n| x | y |\n|---|---|\n| a\\|b | \\*c\\* |"
-    page.route("**/card", lambda route: route.fulfill(body=card))
+    elements = parse_markdown(card).model_dump_json()
+    page.route("**/card/elements", lambda route: route.fulfill(body=elements))
     page.reload()
     expect(page.locator(".prose p")).to_have_text("<img src=x> [a](b) bold")
     expect(page.get_by_role("cell")).to_have_text(["a|b", "*c*"])

@@ -192,9 +192,15 @@ def test_training_goes_on_from_a_bundle_without_its_run(bundle, model, discs, tm
         trained("clap", discs, tmp_path / "other", start=str(bundle), clap={"width": 12})
 
 
-def test_data_for_another_model_is_refused_for_its_labels(bundle, marks_table, tmp_path):
+def test_other_labels_get_a_new_head_in_training_and_are_refused_in_measuring(
+    bundle, marks_table, tmp_path
+):
     cause = "the model lacks: bright, dark, rare. The model's: blue"
     with pytest.raises(InvalidData, match=cause):
-        trained("clap", marks_table, tmp_path / "run", start=str(bundle))
-    with pytest.raises(InvalidData, match=cause):
         conceptlens.evaluate(bundle, marks_table)
+    settings = {"steps": 100, "editor": {"steps_ratio": 0}}
+    notes = trained("clap", marks_table, tmp_path / "run", start=str(bundle), **settings)
+    assert cause in notes[0] and "a new head" in notes[0]
+    info = conceptlens.load(exported(tmp_path / "run", tmp_path / "new")).info()
+    assert (info.task, info.parent.name) == ("multilabel", "discs")
+    assert {label.name: label.auroc for label in info.metrics.scores.labels}["dark"] > 0.9

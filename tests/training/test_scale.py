@@ -1,7 +1,6 @@
 """Several processes, mixed precision, and what a run shows while it learns."""
 
 import json
-import sys
 
 import psutil
 import pytest
@@ -12,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import conceptlens
 from conceptlens_training.core import precision
 from conceptlens_training.methods import open_run
-from helpers import command, disc, eventually, exported, free_port, trained
+from helpers import command, disc, eventually, exported, torchrun, trained
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 SMALL = "steps = 20\nbatch_size = 8\nclap.width = 16\n[editor]\nwidth = 4\nsteps_ratio = 0.1"
@@ -27,17 +26,6 @@ with processes.joined(torch.device("cpu")):
     Optimizer([weight], False, 0, 0.9).step(weight.sum() * (3, -1)[processes.rank()], rate=0.1)
     assert processes.count() == 2 and weight.grad == 1 and weight < 0
 """
-
-
-def torchrun(processes):
-    address = ("--master-addr", "127.0.0.1", "--master-port", str(free_port()))
-    return [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        f"--nproc-per-node={processes}",
-        *address,
-    ]
 
 
 @pytest.fixture(autouse=True)
@@ -82,7 +70,7 @@ def test_mixed_precision_runs_convolutions_in_bfloat16_and_keeps_the_losses(
 ):
     """With the CPU's autocast standing in for the GPU's."""
     data = frozen / {"clap": "data/discs.csv", "icsn": "data/shapes"}[kind]
-    monkeypatch.setattr(precision, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(precision, "has_bfloat16", lambda device, on_cpu: True)
     dtypes, losses = {True: set(), False: set()}, {}
     for mixed in (True, False):
 

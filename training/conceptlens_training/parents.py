@@ -16,14 +16,13 @@ from conceptlens.errors import InvalidData, NotFound
 from conceptlens.files import write_atomically
 from conceptlens.labels.table import reading_for
 
-from .core.config import TrainConfig
+from .core.config import TrainConfig, merged
 from .core.graph_weights import recover_weights
 from .core.run import RECORD, Run
 from .data.cache import TrainingData
 from .methods import METHODS, stored_config
 
 _ORIGIN = "exported-to.txt"
-_HIGHEST_RATE = 2e-3
 
 
 @dataclass(frozen=True)
@@ -43,18 +42,17 @@ class ParentModel:
     def weights(self) -> dict[str, Tensor]:
         return recover_weights(self.bundle.files)
 
-    def settings(self, steps: int) -> dict[str, Any]:
-        """Its own, for a shorter and gentler training on other data."""
+    def settings(self) -> dict[str, Any]:
+        """Its own, as they suit a further training on other data."""
         manifest = self.manifest
-        return {
+        own = {
             **self.config.model_dump(mode="json"),
             "about": manifest.about.model_dump(),
             "intended_use": manifest.intended_use.model_dump(),
             "columns": {"task": manifest.task} if manifest.labels else {},
-            "steps": steps,
-            "learning_rate": min(self.config.learning_rate, _HIGHEST_RATE),
             "compile": False,
         }
+        return merged(own, METHODS[manifest.kind].further_settings(self.config))
 
     def check_shape(self, config: TrainConfig) -> None:
         """Refuses settings that the parent's weights wouldn't fit."""

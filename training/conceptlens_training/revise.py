@@ -16,8 +16,6 @@ from .methods import METHODS, read_config
 from .parents import ParentModel
 from .starting import choose_device, new_run, running
 
-_STEPS = 200
-
 
 def revise(
     parent: ParentModel,
@@ -33,7 +31,7 @@ def revise(
     manifest = parent.manifest
     torch_device = choose_device(device)
     revision = METHODS[manifest.kind].revision_type(feedback, manifest)
-    config = read_config(manifest.kind, None, flags, parent.settings(_STEPS))
+    config = read_config(manifest.kind, None, flags, parent.settings() | {"steps": revision.steps})
     training_data, config = revision.prepare(parent.read(data, config), config, files)
     identity = training_data.identity + feedback.model_dump_json().encode()
     training_data = replace(training_data, identity=identity)
@@ -42,10 +40,10 @@ def revise(
     lineage = Parent(name=parent.name, version=manifest.version(), feedback=tuple(revision.summary))
     inherited = {"concept_space": manifest.concept_space, "parent": lineage}
     wanted = replace(wanted, record=wanted.record.model_copy(update=inherited))
-    names = parent.names.concepts | revision.new_names()
     with running(wanted, training_data, parent, reporter) as (run, cache):
         write_atomically(out / "feedback.json", feedback.model_dump_json(indent=1))
+        names = parent.names.concepts | revision.new_names(run)
         parent.names.model_copy(update={"concepts": names}).write(out)
-        if manifest.labels:
+        if manifest.labels and revision.refits_the_parent:
             reporter.note("The figures before and after are each for a head refitted to this data.")
         return revision.carry_out(run, cache, torch_device, reporter)

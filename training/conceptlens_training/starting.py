@@ -22,6 +22,7 @@ from .data.cache import Cache, TrainingData, check_both_answers, is_cached
 from .data.filling import build_cache, choose_recipe
 from .methods import METHODS, open_run
 from .parents import ParentModel
+from .support import what_the_data_supports
 
 _ALWAYS_OPEN = {"about", "intended_use", "compile", "mixed_precision"}
 """Settings that may change while a run is under way."""
@@ -40,9 +41,11 @@ def new_run(
     if parent:
         recipe = parent.manifest.preprocessing
         lineage = Parent(name=parent.name, version=parent.manifest.version())
+        new_labels = data.dataset.labels != [label.name for label in parent.manifest.labels]
     else:
         recipe = choose_recipe(data.dataset, config.image_size, config.colour)
         lineage = None
+        new_labels = False
     record = RunRecord(
         kind=kind,
         concept_space=uuid.uuid4().hex[:12],
@@ -53,6 +56,7 @@ def new_run(
         settings=config.stored(),
         concepts=tuple(data.concepts),
         parent=lineage,
+        new_labels=new_labels,
     )
     return Run(folder, record, config)
 
@@ -100,6 +104,8 @@ def _prepare(
         resuming = True
         _check_same(old, run)
         run = replace(run, record=old.record.model_copy(update={"settings": run.record.settings}))
+    if not resuming:
+        run.discard_preparations()
     run.write_record()
     if parent:
         run.save("parent", "weights", parent.weights())
@@ -122,6 +128,10 @@ def _prepare(
     METHODS[record.kind].check_learnable(run, cache)
     sizes = ", ".join(f"{len(cache.rows(each)):,} {each}" for each in ("train", "val", "test"))
     reporter.note(f"Images: {sizes}. Labels: {len(record.labels)}, task: {record.task}.")
+    if record.labels:
+        calibration = METHODS[record.kind].calibration_rows(run, cache)
+        for note in what_the_data_supports(record.labels, cache, calibration):
+            reporter.note(note)
 
 
 def _check_same(old: Run[Any], new: Run[Any]) -> None:
@@ -150,6 +160,8 @@ def _check_labels(record: RunRecord, cache: Cache) -> None:
     for split in ("train", "val"):
         if not len(cache.labelled(split)):
             raise InvalidData(f"No image of the {split} split has a label.")
-    if not record.parent:  # a parent knows already what these images may not show
+    if (
+        record.new_labels or not record.parent
+    ):  # a parent knows already what these images may not show
         targets = cache.targets[cache.rows("train")]
         check_both_answers(record.labels, targets, "image {} the label")

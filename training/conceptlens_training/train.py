@@ -5,14 +5,39 @@ from typing import Any
 
 from conceptlens.choices import Device, Kind
 from conceptlens.errors import InvalidRequest
+from conceptlens.labels.dataset import UnknownLabels
 from conceptlens.progress import Reporter
 
 from .core import processes
+from .core.config import TrainConfig
+from .data.cache import TrainingData
 from .methods import METHODS, read_config
-from .parents import open_parent
+from .parents import ParentModel, open_parent
 from .starting import choose_device, new_run, running
 
-_FURTHER_STEPS = 1000
+
+def _read_for_parent(
+    parent: ParentModel,
+    data: Path,
+    config_file: Path | None,
+    flags: dict[str, Any],
+    reporter: Reporter,
+) -> tuple[TrainConfig, TrainingData]:
+    """The data under the parent's labels; or if it has others, under its own."""
+    kind = parent.manifest.kind
+    config = read_config(kind, config_file, flags, parent.settings())
+    parent.check_shape(config)
+    try:
+        return config, parent.read(data, config)
+    except UnknownLabels as error:
+        if not METHODS[kind].takes_new_labels:
+            raise
+        if processes.is_leader():
+            reporter.note(f"{error} So the new model gets the data's labels, and a new head.")
+    # The parent's task, card and intended use were about its own labels.
+    unrelated: dict[str, Any] = {"columns": {}, "about": {}, "intended_use": {}}
+    config = read_config(kind, config_file, flags, parent.settings() | unrelated)
+    return config, METHODS[kind].read(data, config, parent.manifest)
 
 
 def train(
@@ -35,9 +60,7 @@ def train(
     else:
         if parent.manifest.kind != kind:
             raise InvalidRequest(f"{parent.name} is of the kind {parent.manifest.kind}.")
-        config = read_config(kind, config_file, flags, parent.settings(_FURTHER_STEPS))
-        parent.check_shape(config)
-        training_data = parent.read(data, config)
+        config, training_data = _read_for_parent(parent, data, config_file, flags, reporter)
     wanted = new_run(out, kind, training_data, config, parent)
     with (
         processes.joined(torch_device),

@@ -68,7 +68,33 @@ class SlotConcept(BaseConcept):
         return [self.id, 0.0, 0.0, [slot.used for slot in self.slots]]
 
 
-Concept = Annotated[ContinuousConcept | SlotConcept, Field(discriminator="type")]
+SHARE_OFFSET = 0.005
+"""A part's activation is sqrt(share + this) - sqrt(this).
+
+The root lets a small lesion count. The offset, about one cell, keeps it from magnifying noise.
+"""
+
+
+def share_of(activation: float) -> float:
+    """The share of the image that a part with this activation covers."""
+    return activation * (activation + 2 * SHARE_OFFSET**0.5)
+
+
+class PartConcept(BaseConcept):
+    type: Literal["parts"] = "parts"
+    high: float = Field(gt=0)
+    """The 99th percentile of the activation over the training images that have the concept."""
+    found_in: float = Field(ge=0, le=1)
+    """The share of the training images that have it."""
+    mean: float
+    spread: float = Field(gt=0)
+    """The activation's standard deviation over all training images, for drift."""
+
+    def identity(self) -> list[object]:
+        return [self.id, self.high]
+
+
+Concept = Annotated[ContinuousConcept | SlotConcept | PartConcept, Field(discriminator="type")]
 
 
 def membership_of(concepts: Sequence[BaseConcept]) -> Floats:

@@ -128,6 +128,8 @@ class Manifest(Strict):
     about: About = About()
     metrics: Measures = Measures()
     parent: Parent | None = None
+    backbone: str | None = None
+    """The pretrained network that the encoder began as, with its commit."""
     training: TrainingSettings
     reference: dict[FileName, dict[str, list[float]]] = {}
     """For each graph, some of its outputs for fixed inputs."""

@@ -70,6 +70,16 @@ class SlotQuality(Strict):
     """The share of them that get the same slot exactly if they share the concept."""
 
 
+class PartQuality(Strict):
+    id: str
+    images: int
+    """Those on which it was measured: the ones that have most of the concept."""
+    lost_with_own: float
+    """The share of the activation that goes when the concept's own cells are covered."""
+    lost_with_others: float
+    """The same, when as many other cells are."""
+
+
 class SwapTest(Strict):
     pairs: int
     own_encoder: float
@@ -82,9 +92,12 @@ class Measures(Strict):
     """The images on which these were measured."""
     scores: Scores | None = None
     calibration_images: int = 0
+    out_of_fold_images: int = 0
+    """Those among them that are training images, each predicted by a model trained without it."""
     calibrated_from: str | None = None
     """The version that `calibrate` started from. The figures below were measured on that one."""
     concepts: tuple[ConceptQuality, ...] = ()
     slots: tuple[SlotQuality, ...] = ()
+    parts: tuple[PartQuality, ...] = ()
     swap_test: SwapTest | None = None
     shortcuts: tuple[Shortcut, ...] = ()

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from .migrations import upgrade
 
 MANIFEST = "manifest.json"
 CARD = "README.md"
+EXAMPLES = "examples"
 
 
 def shipped() -> dict[str, Path]:
@@ -44,6 +45,10 @@ def find(model: str | os.PathLike[str]) -> Path:
         f"{str(model)!r} is neither a folder with a {MANIFEST} nor a shipped model"
         f" ({', '.join(names) or 'none'})."
     )
+
+
+def example_path(folder: Path, concept: str) -> Path:
+    return folder / EXAMPLES / f"{concept}.png"
 
 
 def digests(files: Mapping[str, bytes]) -> dict[str, str]:
@@ -90,6 +95,8 @@ class Bundle:
 
     manifest: Manifest
     files: Mapping[str, bytes]
+    examples: Mapping[str, bytes] = field(default_factory=dict)
+    """By concept, a PNG file of real patches. They aren't hashed, so anyone may delete them."""
 
     @classmethod
     def read(cls, folder: Path) -> "Bundle":
@@ -98,9 +105,12 @@ class Bundle:
         record = _read_record(path)
         try:
             files = _read_files(folder, _FileList.model_validate(record).sha256)
-            return cls(Manifest.model_validate(upgrade(record, files)), files)
+            manifest = Manifest.model_validate(upgrade(record, files))
         except ValidationError as error:
             raise InvalidBundle(f"{path} is invalid: {describe(error)}") from error
+        paths = {concept.id: example_path(folder, concept.id) for concept in manifest.concepts}
+        examples = {id: path.read_bytes() for id, path in paths.items() if path.is_file()}
+        return cls(manifest, files, examples)
 
     def changed(self, files: Mapping[str, bytes] | None = None, **fields: object) -> "Bundle":
         """A copy with other files or manifest fields. A new graph has no reference outputs."""
@@ -113,7 +123,7 @@ class Bundle:
         }
         record = {**dict(self.manifest), "reference": reference, **fields}
         record["sha256"] = digests(all_files)
-        return Bundle(Manifest.model_validate(record), all_files)
+        return replace(self, manifest=Manifest.model_validate(record), files=all_files)
 
     def with_head(self, head: Head) -> "Bundle":
         """A copy with another head, both as a graph and as data."""
@@ -123,4 +133,6 @@ class Bundle:
     def write(self, folder: Path) -> None:
         for name, content in self.files.items():
             write_atomically(folder / name, content)
+        for concept, content in self.examples.items():
+            write_atomically(example_path(folder, concept), content)
         write_atomically(folder / MANIFEST, self.manifest.model_dump_json(indent=1) + "\n")

@@ -21,6 +21,7 @@ from .options import (
     ModelName,
     Picture,
     Size,
+    need_output,
     open_model,
 )
 from .terminal import Bars, fail, note, say, show_table
@@ -42,14 +43,17 @@ def _show(title: str, model: "Model", prediction: "Prediction") -> None:
     reliable = {label.name: label.reliable for label in prediction.labels}
     names = [label_text(name, reliable[name]) for name in prediction.predicted]
     say(f"{title}: {', '.join(names) or 'no finding'}" if reliable else title)
+    say(prediction.reason)
     labels = prediction.labels[:_LABELS_SHOWN]
     rows = [["Concept", "Value", *(label_text(each.name, each.reliable) for each in labels)]]
     if labels:
         rows.append(["baseline", "", *(f"{each.baseline:+.2f}" for each in labels)])
     for concept in prediction.concepts:
         name = concept.id if concept.name == concept.id else f"{concept.id} {concept.name}"
-        value = model.names.value_text(concept.id, model.concepts.value_of(concept), marked=False)
-        rows.append([name, value, *(f"{each.contributions[concept.id]:+.2f}" for each in labels)])
+        value = model.concepts.value_of(concept)
+        if model.concepts.is_present(value):
+            contributions = [f"{each.contributions[concept.id]:+.2f}" for each in labels]
+            rows.append([name, model.names.value_text(concept.id, value, False), *contributions])
     if labels:
         rows.append(["logit", "", *(f"{each.logit:+.2f}" for each in labels)])
         rows.append(["probability", "", *(f"{each.probability:.3f}" for each in labels)])
@@ -107,11 +111,6 @@ def _deliver(
         note(f"warning: {warning.message}")
 
 
-def _need_output(out: Path | None, as_json: bool) -> None:
-    if not out and not as_json:
-        raise InvalidRequest("Give --out PICTURE, --json or both.")
-
-
 @app.command()
 def traverse(
     image: ImageFile,
@@ -137,7 +136,7 @@ def traverse(
     """Draw the image with each concept swept: a .png sheet or a .gif animation."""
     from ..render import traversal
 
-    _need_output(out, as_json)
+    need_output(out, as_json)
     loaded = open_model(model, device, annotations)
     with _reading(image):
         result = traversal.traverse(loaded, image, concept, steps, span, view, size, caption)
@@ -160,7 +159,7 @@ def locate(
     """Draw where in the image the evidence lies."""
     from ..render import evidence
 
-    _need_output(out, as_json)
+    need_output(out, as_json)
     loaded = open_model(model, device, annotations)
     with _reading(image):
         result = evidence.locate(loaded, image, concept, label, size, caption)
@@ -237,7 +236,7 @@ def group(
     from ..labels.paths import files_below
     from ..render.grouping import group
 
-    _need_output(out, as_json)
+    need_output(out, as_json)
     if not folder.is_dir():
         raise NotFound(f"There is no folder {folder}.")
     loaded = open_model(model, device, annotations)

@@ -1,10 +1,11 @@
 """Commands that take a model and labelled images."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from .options import (
     AnnotationFolder,
@@ -12,7 +13,9 @@ from .options import (
     DeviceName,
     Json,
     ModelName,
+    Picture,
     TableColumns,
+    need_output,
     open_model,
     with_column_flags,
 )
@@ -109,6 +112,41 @@ def calibrate(
     for text in notes:
         note(text)
     show_bundle(out, as_json)
+
+
+@app.command()
+@with_column_flags
+def examples(
+    data: Annotated[Path, Argument(help="A folder of images, class folders or a label table.")],
+    model: ModelName,
+    out: Picture = None,
+    concept: Annotated[str | None, Option(help="One concept. Default: each in turn.")] = None,
+    split: Annotated[str | None, Option(help="train, val or test. Default: all.")] = None,
+    as_json: Json = False,
+    *,
+    columns: TableColumns,
+    device: DeviceName = "auto",
+    annotations: AnnotationFolder = None,
+) -> None:
+    """Show each concept's real patches, and where they lie. --json lists their files."""
+    from ..labels import Columns
+    from ..render.examples import examples
+    from ..render.layout import check_png_name
+
+    need_output(out, as_json)
+    if out:
+        check_png_name(out)
+    loaded = open_model(model, device, annotations)
+    chosen = Columns.model_validate(columns)
+    with Bars() as bars:
+        result = examples(loaded, data, concept, split, chosen, bars.task("Looking"))
+    for text in result.notes:
+        note(text)
+    if out:
+        result.save(out)
+        note(f"Wrote {out}. It shows parts of your images.")
+    if as_json:
+        print(json.dumps(result.model_dump()))
 
 
 def show_bundle(folder: Path, as_json: bool) -> None:

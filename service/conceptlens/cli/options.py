@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from ..choices import Device
+from ..errors import InvalidRequest
 
 if TYPE_CHECKING:
     from ..runtime.model import Model
@@ -68,6 +69,11 @@ def with_column_flags(command: Callable[..., None]) -> Callable[..., None]:
     by_name = [each.replace(kind=Parameter.KEYWORD_ONLY) for each in parameters]
     run.__signature__ = Signature(by_name)  # type: ignore[attr-defined]
     return run
+
+
+def need_output(out: Path | None, as_json: bool) -> None:
+    if not out and not as_json:
+        raise InvalidRequest("Give --out PICTURE, --json or both.")
 
 
 def open_model(name: str, device: Device = "cpu", annotations: Path | None = None) -> "Model":

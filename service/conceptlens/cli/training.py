@@ -64,9 +64,13 @@ def train(
         list[str] | None,
         Option("--concept-column", help="A column that holds a known concept. Repeat for more."),
     ] = None,
+    backbone: Annotated[
+        str | None,
+        Option(metavar="NAME|FOLDER", help="For parts: a Hugging Face model, or its folder."),
+    ] = None,
     device: DeviceName = "auto",
 ) -> None:
-    """Train CLAP on labelled images, or iCSN on pairs of images."""
+    """Train parts or CLAP on labelled images, or iCSN on pairs of images."""
     _prepare()
     from conceptlens_training.methods import METHODS
     from conceptlens_training.train import train
@@ -74,6 +78,8 @@ def train(
     flags = _flags(steps, seed, columns)
     if concept_columns:
         flags |= METHODS[kind].settings_for_concept_columns(concept_columns)
+    if backbone:
+        flags |= METHODS[kind].settings_for_backbone(backbone)
     with _training(out) as bars:
         train(kind, data, out, config, flags, start, device, bars)
 
@@ -86,7 +92,7 @@ def revise(
     data: Annotated[Path, Option(help="The model's training data, or data like it.")],
     out: Annotated[Path, Option(help="The new run's folder. Repeat the command to resume.")],
     images: Annotated[Path | None, Option(help="A folder with the feedback's images.")] = None,
-    steps: Annotated[int | None, Option(help="Training steps, for rules on slots.")] = None,
+    steps: Annotated[int | None, Option(help="Training steps, for parts and iCSN.")] = None,
     seed: Annotated[int | None, Option()] = None,
     as_json: Json = False,
     *,
@@ -130,6 +136,9 @@ def export(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace a bundle and its card. Names are kept.")
     ] = False,
+    examples: Annotated[
+        bool, Option("--examples", help="Put patches of real training images into the bundle.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Turn a run into an ONNX bundle with its model card."""
@@ -137,5 +146,5 @@ def export(
     from conceptlens_training.export.bundle import export
 
     with Bars() as bars:
-        export(run, out, split, overwrite, bars)
+        export(run, out, split, overwrite, bars, examples)
     show_bundle(out, as_json)

@@ -6,12 +6,17 @@ from typing import Any
 from ..bundle.manifest import Manifest
 from .base import ConceptSet, Encoding, RunGraph
 from .continuous import ContinuousConcepts
+from .parts import PartConcepts
 from .slots import SlotConcepts
 
 Concepts = ConceptSet[Any, Any]
 """A model's concepts, of whatever type."""
 
-_BY_TYPE: dict[str, type[Concepts]] = {"continuous": ContinuousConcepts, "slots": SlotConcepts}
+_BY_TYPE: dict[str, type[Concepts]] = {
+    "continuous": ContinuousConcepts,
+    "slots": SlotConcepts,
+    "parts": PartConcepts,
+}
 
 
 def concepts_of(manifest: Manifest, graphs: Mapping[str, RunGraph]) -> Concepts:

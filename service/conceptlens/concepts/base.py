@@ -77,6 +77,17 @@ class TableColumn:
     """From the concept's value in one image."""
 
 
+@dataclass(frozen=True)
+class ExampleRanking:
+    """One way in which a batch of images can be examples of a concept."""
+
+    caption: str
+    scores: Floats
+    """For each image; higher is better, and NaN is no example."""
+    sign: int = 1
+    """-1 if the concept shows where its map is lowest."""
+
+
 class ConceptSet(ABC, Generic[ConceptT, EncodingT]):
     """All of one model's concepts. Safe to call from several threads."""
 
@@ -85,8 +96,13 @@ class ConceptSet(ABC, Generic[ConceptT, EncodingT]):
     """If so, only large features are unfamiliar."""
     value_column: ClassVar[tuple[str, type]] = ("activation", float)
     """What a table of scores calls a value, and its type."""
-    activation_sides: ClassVar[tuple[str, ...]] = ()
-    """For drift: the sides of the training mean on which activations are summed."""
+    has_deviations: ClassVar[bool] = True
+    """Whether `deviation` means something."""
+    signed_weights: ClassVar[bool] = True
+    """Whether a concept may speak against a label."""
+    baseline_words: ClassVar[str] = "the training mean"
+    example_side: ClassVar[float] = 0.5
+    """The side of an example's patch, as a share of the image's."""
 
     def __init__(self, manifest: Manifest, graphs: Mapping[str, RunGraph]) -> None:
         self.manifest = manifest
@@ -128,6 +144,14 @@ class ConceptSet(ABC, Generic[ConceptT, EncodingT]):
 
     def value_of(self, result: ConceptResult) -> float:
         return result.activation
+
+    def is_present(self, value: float) -> bool:
+        """False for a concept that isn't in the image at all, which lists then leave out."""
+        return True
+
+    @abstractmethod
+    def example_rankings(self, codes: Floats, index: int) -> list[ExampleRanking]:
+        """For the concept at that position, in a batch of codes."""
 
     # What-ifs
 
@@ -196,6 +220,12 @@ class ConceptSet(ABC, Generic[ConceptT, EncodingT]):
         """A value for readers. With `marked`, a name that a model gave says so."""
 
     @abstractmethod
+    def phrases(
+        self, indexes: Sequence[int], values: Sequence[float], names: Annotations
+    ) -> list[str]:
+        """For a sentence: the concepts at those positions, given every concept's value."""
+
+    @abstractmethod
     def info(self, index: int, names: Annotations) -> ConceptInfo: ...
 
     def _shared_info(self, index: int, names: Annotations) -> dict[str, Any]:
@@ -245,3 +275,7 @@ class ConceptSet(ABC, Generic[ConceptT, EncodingT]):
     @abstractmethod
     def drift_bin(self, concept: ConceptT, result: ConceptResult) -> int:
         """The position, among `drift_bins`, of the one that an image falls in."""
+
+    def deviation(self, concept: ConceptT, result: ConceptResult) -> float:
+        """The activation in standard deviations from the training mean."""
+        return result.activation

@@ -12,7 +12,7 @@ from ..bundle.names import Annotations
 from ..choices import Span
 from ..images import Pixels
 from ..text import Table, label_text
-from .base import Sweep, TableColumn
+from .base import ExampleRanking, Sweep, TableColumn
 from .decoded import DecodedConcepts, StyledEncoding
 from .ranges import nearest_in_ranges
 from .results import ConceptInfo, ConceptResult
@@ -35,8 +35,6 @@ class ContinuousEncoding(StyledEncoding):
 
 
 class ContinuousConcepts(DecodedConcepts[ContinuousConcept, ContinuousEncoding]):
-    activation_sides = ("below", "above")
-
     def encode(self, pixels: Pixels) -> ContinuousEncoding:
         return ContinuousEncoding(**self.graphs["encoder"](pixels=pixels))
 
@@ -50,6 +48,10 @@ class ContinuousConcepts(DecodedConcepts[ContinuousConcept, ContinuousEncoding])
             )
             for concept, activation in zip(self.concepts, encoding.code.tolist(), strict=True)
         ]
+
+    def example_rankings(self, codes: Floats, index: int) -> list[ExampleRanking]:
+        activations = codes[:, index]
+        return [ExampleRanking("high", activations), ExampleRanking("low", -activations, sign=-1)]
 
     def with_value(self, code: Floats, index: int, value: float) -> Floats:
         concept = self.concepts[index]
@@ -119,6 +121,15 @@ class ContinuousConcepts(DecodedConcepts[ContinuousConcept, ContinuousEncoding])
         if measured is None:
             return f"{value:+.2f}"
         return f"{_significant(measured, 4):g} ({value:+.2f})"
+
+    def phrases(
+        self, indexes: Sequence[int], values: Sequence[float], names: Annotations
+    ) -> list[str]:
+        """With the direction: a concept can speak for a label by being low."""
+        return [
+            f"{'low' if values[index] < 0 else 'high'} on {self.name(self.concepts[index], names)}"
+            for index in indexes
+        ]
 
     def info(self, index: int, names: Annotations) -> ConceptInfo:
         concept = self.concepts[index]

@@ -8,7 +8,10 @@ class ConceptResult(Result):
     name: str
     """The id, or what the training data calls it, until the concept is named."""
     activation: float
-    """In standard deviations from the training mean; for slots, the winner's similarity."""
+    """For parts, 0 if absent and never negative. For continuous concepts, in standard deviations
+    from the training mean. For slots, the winner's similarity."""
+    share: float | None = where_it_applies()
+    """For parts, the share of the image that the concept covers."""
     value: float | None = where_it_applies()
     """A measured concept's estimate, in the units of the training table."""
     slot: int | None = where_it_applies()
@@ -38,9 +41,9 @@ class ConceptInfo(Named):
     id: str
     name: str
     type: str
-    """continuous or slots."""
+    """parts, continuous or slots."""
     range: tuple[float, float] | None = where_it_applies()
-    """The 1st and 99th percentiles of the activation in training."""
+    """The 1st and 99th percentiles of the activation in training. A part's starts at 0."""
     scale: tuple[float, float] | None = where_it_applies()
     """For a measured concept, a and b of its value in the table's units: a + b * activation."""
     weights: dict[str, float] | None = where_it_applies()

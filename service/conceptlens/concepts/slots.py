@@ -13,7 +13,7 @@ from ..choices import Span
 from ..errors import InvalidRequest, NotFound, Unsupported
 from ..images import Pixels
 from ..text import Table
-from .base import Sweep, TableColumn
+from .base import ExampleRanking, Sweep, TableColumn
 from .decoded import DecodedConcepts, StyledEncoding
 from .results import ConceptInfo, ConceptResult, SlotInfo
 
@@ -39,6 +39,7 @@ class SlotConcepts(DecodedConcepts[SlotConcept, SlotEncoding]):
     # Adding the decoder's change to the image would leave a ghost of the old shape.
     usual_view = "reconstruction"
     features_are_errors = True
+    has_deviations = False
     value_column = ("slot", int)
 
     @cached_property
@@ -90,6 +91,14 @@ class SlotConcepts(DecodedConcepts[SlotConcept, SlotEncoding]):
     def slot_numbers(self, concept: str, used_only: bool = False) -> list[int]:
         slots = self.get(concept).slots
         return [number for number, slot in enumerate(slots) if slot.used or not used_only]
+
+    def example_rankings(self, codes: Floats, index: int) -> list[ExampleRanking]:
+        """Any images of each used slot."""
+        winners = codes[:, self.spans[index]].argmax(1)
+        return [
+            ExampleRanking(f"slot {slot}", np.where(winners == slot, 1, np.nan))
+            for slot in self.slot_numbers(self.ids[index], used_only=True)
+        ]
 
     def with_value(self, code: Floats, index: int, value: float) -> Floats:
         concept = self.concepts[index]
@@ -149,6 +158,16 @@ class SlotConcepts(DecodedConcepts[SlotConcept, SlotEncoding]):
         annotation = names.of(concept, int(value))
         name = annotation.marked() if marked else annotation.name
         return f"slot {value:g} {name}" if name else f"slot {value:g}"
+
+    def phrases(
+        self, indexes: Sequence[int], values: Sequence[float], names: Annotations
+    ) -> list[str]:
+        phrases = []
+        for index in indexes:
+            concept, slot = self.concepts[index], int(values[index])
+            slot_name = names.of(concept.id, slot).name or f"slot {slot}"
+            phrases.append(f"{self.name(concept, names)} is {slot_name}")
+        return phrases
 
     def info(self, index: int, names: Annotations) -> ConceptInfo:
         concept = self.concepts[index]

@@ -133,6 +133,7 @@ def _groups(source: Dataset, sheet: CaseSheet) -> list[hd.sr.MeasurementsAndQual
         measurements += [
             number(_code(id.upper(), f"Contribution of {sheet.model.names.title(id)}"), value)
             for id, value in label.contributions.items()
+            if value
         ]
         finding = label_code(label.name)
         groups.append(

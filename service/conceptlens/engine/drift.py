@@ -32,7 +32,7 @@ class DriftCounters:
             for bin, share in shares.items():
                 metrics.training_share.labels(name, concept.id, bin).set(share)
             self._bins.append([metrics.bins.labels(name, concept.id, bin) for bin in shares])
-            sides = model.concepts.activation_sides
+            sides = ("below", "above") if model.concepts.has_deviations else ()
             self._sums.append([metrics.activation.labels(name, concept.id, each) for each in sides])
 
     def count(self, predictions: Sequence[Prediction]) -> None:
@@ -45,10 +45,12 @@ class DriftCounters:
             for label in prediction.predicted:
                 gains[self._labels[label]] += 1
             for index, result in enumerate(prediction.concepts):
-                bin = self._concepts.drift_bin(self._concepts.concepts[index], result)
+                concept = self._concepts.concepts[index]
+                bin = self._concepts.drift_bin(concept, result)
                 gains[self._bins[index][bin]] += 1
                 if self._sums[index]:
                     below, above = self._sums[index]
-                    gains[above if result.activation > 0 else below] += abs(result.activation)
+                    deviation = self._concepts.deviation(concept, result)
+                    gains[above if deviation > 0 else below] += abs(deviation)
         for counter, gain in gains.items():
             counter.inc(gain)

@@ -60,7 +60,7 @@ class Metrics:
         )
         self.bins = counter(
             "concept_images",
-            "Images by slot, or by place against the 1st and 99th percentiles of training.",
+            "Images by slot, by presence, or against the 1st and 99th percentiles of training.",
             ["model", "concept", "bin"],
         )
         self.training_share = gauge(

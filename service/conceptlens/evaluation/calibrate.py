@@ -64,7 +64,8 @@ def _fit(model: Model, fitted: EncodedDataset, sensitivity: float | None) -> Bun
         raise InvalidData(f"Calibration needs {LEAST_IMAGES} images, and there are {len(targets)}.")
     if model.manifest.task == "exclusive" and (targets.sum(0) > 0).sum() < 2:
         raise InvalidData("Calibration needs images of at least two classes.")
-    bundle = calibrated(model.bundle, fitted.images.codes, targets, groups, sensitivity)
+    logits = model.classifier.head.logits(fitted.images.codes)
+    bundle = calibrated(model.bundle, logits, targets, groups, sensitivity)
     familiarity = fit_familiarity(model, fitted.images.features, groups)
     return bundle.changed({"familiarity.onnx": familiarity})
 

@@ -10,6 +10,7 @@ from ..bundle.graphs import Head
 from ..bundle.manifest import Task
 from ..bundle.measures import LabelScores
 from ..bundle.store import Bundle
+from ..concepts import concepts_of
 from ..runtime.classifier import to_probabilities
 from .scores import Outcomes, roc_curve, score
 
@@ -34,16 +35,16 @@ def unfittable(targets: Floats, task: Task) -> NDArray[np.bool_]:
     return ~((targets == 1).any(0) & (targets == 0).any(0)) & (task == "multilabel")
 
 
-def _fit_affine(head: Head, codes: Floats, targets: Floats, task: Task) -> Head:
+def _fit_affine(head: Head, logits: Floats, targets: Floats, task: Task) -> tuple[Floats, Floats]:
     """Exclusive: a temperature and a shift per class. Multi-label: a slope and a shift per label.
 
     Weak priors keep the result sane for a label with few examples, or with no errors. One that
-    is `unfittable` stays as it is.
+    is `unfittable` stays as it is. Gives each label's slope and its new baseline.
     """
     from scipy.optimize import minimize
 
     count = targets.shape[1]
-    evidence = head.logits(codes) - head.baseline
+    evidence = logits - head.baseline
     kept = unfittable(targets, task)
     targets = np.where(kept, np.nan, targets)
     own_slopes = task == "multilabel"
@@ -64,10 +65,7 @@ def _fit_affine(head: Head, codes: Floats, targets: Floats, task: Task) -> Head:
     bounds = [(-5, 5)] * (1 + count) + [(None, None)] * count
     fitted = minimize(cost, np.zeros(len(prior)), jac=True, method="L-BFGS-B", bounds=bounds)
     slopes, baseline = unpack(fitted.x)
-    weights = head.weights * np.where(kept, 1, slopes)[:, None]
-    if task == "exclusive":  # so that a positive contribution speaks for its class
-        weights, baseline = weights - weights.mean(0), baseline - baseline.mean()
-    return replace(head, weights=weights, baseline=baseline)
+    return np.where(kept, 1, slopes), baseline
 
 
 def _threshold(truth: Floats, probabilities: Floats, sensitivity: float | None) -> float:
@@ -91,16 +89,24 @@ def _why_unreliable(scores: LabelScores) -> str | None:
 
 def calibrated(
     bundle: Bundle,
-    codes: Floats,
+    logits: Floats,
     targets: Floats,
     groups: NDArray[np.intp],
     sensitivity: float | None = None,
+    out_of_fold: int = 0,
 ) -> Bundle:
-    """The bundle with its head and its labels' settings fitted to these images."""
+    """The bundle with its head and its labels' settings fitted to images with these logits."""
     task = bundle.manifest.task
     assert bundle.manifest.head is not None
-    head = _fit_affine(bundle.manifest.head.as_arrays(), codes, targets, task)
-    probabilities = to_probabilities(head.logits(codes), task)
+    old = bundle.manifest.head.as_arrays()
+    slopes, baseline = _fit_affine(old, logits, targets, task)
+    probabilities = to_probabilities((logits - old.baseline) * slopes + baseline, task)
+    weights = old.weights * slopes[:, None]
+    if task == "exclusive":
+        baseline = baseline - baseline.mean()
+        if concepts_of(bundle.manifest, graphs={}).signed_weights:
+            weights = weights - weights.mean(0)  # so that a positive one speaks for its class
+    head = replace(old, weights=weights, baseline=baseline)
     unused = np.zeros(targets.shape, bool)  # only the ranking matters for reliability
     outcomes = Outcomes(targets, probabilities, unused, unused[:, 0], groups)
     # Widened, a flawless ranking of few groups would fail where a flawed one passes.
@@ -114,5 +120,7 @@ def calibrated(
             own = targets[:, index], probabilities[:, index]
             update["threshold"] = None if task == "exclusive" else _threshold(*own, sensitivity)
         labels.append(label.model_copy(update=update))
-    metrics = bundle.manifest.metrics.model_copy(update={"calibration_images": len(codes)})
+    metrics = bundle.manifest.metrics.model_copy(
+        update={"calibration_images": len(logits), "out_of_fold_images": out_of_fold}
+    )
     return bundle.with_head(head).changed(labels=labels, metrics=metrics)

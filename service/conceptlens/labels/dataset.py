@@ -30,10 +30,14 @@ def fold(name: str) -> str:
     ).casefold()
 
 
+class UnknownLabels(InvalidData):
+    """The data has labels that a model lacks."""
+
+
 def refuse_unknown_labels(found: Sequence[str], labels: Sequence[str]) -> None:
     """Checks the data's labels against a model's."""
     if unknown := sorted(name for name in found if fold(name) not in map(fold, labels)):
-        raise InvalidData(
+        raise UnknownLabels(
             f"The data has labels that the model lacks: {', '.join(unknown)}."
             f" The model's: {', '.join(labels)}."
         )

@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import InvalidData, NotFound
 from .dataset import Columns, Dataset
 from .folders import read_folders
-from .paths import is_hidden
+from .paths import files_below, is_hidden
 from .spreadsheet import SUFFIXES, NoHeader, read_spreadsheet
 from .table import file_headers, read_table
 
@@ -44,6 +44,17 @@ def read_dataset(
         f" {dataset.files[labelled.argmin()].name}. If an image has no findings, write {clear}."
     )
     return dataset if keep_unlabelled else dataset.select(np.flatnonzero(labelled))
+
+
+def read_images_or_dataset(data: str | os.PathLike[str], columns: Columns | None = None) -> Dataset:
+    """As `read_dataset`, but a folder of loose files without a table gives them all, unlabelled."""
+    path = Path(data)
+    columns = columns or Columns()
+    if path.is_dir() and not tables_in(path, file_headers(columns.file), meant="label"):
+        files = list(files_below(path))
+        if any(file.parent == path for file in files):
+            return Dataset.unlabelled(files, [""] * len(files), [""] * len(files))
+    return read_dataset(path, columns, keep_unlabelled=True)
 
 
 def tables_in(place: Path, key_names: Collection[str], meant: str) -> list[Path]:

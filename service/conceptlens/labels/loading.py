@@ -31,7 +31,9 @@ class ImageStream:
         self, dataset: Dataset, recipe: Preprocessing, progress: Progress | None = None
     ) -> None:
         self._dataset, self._recipe, self._progress = dataset, recipe, progress
-        self._patients: dict[int, str] = {}
+        self._patients: list[str] = []
+        self.rows: list[int] = []
+        """The data set's row of each image that was yielded."""
         self.skipped: list[Skipped] = []
         self.modalities: set[str] = set()
 
@@ -56,7 +58,8 @@ class ImageStream:
                         self.skipped.append(result)
                     else:
                         chunk.append(result[0])
-                        self._patients[row] = result[1]
+                        self.rows.append(row)
+                        self._patients.append(result[1])
                         self.modalities.add(result[2].upper())
                 if self._progress:
                     self._progress(min(start + _CHUNK, len(files)), len(files))
@@ -67,8 +70,8 @@ class ImageStream:
 
     def readable(self) -> Dataset:
         """The images that were yielded. DICOM files without a group are grouped by patient."""
-        dataset = self._dataset.select(list(self._patients))
-        pairs = zip(dataset.groups, self._patients.values(), strict=True)
+        dataset = self._dataset.select(self.rows)
+        pairs = zip(dataset.groups, self._patients, strict=True)
         dataset = replace(dataset, groups=[given or patient for given, patient in pairs])
         if self.skipped:
             count, first = len(self.skipped), self.skipped[0]

@@ -4,6 +4,7 @@ import re
 
 from ..bundle.manifest import Manifest
 from ..bundle.names import Annotations
+from ..bundle.store import EXAMPLES, Bundle
 from ..concepts import Concepts, concepts_of
 from ..text import NOT_A_DEVICE, Table
 from . import tables
@@ -30,6 +31,7 @@ def _use(manifest: Manifest) -> list[str]:
         ["Version", manifest.version()],
         ["Model", f"{manifest.kind}, {len(manifest.concepts)} concepts"],
         ["Task", f"{manifest.task}, {len(manifest.labels)} labels" if manifest.labels else ""],
+        ["Backbone", manifest.backbone or ""],
         ["Made from", f"{parent.name} {parent.version}" if parent else ""],
         ["Feedback", "; ".join(parent.feedback) if parent else ""],
         ["Input", f"the whole image, resized to {recipe.size} x {recipe.size} px, {colours}"],
@@ -64,6 +66,11 @@ def _calibration(manifest: Manifest) -> list[str]:
         f"Probabilities were calibrated on {metrics.calibration_images:,} images, and assume their"
         f" prevalence: {prevalence}. Where yours differs, run `conceptlens calibrate`."
     )
+    if metrics.out_of_fold_images:
+        calibration += (
+            f" The validation images were too few, so {metrics.out_of_fold_images:,} of those are"
+            " training images, each predicted by a model that was trained without it."
+        )
     if metrics.calibrated_from and manifest.task == "multilabel":
         calibration += (
             " A label without positives or negatives there keeps its earlier calibration."
@@ -134,8 +141,9 @@ def _limits(manifest: Manifest, concepts: Concepts) -> list[str]:
     return ["## Limits", "\n".join(f"- {limit}" for limit in limits)]
 
 
-def render_card(manifest: Manifest, names: Annotations) -> str:
+def render_card(bundle: Bundle, names: Annotations) -> str:
     """The card, in Markdown."""
+    manifest = bundle.manifest
     about = manifest.about
     concepts = concepts_of(manifest, graphs={})
     blocks = [
@@ -151,4 +159,9 @@ def render_card(manifest: Manifest, names: Annotations) -> str:
         "## Data",
         about.credit or "No credit for the training data was given.",
     ]
+    if bundle.examples:
+        blocks.append(
+            f"**This bundle holds patches of real training images,** in `{EXAMPLES}/`. Share it as"
+            " you would share those images, or delete that folder first."
+        )
     return "\n\n".join(block.strip() for block in blocks if block) + "\n"

@@ -32,12 +32,14 @@ class CaseSheet:
 
     @cached_property
     def concepts(self) -> dict[str, tuple[str, str]]:
-        """By id: its title, and its value in this image."""
+        """By id, for those in this image: the title and the value."""
         names = self.model.names
         texts = {}
         for concept in self.prediction.concepts:
-            value = names.value_text(concept.id, self.model.concepts.value_of(concept))
-            texts[concept.id] = (names.title(concept.id), f" = {value}")
+            value = self.model.concepts.value_of(concept)
+            if self.model.concepts.is_present(value):
+                text = names.value_text(concept.id, value)
+                texts[concept.id] = (names.title(concept.id), f" = {text}")
         return texts
 
     def _shown_labels(self) -> list[LabelResult]:
@@ -53,9 +55,11 @@ class CaseSheet:
         if self.model.can("locate"):
             cells = label_cells(self.model, self.canvas.encoding.cells, label.name)
             mapped, _ = overlay(self.canvas, cells)
-            tiles.append(Tile(mapped, [Line("evidence: orange for, blue against")]))
+            signed = self.model.concepts.signed_weights
+            key = "evidence: orange for, blue against" if signed else "evidence: orange for"
+            tiles.append(Tile(mapped, [Line(key)]))
         bars = [("baseline", "", label.baseline)]
-        bars += [(*self.concepts[id], value) for id, value in label.contributions.items()]
+        bars += [(*self.concepts[id], value) for id, value in label.contributions.items() if value]
         legend = Line(f"contributions; their sum is the logit, {label.logit:+.2f}")
         tiles.append(Tile(bar_chart(bars, _SIDE), [legend]))
         title = f"{label.name}: probability {label.probability:.2f}"
@@ -67,7 +71,7 @@ class CaseSheet:
     @property
     def notes(self) -> list[str]:
         assessment, model = self.prediction.assessment, self.prediction.model
-        notes = []
+        notes = [self.prediction.reason] if assessment.assessed else []
         if undrawn := assessment.findings[_MOST_LABELS:]:
             notes.append(f"At or above their thresholds, but not drawn: {', '.join(undrawn)}.")
         unreliable = sorted(each.name for each in self.prediction.labels if not each.reliable)

@@ -19,7 +19,8 @@ class EvidenceMap(Pictured):
     """The activation or the logit. Equals `offset` plus the sum of `cells`."""
     offset: float
     cells: list[list[float]]
-    """Rows from the top, over the whole image. Each is relative to the training mean there."""
+    """Rows from the top, over the whole image. For CLAP, each is relative to the training mean
+    there."""
     warnings: list[Notice]
 
 
@@ -62,9 +63,11 @@ def locate(
     )
     mapped, full = overlay(canvas, cells)
     tiles = [Tile(canvas.original, input_lines), Tile(mapped, [Line(f"{quantity} {value:+.2f}")])]
-    legend = (
-        f"Orange regions raise the {quantity} by {cells.clip(0).sum():.2f} in all and blue ones"
-        f" lower it by {-cells.clip(max=0).sum():.2f}, from the training mean of {offset:+.2f}."
+    legend = f"Orange regions raise the {quantity} by {cells.clip(0).sum():.2f} in all"
+    if model.concepts.signed_weights:
+        legend += f" and blue ones lower it by {-cells.clip(max=0).sum():.2f}"
+    legend += (
+        f", from {offset:+.2f}: {model.concepts.baseline_words}."
         f" Full colour is {full:.2f} in one of the {cells.size} regions."
     )
     notes = [legend, *(warning.message for warning in evidence.warnings)]

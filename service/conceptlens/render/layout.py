@@ -183,9 +183,10 @@ def lay_out(strips: Sequence[Strip], notes: Sequence[str], caption: bool) -> Ima
     return captioned(with_notes(sheet, notes), caption)
 
 
-def to_png(image: Image.Image, comment: str = SYNTHETIC) -> bytes:
+def to_png(image: Image.Image, comment: str | None = None) -> bytes:
+    """With a comment in its metadata: this one, or the image's own, or else SYNTHETIC."""
     metadata = PngImagePlugin.PngInfo()
-    metadata.add_text("Comment", comment)
+    metadata.add_text("Comment", comment or image.info.get("Comment", SYNTHETIC))
     content = io.BytesIO()
     image.save(content, "PNG", pnginfo=metadata, compress_level=1)
     return content.getvalue()
@@ -211,6 +212,13 @@ class Sheet:
     strips: Sequence[Strip]
     notes: Sequence[str]
     caption: bool
+    comment: str = SYNTHETIC
+    """For the file's metadata."""
+
+    def picture(self) -> Image.Image:
+        picture = lay_out(self.strips, self.notes, self.caption)
+        picture.info = {"Comment": self.comment}
+        return picture
 
 
 class Pictured(Result):
@@ -219,7 +227,7 @@ class Pictured(Result):
     _sheet: Sheet = PrivateAttr()
 
     def picture(self) -> Image.Image:
-        return lay_out(self._sheet.strips, self._sheet.notes, self._sheet.caption)
+        return self._sheet.picture()
 
     def png(self) -> bytes:
         return to_png(self.picture())
@@ -229,7 +237,11 @@ class Pictured(Result):
         save_png(self.picture(), Path(path))
 
 
-def save_png(image: Image.Image, path: Path) -> None:
+def check_png_name(path: Path) -> None:
     if path.suffix.lower() != ".png":
         raise InvalidRequest(f"The picture is a PNG, so {path.name} must end in .png.")
+
+
+def save_png(image: Image.Image, path: Path) -> None:
+    check_png_name(path)
     write_atomically(path, to_png(image))

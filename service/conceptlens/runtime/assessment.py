@@ -3,26 +3,28 @@
 from collections.abc import Sequence
 
 from ..bundle.manifest import Manifest, Task
-from ..images import DicomHeader
-from .intended_use import contradictions
 from .results import Assessment, Notice, Prediction
 
+OUTSIDE_INTENDED_USE = "outside_intended_use"
 _UNRELIABLE_LABEL = "unreliable_label"
 _UNFAMILIAR = "The image is unlike those that the model was trained on."
 
 
 def assess(
-    manifest: Manifest, predicted: Sequence[str], familiar: bool, header: DicomHeader | None
+    manifest: Manifest, predicted: Sequence[str], familiar: bool, contradictions: Sequence[str]
 ) -> tuple[Assessment, list[Notice]]:
-    """The assessment of an image with those predicted labels, and the warnings that go with it."""
+    """The assessment of an image with those predicted labels, and the warnings that go with it.
+
+    `contradictions` are sentences on how the image's tags contradict the intended use.
+    """
     obstacles, warnings = [], []
     if not familiar:
         obstacles.append(_UNFAMILIAR)
         message = f"{_UNFAMILIAR} Don't rely on this result."
         warnings.append(Notice(code="unfamiliar_image", message=message))
-    for contradiction in contradictions(header, manifest.intended_use):
+    for contradiction in contradictions:
         obstacles.append(contradiction)
-        warnings.append(Notice(code="outside_intended_use", message=contradiction))
+        warnings.append(Notice(code=OUTSIDE_INTENDED_USE, message=contradiction))
 
     unreliable = set()
     for label in manifest.labels:

@@ -1,5 +1,6 @@
 """From codes to logits, contributions, probabilities and decisions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -82,6 +83,15 @@ class Classifier:
         """The labels that one image gets, the most probable first."""
         decisions = classification.decisions[row].tolist()
         return [self.labels[index] for index in classification.ranking(row) if decisions[index]]
+
+    def contributions_to(
+        self, labels: Sequence[str], classification: Classification, row: int
+    ) -> dict[str, list[float]]:
+        """For each of those labels, every concept's contribution in one image."""
+        return {
+            label: classification.contributions[row, self.labels.index(label)].tolist()
+            for label in labels
+        }
 
     def results(self, classification: Classification, row: int) -> list[LabelResult]:
         """Every label in one image, the most probable first."""

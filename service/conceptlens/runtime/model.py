@@ -20,7 +20,9 @@ from ..images import DicomHeader, ImageInput, OpenedImage, Pixels, open_image
 from ..limits import MAX_BATCH_IMAGES
 from .assessment import assess
 from .classifier import Classifier
+from .intended_use import contradictions
 from .names import ConceptNames
+from .reason import give_reason
 from .results import LabelInfo, ModelId, ModelInfo, Prediction
 from .sessions import open_graphs
 
@@ -86,7 +88,10 @@ class Model:
         predictions = []
         for row, case in enumerate(cases):
             predicted = self.classifier.predicted(classification, row)
-            assessment, warnings = assess(self.manifest, predicted, familiar[row], case.header)
+            against_use = contradictions(case.header, self.manifest.intended_use)
+            assessment, warnings = assess(self.manifest, predicted, familiar[row], against_use)
+            values = self.concepts.values(encoding.code[row])
+            contributions = self.classifier.contributions_to(predicted, classification, row)
             predictions.append(
                 Prediction(
                     model=self.id,
@@ -96,6 +101,7 @@ class Model:
                     concepts=self.concepts.results(encoding[row], names),
                     warnings=warnings,
                     assessment=assessment,
+                    reason=give_reason(self.concepts, names, values, assessment, contributions),
                 )
             )
         return predictions
@@ -126,12 +132,15 @@ class Model:
             )
             for label, baseline in zip(manifest.labels, self.classifier.baseline, strict=True)
         ]
+        capabilities: list[str] = list(manifest.capabilities)
+        if self.bundle.examples:
+            capabilities.append("examples")
         return ModelInfo(
             **dict(self.id),
             task=manifest.task,
             labels=labels,
             concepts=[self.concepts.info(index, names) for index in range(len(manifest.concepts))],
-            capabilities=list(manifest.capabilities),
+            capabilities=capabilities,
             provider=self.provider,
             concept_space=manifest.concept_space,
             preprocessing=manifest.preprocessing,

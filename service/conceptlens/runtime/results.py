@@ -53,6 +53,8 @@ class Prediction(Result):
     concepts: list[ConceptResult]
     warnings: list[Notice]
     assessment: Assessment
+    reason: str
+    """Why, in one plain sentence from the concepts' names."""
 
 
 class LabelInfo(Result):

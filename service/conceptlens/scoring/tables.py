@@ -12,8 +12,10 @@ from ..dicom import UID_TAGS
 from ..errors import InvalidRequest
 from ..extras import need_extra
 from ..files import as_cell
+from ..runtime.assessment import OUTSIDE_INTENDED_USE, assess
 from ..runtime.classifier import Classification
 from ..runtime.model import Model
+from ..runtime.reason import give_reason
 from .ledger import printable
 from .outputs import sheet_path
 from .records import FileResult, Request
@@ -23,6 +25,7 @@ Block = list[list[Any]]
 """Some rows. None is an empty cell."""
 
 _DIGITS = 6  # more would only show rounding that differs from batch to batch
+_AGAINST_USE = "The file's tags contradict the model's intended use."
 
 
 class ResultTable:
@@ -34,6 +37,7 @@ class ResultTable:
         concepts = model.concepts
         labels = model.classifier.labels
         names = model.names.read()
+        self._annotations = names
         self._names = [concepts.marked_name(concept, names) for concept in concepts.concepts]
         self._further = concepts.table_columns(names)
         self._unreliable = "|".join(each.name for each in model.manifest.labels if each.unreliable)
@@ -51,6 +55,7 @@ class ResultTable:
         }
         if request.sheets:
             self.columns["sheet"] = str
+        self.columns |= {"assessed": bool, "findings": str, "explanation": str}
 
     def block(self, files: Sequence[tuple[str, FileResult]]) -> Block:
         """A row for each named file."""
@@ -59,19 +64,36 @@ class ResultTable:
         classification = self._model.classifier.classify(codes)
         rows = []
         for row, (name, result) in enumerate(files):
-            predicted = None
-            if result.code:
-                predicted = "|".join(self._model.classifier.predicted(classification, row))
-            cells: list[Any] = [printable(name), result.status, result.reason or None, predicted]
+            predicted = self._model.classifier.predicted(classification, row)
+            cells: list[Any] = [printable(name), result.status, result.reason or None]
+            cells.append("|".join(predicted) if result.code else None)
             cells += [result.familiar, self._model.id.version]
             cells += [tag or None for tag in result.tags]
             if result.code:
                 values = self._model.concepts.values(codes[row])
                 cells += self._scored_cells(result, values, classification, row)
-            if self._request.sheets and result.status == "scored":
-                cells.append(sheet_path(name).as_posix())
+                if self._request.sheets:
+                    scored = result.status == "scored"
+                    cells.append(sheet_path(name).as_posix() if scored else None)
+                cells += self._assessment_cells(result, values, predicted, classification, row)
             rows.append(cells + [None] * (len(self.columns) - len(cells)))
         return rows
+
+    def _assessment_cells(
+        self,
+        result: FileResult,
+        values: list[float],
+        predicted: list[str],
+        classification: Classification,
+        row: int,
+    ) -> list[Any]:
+        model = self._model
+        # A job keeps a warning's code, and not the tag that caused it.
+        against_use = [_AGAINST_USE] if OUTSIDE_INTENDED_USE in result.warnings else []
+        assessment, _ = assess(model.manifest, predicted, bool(result.familiar), against_use)
+        contributions = model.classifier.contributions_to(predicted, classification, row)
+        reason = give_reason(model.concepts, self._annotations, values, assessment, contributions)
+        return [assessment.assessed, "|".join(assessment.findings), reason]
 
     def _scored_cells(
         self, result: FileResult, values: list[float], classification: Classification, row: int
@@ -89,13 +111,14 @@ class ResultTable:
 
 def _write_csv(path: Path, columns: ColumnTypes, blocks: Iterable[Block]) -> None:
     texts = [index for index, kind in enumerate(columns.values()) if kind is str]
-    familiar = list(columns).index("familiar")
+    flags = [index for index, kind in enumerate(columns.values()) if kind is bool]
 
     def spreadsheet_rows() -> Iterator[list[Any]]:
         for row in (row for block in blocks for row in block):
             for index in texts:
                 row[index] = row[index] and as_cell(row[index])
-            row[familiar] = {True: "true", False: "false"}.get(row[familiar])
+            for index in flags:
+                row[index] = {True: "true", False: "false"}.get(row[index])
             yield row
 
     with path.open("w", encoding="utf-8-sig", newline="") as file:

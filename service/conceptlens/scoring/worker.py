@@ -11,6 +11,7 @@ from ..errors import ConceptLensError, NotAnImage, UnreadableImage, Unsupported
 from ..images import OpenedImage, open_image, silence_decoders
 from ..images.header import tag_text
 from ..render.case_sheet import MARK, CaseSheet
+from ..render.examples import REAL_PATCHES
 from ..render.layout import SYNTHETIC
 from ..runtime.intended_use import contradictions
 from ..runtime.model import load_model
@@ -27,7 +28,7 @@ def _is_our_own(image: OpenedImage) -> bool:
     if image.dataset is not None:
         return tag_text(image.dataset, "Manufacturer") == MANUFACTURER
     start = image.content[:4096] if isinstance(image.content, bytes) else b""
-    return any(mark.encode() in start for mark in (SYNTHETIC, MARK))
+    return any(mark.encode() in start for mark in (SYNTHETIC, MARK, REAL_PATCHES))
 
 
 class Scorer:

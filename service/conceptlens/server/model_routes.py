@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from ..choices import DEFAULT_SIDE, DEFAULT_STEPS
 from ..render import samples
+from ..render.examples import bundled_examples
 from ..render.layout import to_png
 from ..render.markdown import Element, parse_markdown
 from ..render.traversal import Traversal, traverse
@@ -84,6 +85,13 @@ async def typical_traversal(
         return as_format(result, format)
 
     return await engine.draw(work)
+
+
+@router.get("/{name}/concepts/{id}/examples", response_class=PngResponse)
+async def examples(request: Request, name: str, id: str) -> Response:
+    """The concept's real patches side by side, if the bundle was exported with them."""
+    _, chosen = engine_and_model(request, name)
+    return PngResponse(bundled_examples(chosen, id), headers={"Cache-Control": "no-store"})
 
 
 @router.get("/{name}/concepts/{id}/slots/{slot}", response_class=PngResponse)

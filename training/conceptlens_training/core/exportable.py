@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from conceptlens.arrays import Flags, Floats
+from conceptlens.arrays import Flags, Floats, Indexes
 from conceptlens.bundle.concepts import Concept
 from conceptlens.bundle.graphs import Head
 from conceptlens.bundle.manifest import Capability, MapGeometry
@@ -19,6 +19,14 @@ class GraphSource:
     inputs: dict[str, Tensor]
     """A batch made from real images."""
     outputs: Sequence[str]
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    """Training images, each with its logits from a model that was trained without it."""
+
+    rows: Indexes
+    logits: Floats
 
 
 @dataclass(frozen=True)
@@ -36,3 +44,6 @@ class Exportable:
     map: MapGeometry | None = None
     typical: Callable[[Flags], Floats] | None = None
     """A decoder input that stands for the chosen training images, if there is a decoder."""
+    out_of_fold: OutOfFold | None = None
+    backbone: str | None = None
+    """The pretrained network inside, if there is one."""

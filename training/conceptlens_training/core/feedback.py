@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, StrictInt, ValidationError
+from pydantic import Field, StrictInt, ValidationError, field_validator
 
 from conceptlens.bundle.names import Name
 from conceptlens.errors import InvalidData, NotFound
@@ -66,7 +66,40 @@ class Retire(Strict):
     concept: str
 
 
-Rule = Forbid | Merge | Assign | NewValue | NewConcept | Retire
+class MergeConcepts(Strict):
+    """These concepts are one. The first stays."""
+
+    rule: Literal["merge_concepts"]
+    concepts: tuple[str, ...] = Field(min_length=2)
+
+
+class Box(Strict):
+    image: str
+    """A path, or the SHA-256 digest of the file."""
+    box: tuple[float, float, float, float]
+
+    @field_validator("box")
+    @classmethod
+    def _lies_in_the_image(cls, box: tuple[float, ...]) -> tuple[float, ...]:
+        left, top, right, bottom = box
+        if not (0 <= left < right <= 1 and 0 <= top < bottom <= 1):
+            raise ValueError(
+                "a box is left, top, right and bottom, as shares of the image from 0 to 1"
+            )
+        return box
+
+
+class NewPart(Strict):
+    """Learn the concept that lies in these boxes."""
+
+    rule: Literal["new_part"]
+    name: Name
+    boxes: tuple[Box, ...] = Field(min_length=1, max_length=256)
+    model_labelled: bool = False
+    """A model, not a person, drew the boxes and gave the name."""
+
+
+Rule = Forbid | Merge | Assign | NewValue | NewConcept | Retire | MergeConcepts | NewPart
 
 
 class Feedback(Strict):

@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.optimize import minimize
+from torch import Tensor
 
 from conceptlens.arrays import Floats
 from conceptlens.bundle.manifest import Task
@@ -28,6 +29,15 @@ def fit_head(codes: Floats, targets: Floats, task: Task) -> tuple[Floats, Floats
 
     fitted = minimize(cost, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B").x.reshape(shape)
     return fitted[:, :-1], fitted[:, -1]
+
+
+def validation_figures(logits: Tensor, targets: Floats, exclusive: bool) -> dict[str, float]:
+    """The mean AUROC, and for exclusive classes the top-1 accuracy."""
+    ranked = logits.log_softmax(1) if exclusive else logits
+    figures = {"auroc": mean_auroc(targets, ranked.numpy()) or 0}
+    if exclusive:
+        figures["top-1"] = float(np.mean(logits.argmax(1).numpy() == targets.argmax(1)))
+    return figures
 
 
 def compare_heads(before: Floats, after: Floats, targets: Floats, task: Task) -> Comparison:

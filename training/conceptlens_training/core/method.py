@@ -11,11 +11,11 @@ from torch import Tensor
 from conceptlens.bundle.manifest import Manifest
 from conceptlens.bundle.measures import Measures
 from conceptlens.bundle.names import Annotation
-from conceptlens.errors import InvalidData
+from conceptlens.errors import InvalidData, InvalidRequest
 from conceptlens.progress import Reporter
 from conceptlens.runtime.model import Model
 
-from ..data.cache import Cache, TrainingData
+from ..data.cache import Cache, Rows, TrainingData
 from .config import ConfigT
 from .exportable import Exportable
 from .feedback import Feedback, Rule
@@ -26,6 +26,11 @@ from .run import Run
 
 class Revision(ABC, Generic[ConfigT]):
     """Feedback whose rules are possible for a model and agree with each other."""
+
+    steps: ClassVar[int] = 200
+    """Of training, unless the user says otherwise."""
+    refits_the_parent: ClassVar[bool] = True
+    """Whether the figures from before are for a head that is refitted to the data."""
 
     def __init__(self, feedback: Feedback, manifest: Manifest) -> None:
         if feedback.model != manifest.version():
@@ -62,7 +67,7 @@ class Revision(ABC, Generic[ConfigT]):
         """The data with what the rules add to it, and the settings that they call for."""
         return data, config
 
-    def new_names(self) -> dict[str, Annotation]:
+    def new_names(self, run: Run[ConfigT]) -> dict[str, Annotation]:
         """Those that the rules give, by their keys in `annotations.json`."""
         return {}
 
@@ -78,18 +83,35 @@ class Method(ABC, Generic[ConfigT]):
     revision_type: type[Revision[ConfigT]]
     shape_settings: ClassVar[tuple[str, ...]]
     """Those that a parent's weights depend on, such as `clap.width`."""
+    takes_new_labels: ClassVar[bool] = False
+    """Whether `--from` may be given data with other labels than the parent's."""
 
     @abstractmethod
     def settings_for_concept_columns(self, columns: Sequence[str]) -> dict[str, Any]:
         """What `--concept-column` sets."""
 
+    def settings_for_backbone(self, name: str) -> dict[str, Any]:
+        """What `--backbone` sets."""
+        raise InvalidRequest("Only a parts model has a pretrained --backbone.")
+
+    def further_settings(self, config: ConfigT) -> dict[str, Any]:
+        """What changes in a parent's settings for a further training: a shorter, gentler one."""
+        return {"steps": 1000, "learning_rate": min(config.learning_rate, 2e-3)}
+
+    def published(self, config: ConfigT, exportable: Exportable) -> ConfigT:
+        """The settings as a bundle holds them."""
+        return config
+
     @abstractmethod
     def read(self, data: Path, config: ConfigT, parent: Manifest | None) -> TrainingData:
         """What this method makes of DATA."""
 
-    @abstractmethod
     def check_learnable(self, run: Run[ConfigT], cache: Cache) -> None:
         """Raises `InvalidData` if the readable images lack what this method needs beside labels."""
+
+    def calibration_rows(self, run: Run[ConfigT], cache: Cache) -> Rows:
+        """The images that export will calibrate on."""
+        return cache.labelled("val")
 
     def open_settings(self, run: Run[ConfigT]) -> set[str]:
         """The method's tables that may still change, because their stage hasn't begun."""
@@ -102,7 +124,9 @@ class Method(ABC, Generic[ConfigT]):
         """Trains every stage that isn't finished."""
 
     @abstractmethod
-    def exportable(self, run: Run[ConfigT], cache: Cache, pixels: Tensor) -> Exportable:
+    def exportable(
+        self, run: Run[ConfigT], cache: Cache, pixels: Tensor, reporter: Reporter
+    ) -> Exportable:
         """`pixels` are real images, to trace and check the graphs with."""
 
     @abstractmethod

@@ -38,6 +38,8 @@ class RunRecord(Strict):
     concepts: tuple[str, ...] = ()
     """Those that the data names."""
     parent: Parent | None = None
+    new_labels: bool = False
+    """Whether the labels are others than the parent's."""
 
 
 def read_record(folder: Path) -> RunRecord:
@@ -74,6 +76,11 @@ class Run(Generic[ConfigT]):
     def has_started(self) -> bool:
         """Whether any stage has saved a checkpoint."""
         return any(self.folder.glob("*/last.safetensors")) or self.has("model", "best")
+
+    def discard_preparations(self) -> None:
+        """Removes what an attempt that never took a step had saved, perhaps for other settings."""
+        for path in self.folder.glob("*/initial.safetensors"):
+            path.unlink()
 
     def save(self, stage: str, checkpoint: str, tensors: dict[str, Tensor]) -> None:
         plain = {name: each.detach().cpu().contiguous().clone() for name, each in tensors.items()}

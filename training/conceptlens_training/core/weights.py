@@ -10,6 +10,9 @@ from torch import Tensor, nn
 
 from conceptlens.errors import InvalidData
 
+_FOREIGN = "pretrained"
+"""Below this word, weights keep the names that their publisher gave them."""
+
 _TORCHS_OWN = {
     *("weight", "bias", "running_mean", "running_var", "num_batches_tracked"),
     *("parametrizations", "original", "_u", "_v"),
@@ -25,7 +28,7 @@ class WeightNames:
         """For a key of a module's `state_dict`."""
         words = []
         for attribute in path.split("."):
-            if attribute.isdigit() or attribute in _TORCHS_OWN:
+            if attribute.isdigit() or attribute in _TORCHS_OWN or _FOREIGN in words:
                 words.append(attribute)
             elif attribute in self.table:
                 words.append(self.table[attribute])

@@ -72,12 +72,16 @@ def _warp(images: Tensor, config: AugmentConfig) -> Tensor:
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
+def relight(images: Tensor, limit: float) -> Tensor:
+    """Changes brightness and contrast by up to that share. The result may leave 0..1."""
+    gain, contrast = (1 + _uniform(images, limit, 2)).view(-1, 2, 1, 1).split(1, 1)
+    mean = images.mean((1, 2, 3), keepdim=True)
+    return images * (contrast * gain) + mean * (1 - contrast) * gain
+
+
 def perturb(images: Tensor, config: AugmentConfig) -> Tensor:
     """Flip, move, relight and add noise. Differentiable; pixels are in 0..1."""
-    images = _warp(_flip(images, config.flips), config)
-    gain, contrast = (1 + _uniform(images, config.light, 2)).view(-1, 2, 1, 1).split(1, 1)
-    mean = images.mean((1, 2, 3), keepdim=True)
-    images = images * (contrast * gain) + mean * (1 - contrast) * gain
+    images = relight(_warp(_flip(images, config.flips), config), config.light)
     if config.noise:
         strength = _uniform(images, config.noise).clamp(min=0).view(-1, 1, 1, 1)
         images = images + torch.randn_like(images) * strength
@@ -92,13 +96,17 @@ def with_a_patch_hidden(images: Tensor) -> Tensor:
     return torch.where(hidden, images.mean((2, 3), keepdim=True), images)
 
 
-def augment(images: Tensor, config: AugmentConfig) -> Tensor:
-    """`perturb`, after giving some of the (shuffled) batch another image's shortcut regions."""
+def with_shortcuts_replaced(images: Tensor, config: AugmentConfig) -> Tensor:
+    """Gives some of a shuffled batch another image's shortcut regions."""
     count = round(len(images) * config.replace_shortcuts)
     if not count:
-        return perturb(images, config)
+        return images
     for region in config.shortcuts:
         chosen = torch.randperm(len(images), device=images.device)[:count]
         donors = images[(chosen + 1) % len(images)]
         images = images.index_copy(0, chosen, replace_region(images[chosen], donors, region))
-    return perturb(images, config)
+    return images
+
+
+def augment(images: Tensor, config: AugmentConfig) -> Tensor:
+    return perturb(with_shortcuts_replaced(images, config), config)

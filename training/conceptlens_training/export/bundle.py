@@ -1,5 +1,6 @@
 """`conceptlens export`: a run becomes a checked, calibrated and measured bundle."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,18 +21,20 @@ from conceptlens.publish import check_destination, publish
 from conceptlens.runtime.model import Model
 from conceptlens.runtime.reference import with_reference
 
-from ..core.exportable import Exportable
+from ..core.exportable import Exportable, OutOfFold
 from ..core.graph_weights import WEIGHTS, weights_beyond
 from ..core.run import Run
 from ..data.cache import Cache
 from ..methods import METHODS, open_run
 from ..parents import names_for, remember_export
+from .examples import example_patches
 from .graphs import to_onnx
 from .measure import with_scores
 from .parity import BATCH_SIZES, check_parity
 
 _LEAST_FOR_A_MEAN = 10  # images; the mean of fewer would be close to one patient's
 _MOST_FOR_FAMILIARITY = 10_000
+_LEAST_FOR_A_LIMIT = 100  # validation images; with fewer, familiarity is cross-validated
 
 
 def _write_graphs(exportable: Exportable) -> dict[str, bytes]:
@@ -65,6 +68,7 @@ def _manifest(
     run: Run[Any], cache: Cache, exportable: Exportable, files: dict[str, bytes]
 ) -> Manifest:
     record = run.record
+    config = METHODS[record.kind].published(run.config, exportable)
     return Manifest(
         format=FORMAT,
         kind=record.kind,
@@ -81,30 +85,50 @@ def _manifest(
         intended_use=run.config.intended_use,
         about=run.config.about,
         parent=record.parent,
-        training=run.config.stored(without={"about", "intended_use"}),
+        backbone=exportable.backbone,
+        training=config.stored(without={"about", "intended_use"}),
         sha256=digests(files),
     )
 
 
-def _fitted(bundle: Bundle, cache: Cache) -> Bundle:
-    """With familiarity fitted to the training images, and calibrated on the validation images."""
+def _fitted(bundle: Bundle, cache: Cache, out_of_fold: OutOfFold | None) -> Bundle:
+    """With familiarity fitted to the training images, and calibrated on held-out predictions."""
     model = Model(bundle, "export")
     train_rows = cache.rows("train", most=_MOST_FOR_FAMILIARITY)
     val_rows = cache.rows("val")
     train = encode_all(model, cache.chunks(train_rows))
     val = encode_all(model, cache.chunks(val_rows))
-    familiarity = fit_familiarity(model, train.features, cache.groups[train_rows], val.features)
+    if out_of_fold and len(val_rows) < _LEAST_FOR_A_LIMIT:
+        features = np.vstack([train.features, val.features])
+        groups = cache.groups[np.append(train_rows, val_rows)]
+        familiarity = fit_familiarity(model, features, groups)
+    else:
+        familiarity = fit_familiarity(model, train.features, cache.groups[train_rows], val.features)
     bundle = bundle.changed({"familiarity.onnx": familiarity})
     if not bundle.manifest.labels:
         return bundle
-    labelled = cache.labelled("val")
-    codes = val.codes[np.isin(val_rows, labelled)]
-    return calibrated(bundle, codes, cache.targets[labelled], cache.groups[labelled])
+    rows = cache.labelled("val")
+    logits = model.classifier.head.logits(val.codes[np.isin(val_rows, rows)])
+    if out_of_fold:
+        rows = np.append(rows, out_of_fold.rows)
+        logits = np.vstack([logits, out_of_fold.logits])
+    added = len(out_of_fold.rows) if out_of_fold else 0
+    return calibrated(bundle, logits, cache.targets[rows], cache.groups[rows], out_of_fold=added)
 
 
 @torch.no_grad()
-def export(folder: Path, out: Path, split: str | None, overwrite: bool, reporter: Reporter) -> None:
-    """`split` names the images for the card's figures: by default test, if there are any."""
+def export(
+    folder: Path,
+    out: Path,
+    split: str | None,
+    overwrite: bool,
+    reporter: Reporter,
+    examples: bool = False,
+) -> None:
+    """`split` names the images for the card's figures: by default test, if there are any.
+
+    With `examples`, the bundle also holds patches of real training images.
+    """
     run = open_run(folder)
     method = METHODS[run.record.kind]
     check_destination(out, overwrite)
@@ -113,21 +137,21 @@ def export(folder: Path, out: Path, split: str | None, overwrite: bool, reporter
     if not len(cache.rows(split)):
         raise InvalidData(f"The run has no {split} images to measure on.")
 
-    advance = reporter.task("Exporting, checking and measuring")
-    advance(0, 4)
     rows = np.resize(cache.rows("val", most=max(BATCH_SIZES)), max(BATCH_SIZES))
-    exportable = method.exportable(run, cache, torch.tensor(cache.pixels[rows]))
+    exportable = method.exportable(run, cache, torch.tensor(cache.pixels[rows]), reporter)
+    advance = reporter.task("Exporting, checking and measuring")
     advance(1, 4)
     files = _write_graphs(exportable)
     check_parity(files, exportable)
     advance(2, 4)
     bundle = Bundle(_manifest(run, cache, exportable, files), files)
-    bundle = with_reference(_fitted(bundle, cache))
+    bundle = with_reference(_fitted(bundle, cache, exportable.out_of_fold))
     advance(3, 4)
     model = Model(bundle, out.name)
     figures = method.measure(model, cache, split)
     regions = run.config.augment.shortcuts
     bundle = bundle.changed(metrics=with_scores(figures, model, cache, split, regions))
-    publish(bundle, out, names_for(run, out))
+    with_examples = replace(bundle, examples=example_patches(model, cache)) if examples else bundle
+    publish(with_examples, out, names_for(run, out))
     remember_export(run, bundle, out)
     advance(4, 4)

@@ -32,6 +32,7 @@ def with_scores(
         sample = rows[:: 1 + len(rows) // _MOST_REPLACED]
         update["scores"] = score(outcomes, manifest.labels, manifest.task)
         update["calibration_images"] = manifest.metrics.calibration_images
+        update["out_of_fold_images"] = manifest.metrics.out_of_fold_images
         update["shortcuts"] = tuple(reliance(model, cache, sample, each) for each in regions)
     return figures.model_copy(update=update)
 

@@ -16,8 +16,13 @@ from ..core.migrations import upgrade_settings
 from ..core.run import Run, read_record
 from .clap.method import ClapMethod
 from .icsn.method import IcsnMethod
+from .parts.method import PartsMethod
 
-METHODS: dict[Kind, Method[Any]] = {"clap": ClapMethod(), "icsn": IcsnMethod()}
+METHODS: dict[Kind, Method[Any]] = {
+    "parts": PartsMethod(),
+    "clap": ClapMethod(),
+    "icsn": IcsnMethod(),
+}
 
 
 def _validated(kind: Kind, values: dict[str, Any], origin: object) -> TrainConfig:

@@ -32,6 +32,7 @@ from .standard import trained_model
 class ClapMethod(Method[ClapTraining]):
     config_type = ClapTraining
     revision_type = ClapRevision
+    takes_new_labels = True
     shape_settings = (
         "image_size",
         "clap.network",
@@ -69,7 +70,9 @@ class ClapMethod(Method[ClapTraining]):
             torch.manual_seed(run.config.seed)
             train_stage(EditorStage(run, clap, cache, device), run, reporter)
 
-    def exportable(self, run: Run[ClapTraining], cache: Cache, pixels: Tensor) -> Exportable:
+    def exportable(
+        self, run: Run[ClapTraining], cache: Cache, pixels: Tensor, reporter: Reporter
+    ) -> Exportable:
         return exportable_clap(run, cache, pixels)
 
     def measure(self, model: Model, cache: Cache, split: str) -> Measures:

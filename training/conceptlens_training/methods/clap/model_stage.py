@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conceptlens.evaluation.scores import mean_auroc
-
 from ...core import processes
+from ...core.heads import validation_figures
 from ...core.journal import concept_title
 from ...core.loop import Stage, inference_mode, ramp
 from ...core.optimizer import Optimizer
@@ -32,6 +31,7 @@ _SPARSITY_RAMP = (0.15, 0.3)
 _SWITCH_OFF_FROM = 0.25
 _SWITCH_OFF_UNTIL = 0.6
 
+_TIED_TO_LABELS = ("head", "prior", "labelled_core", "active")  # by their stored names
 _MOST_COMPONENTS = 2048  # of the mixture prior
 _VALIDATION_IMAGES = 5000
 
@@ -86,7 +86,9 @@ class ModelStage(Stage):
         self._rows = cache.labelled("train")
         self._unlabelled = np.setdiff1d(cache.rows("train"), self._rows)
         self._unlabelled_share = min(1, len(self._unlabelled) / len(self._rows))
-        self._prunes = bool(config.clap.sparsity) and not run.record.parent
+        self._prunes = bool(config.clap.sparsity) and (
+            run.record.new_labels or not run.record.parent
+        )
         self.steps = config.steps
         self.batch_size = config.batch_size
         self.examples = len(self._rows)
@@ -110,12 +112,18 @@ class ModelStage(Stage):
         self._guide = FactorGuide(self.model, run, cache)
 
     def _initialise(self, run: Run[ClapTraining], prevalence: Tensor) -> None:
-        if run.record.parent:
-            WEIGHT_NAMES.load(self.model, run.inherited(), prefix="clap.model.")
-            return
-        self.model.set_units(measurements(self._cache)[self._cache.rows("train")])
+        model = self.model
         if not self._exclusive:
-            self.model.head.bias.data = prevalence.logit(eps=1e-4)
+            model.head.bias.data = prevalence.logit(eps=1e-4)
+        if not run.record.parent:
+            model.set_units(measurements(self._cache)[self._cache.rows("train")])
+            return
+        inherited = run.inherited()
+        if run.record.new_labels:  # every concept is switched on again, for sparsity to choose
+            for name, untrained in WEIGHT_NAMES.dump(model, prefix="clap.model.").items():
+                if name.split(".")[2] in _TIED_TO_LABELS:
+                    inherited[name] = untrained
+        WEIGHT_NAMES.load(model, inherited, prefix="clap.model.")
 
     def _measured_latents(self, has_parent: bool) -> Tensor:
         """Each image's measurements. Where one lacks, a parent's estimate keeps its sense."""
@@ -262,14 +270,11 @@ class ModelStage(Stage):
         means = self._means(rows)
         targets = torch.tensor(self._cache.targets[rows])
         logits = model.classify(means).cpu()
-        ranked = logits.log_softmax(1) if self._exclusive else logits
         figures = {
             "concepts": model.active.sum().item(),
             "loss": loss.prediction(logits, targets, self._exclusive).item(),
-            "auroc": mean_auroc(targets.numpy(), ranked.numpy()) or 0,
+            **validation_figures(logits, targets.numpy(), self._exclusive),
         }
-        if self._exclusive:
-            figures["top-1"] = (logits.argmax(1) == targets.argmax(1)).float().mean().item()
         errors = (means[:, : model.measured] - self._measured[rows]).square()
         if errors.isfinite().any():
             figures["measurement error"] = errors.nanmean().item()

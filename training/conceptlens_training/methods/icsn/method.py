@@ -67,7 +67,9 @@ class IcsnMethod(Method[IcsnTraining]):
             known = len(model.slots)
         train_stage(PairStage(run, model, cache, known, device), run, reporter)
 
-    def exportable(self, run: Run[IcsnTraining], cache: Cache, pixels: Tensor) -> Exportable:
+    def exportable(
+        self, run: Run[IcsnTraining], cache: Cache, pixels: Tensor, reporter: Reporter
+    ) -> Exportable:
         return exportable_icsn(run, cache, pixels)
 
     def measure(self, model: Model, cache: Cache, split: str) -> Measures:

@@ -50,7 +50,7 @@ class IcsnRevision(Revision[IcsnTraining]):
         icsn = config.icsn.model_copy(update={"slots": slots})
         return data, config.model_copy(update={"icsn": icsn})
 
-    def new_names(self) -> dict[str, Annotation]:
+    def new_names(self, run: Run[IcsnTraining]) -> dict[str, Annotation]:
         return {
             key(self.plan.concepts[place.concept].id, place.slot): Annotation(name=rule.name)
             for place, rule in self.plan.taught

@@ -24,9 +24,10 @@ const byId = (id) => document.getElementById(id);
 
 function addressed(models) {
   const [name, view] = location.hash.slice(1).split("/");
+  // A visitor may have no image at hand, so a model with samples comes first.
+  const first = models.find((each) => each.capabilities.includes("sample")) ?? models[0];
   return {
-    model:
-      models.find((each) => encodeURIComponent(each.name) === name) ?? state.model ?? models[0],
+    model: models.find((each) => encodeURIComponent(each.name) === name) ?? state.model ?? first,
     view: Object.hasOwn(VIEWS, view) ? view : "case",
   };
 }

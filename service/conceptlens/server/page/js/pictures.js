@@ -48,3 +48,14 @@ export function filmstrip(concept, frames, caption, below = () => null) {
     synthetic(caption),
   );
 }
+
+/** The real patches that the bundle holds of a concept. */
+export const examples = (model, concept, signal) =>
+  h(
+    "div.examples",
+    h("h3", "Examples from training"),
+    loaded("Loading the examples", async () => {
+      const response = await get(modelPath(model, "concepts", concept.id, "examples"), {}, signal);
+      return h("img", { src: await pictureUrl(response), alt: `Real patches of ${concept.name}` });
+    }),
+  );

@@ -2,9 +2,9 @@
 
 import { postJson } from "../api.js";
 import { fill, h } from "../dom.js";
-import { labelText, percent, signed } from "../format.js";
+import { labelText, percent } from "../format.js";
 import { conceptName, hint, loaded } from "../parts.js";
-import { filmstrip, picture, synthetic } from "../pictures.js";
+import { examples, filmstrip, picture, synthetic } from "../pictures.js";
 import { watch, watchAnew } from "../state.js";
 import { ownValue, typeOf } from "../types/index.js";
 
@@ -15,7 +15,7 @@ const LEAST_FULL_COLOUR = 0.05;
 
 const MAP_SIDE = 256; // enlarged here, because a printer would show blocks
 
-function evidenceMap({ cells }, preview) {
+function evidenceMap(concept, { cells }, preview) {
   const values = cells.flat();
   const full = Math.max(LEAST_FULL_COLOUR, ...values.map(Math.abs));
   const pixels = values.flatMap((value) => [
@@ -28,12 +28,12 @@ function evidenceMap({ cells }, preview) {
     .putImageData(new ImageData(Uint8ClampedArray.from(pixels), small.width), 0, 0);
   const canvas = h("canvas", { width: MAP_SIDE, height: MAP_SIDE });
   canvas.getContext("2d").drawImage(small, 0, 0, MAP_SIDE, MAP_SIDE);
-  const sum = (sign) =>
-    signed(values.reduce((total, value) => total + (sign * value > 0 ? value : 0), 0));
+  const sum = (sign) => values.reduce((total, value) => total + (sign * value > 0 ? value : 0), 0);
+  const keys = typeOf(concept).mapLegend(sum(1), sum(-1));
   return h(
     "figure",
     h("div.map", picture(preview, "The image, with a map of the concept over it"), canvas),
-    h("p.legend", h("span.key.for", `more ${sum(1)}`), h("span.key.against", `less ${sum(-1)}`)),
+    h("p.legend", keys.map(([look, text]) => h(`span.key.${look}`, text))),
     synthetic("A coarse map."),
   );
 }
@@ -67,7 +67,8 @@ export function conceptCard(model, found, preview, signal) {
     const own = ownValue(found, concept);
     const locate = async () => {
       const query = { concept: concept.id, format: "json" };
-      return evidenceMap(await postJson("locate", model, found.image, query, untilNext), preview);
+      const evidence = await postJson("locate", model, found.image, query, untilNext);
+      return evidenceMap(concept, evidence, preview);
     };
     const mapped = model.capabilities.includes("locate");
     fill(
@@ -83,6 +84,7 @@ export function conceptCard(model, found, preview, signal) {
             h("h3", "Traversal"),
             loaded("Drawing", () => traversal(model, found, concept, untilNext)),
           ),
+        model.capabilities.includes("examples") && examples(model, concept, untilNext),
       ),
       !mapped &&
         hint("This model's concepts aren't sums over regions, so it has no map of where one lies."),

@@ -26,7 +26,9 @@ function conceptRow(found, concept, ...cells) {
 
 function waterfall(model, found, label) {
   const amount = (concept) => label.contributions[concept.id];
-  const concepts = [...model.concepts].sort((a, b) => Math.abs(amount(b)) - Math.abs(amount(a)));
+  const concepts = model.concepts
+    .filter((concept) => typeOf(concept).isPresent(ownValue(found, concept)))
+    .sort((a, b) => Math.abs(amount(b)) - Math.abs(amount(a)));
   const sums = [label.baseline];
   for (const concept of concepts) sums.push(sums.at(-1) + amount(concept));
 
@@ -67,7 +69,7 @@ function waterfall(model, found, label) {
       h("span.key.against", "speaks against"),
       cuts.length > 0 && h("span.key.threshold", `threshold (${signed(cut)})`),
     ),
-    hint(`In logits. ${typeOf(concepts[0]).words.baseline}, and the sum is exact.`),
+    hint(`In logits. ${typeOf(model.concepts[0]).words.baseline}, and the sum is exact.`),
   ];
 }
 

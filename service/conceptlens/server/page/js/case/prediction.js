@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { percent, verdictText } from "../format.js";
 import { button, hint, labelName } from "../parts.js";
 
-function reason({ labels, predicted }) {
+function standing({ labels, predicted }) {
   if (!labels.length) return "This model was trained without labels.";
   if (predicted.length > 1)
     return `${predicted.length} of ${labels.length} labels reach their thresholds.`;
@@ -18,7 +18,8 @@ export function verdict(prediction) {
   return h(
     "div.verdict",
     h(text.length > 40 || /\S{12}/.test(text) ? "strong.long" : "strong", text),
-    hint(reason(prediction)),
+    hint(standing(prediction)),
+    prediction.assessment.assessed && h("p.reason", prediction.reason),
   );
 }
 

@@ -31,14 +31,15 @@ export function welcome(model, signal) {
       button("Choose images", chooseImages, {}, ".primary"),
       hint("Images go only to this server, which doesn't store them."),
     ),
-    card(
-      "Or try a sample",
-      h(
-        "figure",
-        h("div.samples", labels.length ? labels.map(sample) : sample()),
-        synthetic("The model's own drawing of an average image for each label."),
+    model.capabilities.includes("sample") &&
+      card(
+        "Or try a sample",
+        h(
+          "figure",
+          h("div.samples", labels.length ? labels.map(sample) : sample()),
+          synthetic("The model's own drawing of an average image for each label."),
+        ),
+        problem,
       ),
-      problem,
-    ),
   ];
 }

@@ -29,7 +29,8 @@ function keepingUp(work) {
   };
 }
 
-async function intervene(model, found, signal) {
+/** The prediction and its picture. A model that doesn't draw keeps the image as it is. */
+async function intervene(model, found, preview, signal) {
   const query = {
     set: [...found.values].map((each) => each.join(":")).join(),
     size: PICTURE_SIDE,
@@ -37,7 +38,9 @@ async function intervene(model, found, signal) {
   };
   return Promise.all([
     postJson("intervene", model, found.image, query, signal),
-    post("intervene", model, found.image, { ...query, format: "png" }, signal).then(pictureUrl),
+    model.capabilities.includes("traverse")
+      ? post("intervene", model, found.image, { ...query, format: "png" }, signal).then(pictureUrl)
+      : preview,
   ]);
 }
 
@@ -51,17 +54,16 @@ function outcome(model, found, prediction, src) {
       ` ${valueText(concept, ownValue(found, concept))} → ${valueText(concept, after)}`,
     );
   };
-  const caption = altered
-    ? synthetic("Altered.")
-    : found.image.origin === "sample"
-      ? synthetic("Unchanged.")
-      : h("figcaption", "Unchanged.");
+  const redrawn = Boolean(prediction.picture_score);
+  let caption = h("figcaption", altered ? "Unchanged: only the numbers move." : "Unchanged.");
+  if (redrawn) caption = synthetic("Altered.");
+  else if (found.image.origin === "sample") caption = synthetic("Unchanged.");
   return [
     h(
       "div.result",
       h(
         "figure",
-        picture(src, altered ? "The image with the concepts changed" : "The image"),
+        picture(src, redrawn ? "The image with the concepts changed" : "The image"),
         caption,
       ),
       h(
@@ -113,7 +115,7 @@ export function whatIfCard(model, found, preview, signal) {
     section.classList.toggle("on-screen", !found.values.size);
     try {
       const [prediction, src] = found.values.size
-        ? await intervene(model, found, signal)
+        ? await intervene(model, found, preview, signal)
         : [found.prediction, preview];
       await picture(src, "").decode(); // or the picture would blink while a slider moves
       fill(shown, outcome(model, found, prediction, src));

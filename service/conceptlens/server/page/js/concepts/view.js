@@ -8,7 +8,7 @@ import { count } from "../format.js";
 import { ownCases } from "../images.js";
 import { editName } from "../naming.js";
 import { button, cautions, conceptName, heading, loaded } from "../parts.js";
-import { filmstrip } from "../pictures.js";
+import { examples, filmstrip } from "../pictures.js";
 import { changed, state, watch, watchAnew } from "../state.js";
 import { typeOf } from "../types/index.js";
 import { extremes } from "./extremes.js";
@@ -75,11 +75,12 @@ function conceptCard(model, concept, base, signal) {
   watch(["names"], () => fill(weights, typeOf(concept).weightsView(model, concept)), signal);
   watch(["images"], () => fill(ends, extremes(model, concept)), signal);
   if (model.capabilities.includes("traverse")) watchAnew(["base"], draw, signal);
+  const patches = model.capabilities.includes("examples") && examples(model, concept, signal);
   return h(
     "section.card.concept",
     { "aria-label": `Concept ${concept.id}` },
     top,
-    h(`div.body.${concept.type}`, h("div.stack.tight", strip, ends), weights),
+    h(`div.body.${concept.type}`, h("div.stack.tight", patches, strip, ends), weights),
   );
 }
 
@@ -95,11 +96,12 @@ export function conceptsView(model, signal) {
   };
   watch(["chosen"], follow, signal);
   const subtitle = `Everything that this model decides by: ${count(model.concepts.length, "concept")}. A name that you give is used for everyone, at once.`;
+  const draws = model.capabilities.includes("traverse");
   const whenEmpty =
     "Does a concept show a shortcut, such as the background or a marker? Retire it, and download that as feedback.";
   return h(
     "div.stack",
-    heading("Concepts", subtitle, h("label.inline", own, "Draw on the chosen image")),
+    heading("Concepts", subtitle, draws && h("label.inline", own, "Draw on the chosen image")),
     model.concepts.map((concept) => conceptCard(model, concept, base, signal)),
     model.capabilities.includes("retire") && feedbackCard(model, whenEmpty, signal),
   );

@@ -28,7 +28,7 @@ function weightCells(weight, largest) {
 export function conceptWeights(model, concept, unit) {
   const largest = largestWeight(model.concepts);
   const weight = (label) => concept.weights[label.name];
-  const labels = [...model.labels].sort((a, b) => weight(b) - weight(a));
+  const labels = model.labels.filter(weight).sort((a, b) => weight(b) - weight(a));
   return [
     h("h3", "Weight for each label"),
     h(

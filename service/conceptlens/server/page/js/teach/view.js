@@ -15,7 +15,7 @@ function withoutSlots(model, models) {
   return empty(
     "This model has no slots to teach",
     hint(
-      "Teaching is for iCSN models, which sort images into slots. This model's concepts are numbers: you correct it by retiring one.",
+      "Teaching is for iCSN models, which sort images into slots. You correct this model by retiring a concept.",
     ),
     h(
       "div.actions",

@@ -16,6 +16,9 @@ export const words = {
 
 export const valueOf = (result) => result.activation;
 
+/** False for a concept that isn't in the image at all. */
+export const isPresent = () => true;
+
 /** A measured concept's value is given in its own units. */
 export function valueText({ scale }, value) {
   if (!scale) return signed(value);
@@ -39,6 +42,12 @@ export function inThisImage(concept, value) {
   if (!concept.scale) return text;
   return `${text}The model estimates its value at ${valueText(concept, value)}. `;
 }
+
+/** The keys to a map's colours, given the sums of its positive and its negative cells. */
+export const mapLegend = (more, less) => [
+  ["for", `more ${signed(more)}`],
+  ["against", `less ${signed(less)}`],
+];
 
 /** A slider's positions, and the way between a position and a value. */
 export function sliderScale({ range: [low, high] }) {

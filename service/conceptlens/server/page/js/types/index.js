@@ -1,9 +1,10 @@
 // Everything in which the types of concept differ on the page. Each type's module exports the same names.
 
 import * as continuous from "./continuous.js";
+import * as parts from "./parts.js";
 import * as slots from "./slots.js";
 
-const TYPES = { continuous, slots };
+const TYPES = { continuous, parts, slots };
 
 export const typeOf = (concept) => TYPES[concept.type];
 

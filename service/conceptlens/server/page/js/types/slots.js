@@ -13,6 +13,8 @@ export const words = {
 
 export const valueOf = (result) => result.slot;
 
+export const isPresent = () => true;
+
 export const valueText = (concept, value) => slotText(concept.slots[value]);
 
 export const valueName = (concept, value) => concept.slots[value];

@@ -1,0 +1,52 @@
+"""A prediction's reason: one plain sentence from the names of the concepts that speak for it."""
+
+from collections.abc import Mapping, Sequence
+
+from ..bundle.names import Annotations
+from ..concepts import Concepts
+from .results import Assessment
+
+_MOST_LABELS = 3
+_MOST_CONCEPTS = 3
+_LEAST_OF_THE_LARGEST = 0.1  # a smaller contribution isn't worth a mention
+
+
+def _listed(phrases: Sequence[str]) -> str:
+    if len(phrases) < 2:
+        return "".join(phrases)
+    return f"{', '.join(phrases[:-1])} and {phrases[-1]}"
+
+
+def _supporting(contributions: Sequence[float]) -> list[int]:
+    """The positions of the concepts that speak most for a label, the strongest first."""
+    order = sorted(range(len(contributions)), key=contributions.__getitem__, reverse=True)
+    least = max(0, _LEAST_OF_THE_LARGEST * contributions[order[0]])
+    return [index for index in order[:_MOST_CONCEPTS] if contributions[index] > least]
+
+
+def give_reason(
+    concepts: Concepts,
+    names: Annotations,
+    values: Sequence[float],
+    assessment: Assessment,
+    contributions: Mapping[str, Sequence[float]],
+) -> str:
+    """`values` are the concepts' in the image. `contributions` has each predicted label's."""
+    if not assessment.assessed:
+        return f"Not assessed. {assessment.why_not}"
+    if not concepts.manifest.labels:
+        return f"Concepts only: {_listed(concepts.phrases(range(len(values)), values, names))}."
+    reported = [*assessment.findings, *assessment.uncertain]
+    if not reported:
+        return "No finding: no label reaches its threshold."
+    clauses = []
+    for label in reported[:_MOST_LABELS]:
+        phrases = concepts.phrases(_supporting(contributions[label]), values, names)
+        subject = label.replace("_", " ")
+        if label in assessment.uncertain:
+            subject += " (unreliable)"
+        clauses.append(f"{subject}: {_listed(phrases) or 'no concept speaks for it'}")
+    if len(reported) > _MOST_LABELS:
+        clauses.append(f"and {len(reported) - _MOST_LABELS} more")
+    sentence = "; ".join(clauses)
+    return f"{sentence[0].upper()}{sentence[1:]}."

@@ -1,0 +1,33 @@
+// A concept that covers some of the image, or is absent. See continuous.js for what each export is.
+
+import { conceptWeights } from "../concepts/weights.js";
+
+export { sliderScale, valueName, valueNames, valueOf } from "./continuous.js";
+
+const OFFSET = 0.005; // as in the bundle's format: activation = √(share + OFFSET) − √OFFSET
+
+export const words = {
+  lowest: "Least of it in yours",
+  highest: "Most of it in yours",
+  baseline: "The baseline is the logit with no concept present",
+};
+
+export const isPresent = (value) => value > 0;
+
+/** The share of the image that the concept covers. */
+export function valueText(concept, value) {
+  if (!isPresent(value)) return "absent";
+  const share = value * (value + 2 * Math.sqrt(OFFSET));
+  return share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
+}
+
+export const level = (concept, value) =>
+  isPresent(value) ? `${valueText(concept, value)} of the image` : "absent";
+
+export const inThisImage = (concept, value) =>
+  isPresent(value) ? `It covers ${level(concept, value)}. ` : "It is absent from this image. ";
+
+export const mapLegend = () => [["for", "where it is found"]];
+
+export const weightsView = (model, concept) =>
+  conceptWeights(model, concept, "The change of the logit for one unit of activation.");

@@ -1,0 +1,213 @@
+"""Training the parts model: backbones, the feature cache, small data and resuming."""
+
+import json
+import shutil
+import socket
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from PIL import Image
+
+import conceptlens
+from conceptlens.errors import InvalidData, InvalidRequest
+from conceptlens_training.backbones.backbone import Backbone
+from conceptlens_training.backbones.sources import fetch
+from conceptlens_training.methods import open_run
+from conceptlens_training.methods.parts.folds import held_out_folds
+from helpers import command, eventually, exported, marks, torchrun, trained
+from signs import SIGNS, leaf, write_backbone, write_signs
+
+
+@pytest.fixture
+def train(signs, tmp_path):
+    """Trains in this process on the tiny backbone, and returns the notes."""
+
+    def parts(name="run", data=signs / "data", backbone=None, **settings):
+        backbone = {"name": str(signs / "backbone")} | (backbone or {})
+        config = signs / "config.toml"
+        return trained("parts", data, tmp_path / name, config, backbone=backbone, **settings)
+
+    return parts
+
+
+def verdicts(model):
+    return [model.predict(leaf([sign], 9999)[0]).predicted for sign in SIGNS]
+
+
+def test_a_run_ends_by_showing_its_concepts(signs_run):
+    assert "real images" in Image.open(signs_run / "concepts.png").info["Comment"]
+    assert "concepts.png" in (signs_run.parent / "notes.txt").read_text()
+
+
+def test_forty_images_a_class_are_calibrated_out_of_fold_and_reliable(signs_run, signs_model):
+    assert "each predicted out of fold" in (signs_run.parent / "notes.txt").read_text()
+    info = signs_model.info()
+    assert info.metrics.out_of_fold_images >= 45
+    assert all(label.reliable for label in info.labels)
+    assert "by a model that was trained without it" in signs_model.card()
+    assert signs_model.predict(leaf(["rust"], 9999)[0]).assessment.findings == ["rust"]
+
+
+def test_folds_hold_whole_groups_of_training_images_once(signs_run):
+    cache = open_run(signs_run).open_cache()
+    cache.groups[:] = np.arange(len(cache.groups)) // 2 + 1000 * cache.targets.argmax(1)
+    folds = held_out_folds(cache, tuned=False)
+    rows = np.concatenate(folds)
+    assert len(set(rows)) == len(rows) and set(rows) <= set(cache.rows("train"))
+    for fold in folds:
+        rest = np.setdiff1d(cache.rows("train"), fold)
+        assert not set(cache.groups[fold]) & set(cache.groups[rest])
+
+
+def test_too_little_data_is_said_before_training(train, tmp_path):
+    notes = train(data=write_signs(tmp_path / "few", each=12), steps=10)
+    warning = next(at for at, note in enumerate(notes) if "will be marked unreliable" in note)
+    assert "blight (" in notes[warning]
+    assert warning < next(at for at, note in enumerate(notes) if "step" in note)
+
+
+def test_a_second_try_reads_the_features_from_disk(train, tmp_path):
+    train("first", steps=5)
+    (features,) = (tmp_path / "conceptlens-features").iterdir()
+    images = []
+
+    def count(module, inputs, output):
+        if isinstance(module, torch.nn.Conv2d) and inputs[0].shape[1] == 3:
+            images.append(len(inputs[0]))
+
+    with torch.nn.modules.module.register_module_forward_hook(count):
+        train("second", steps=5, seed=1, parts={"concepts": 4})
+    assert sum(images) <= 2  # a blank image, to learn the backbone's shape
+    train("third", steps=5, backbone={"layers": [2]})
+    assert len(set((tmp_path / "conceptlens-features").iterdir()) - {features}) == 1
+
+
+@pytest.mark.parametrize("kind, layers", [("dinov2", [2]), ("convnext", [1, 2])])
+def test_other_architectures_are_cut_tuned_and_exported(train, tmp_path, kind, layers):
+    folder = write_backbone(tmp_path / kind, kind)
+    backbone = {"name": str(folder), "layers": layers, "tuning_steps": 4}
+    train(backbone=backbone, parts={"views": 1})
+    shutil.rmtree(folder)  # the run has its own copy
+    model = conceptlens.load(exported(tmp_path / "run", tmp_path / "bundle"))
+    assert verdicts(model) == [[sign] for sign in SIGNS]
+    assert len(model.locate(leaf(["rust"], 1)[0]).cells) == 12
+    assert str(tmp_path) not in (tmp_path / "bundle/manifest.json").read_text()
+
+
+def test_tuning_changes_only_the_upper_blocks(train, tmp_path):
+    train(steps=5, backbone={"tuning_steps": 3, "tuned_blocks": 1})
+    run = open_run(tmp_path / "run")
+    before, after = run.load("backbone", "initial"), run.load("backbone", "best")
+    changed = [name for name in before if name in after and not before[name].equal(after[name])]
+    assert changed and all("stages.1." in name for name in changed)
+
+
+@pytest.mark.parametrize("kind", ["resnet", "convnext"])
+def test_a_cell_looks_at_its_own_place(tmp_path, kind):
+    """A wide convolution centres a cell's view on its corner, which would shift every map."""
+    backbone = Backbone(*fetch(str(write_backbone(tmp_path, kind))), layers=[1, 2], size=96)
+    images = torch.rand(8, 3, 96, 96, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    backbone(images)[:, 5, 5].square().sum().backward()
+    looked = images.grad.abs().sum((0, 1, 2))
+    assert (looked * torch.arange(96)).sum() / looked.sum() == pytest.approx(5 * 8 + 3.5, abs=2)
+
+
+def test_multi_label_grey_images_with_unknown_cells(train, marks_table, tmp_path):
+    train(data=marks_table, image_size=64, steps=200)
+    model = conceptlens.load(exported(tmp_path / "run", tmp_path / "bundle"))
+    for bright, dark in ((0, 0), (0, 1), (1, 0), (1, 1)):
+        predicted = model.predict(marks(bright, dark, 9999)).predicted
+        assert ("bright" in predicted, "dark" in predicted) == (bright, dark)
+
+
+def test_a_folder_needs_no_network(signs, monkeypatch):
+    def refuse(*arguments):
+        raise AssertionError("a connection was tried")
+
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    assert fetch(str(signs / "backbone"))[1].name == "backbone"
+
+
+def test_a_failed_download_says_what_to_do(signs, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))
+    error = command("train", "parts", signs / "data", "--out", tmp_path / "run", succeeds=False)
+    assert "can't be downloaded" in error.stderr and "model.safetensors" in error.stderr
+
+
+def test_pickles_remote_code_and_missing_weights_are_refused(signs, tmp_path):
+    folder = shutil.copytree(signs / "backbone", tmp_path / "backbone")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"depths": [2, 1, 1, 1]}))
+    with pytest.raises(InvalidData, match="so it isn't pretrained"):
+        fetch(str(folder))
+
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    own_code = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}
+    (folder / "config.json").write_text(json.dumps(config | own_code))
+    with pytest.raises(InvalidData, match="can't be used as a backbone"):
+        fetch(str(folder))
+    assert not (tmp_path / "ran").exists()
+
+    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    with pytest.raises(InvalidData, match="Pickled weights aren't read"):
+        fetch(str(folder))
+
+
+@pytest.mark.parametrize(
+    "settings, cause",
+    [({"image_size": 100}, "whole number"), ({"backbone": {"layers": [7]}}, "only 4 blocks")],
+)
+def test_settings_that_dont_suit_the_backbone_are_named(train, settings, cause):
+    with pytest.raises(InvalidData, match=cause):
+        train(**settings)
+
+
+def test_a_corrected_backbone_can_use_the_same_folder(train, tmp_path):
+    with pytest.raises(InvalidData):
+        train(backbone={"layers": [7]})
+    train(steps=5)
+    assert (tmp_path / "run/concepts.png").exists()
+
+
+def test_only_parts_takes_a_backbone():
+    from conceptlens_training.methods import METHODS
+
+    with pytest.raises(InvalidRequest, match="backbone"):
+        METHODS["clap"].settings_for_backbone("any")
+
+
+def test_a_bundle_goes_on_to_new_labels(signs_bundle, discs, tmp_path):
+    notes = trained("parts", discs, tmp_path / "run", start=str(signs_bundle))
+    assert any("a new head" in note for note in notes)
+    model = conceptlens.load(exported(tmp_path / "run", tmp_path / "bundle"))
+    assert model.info().metrics.scores.accuracy > 0.95
+    assert model.info().concept_space != conceptlens.load(signs_bundle).info().concept_space
+
+
+def test_two_processes_resume_a_killed_training_to_the_same_weights(signs, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    config = (signs / "config.toml").read_text().replace("]\n", "]\ntuning_steps = 40\n", 1)
+    (tmp_path / "c.toml").write_text(config)
+    train = ["-m", "conceptlens", "train", "parts", signs / "data", "--device", "cpu"]
+    train += ["--backbone", signs / "backbone", "--config", tmp_path / "c.toml", "--out"]
+    process = psutil.Popen([*torchrun(2), *train, tmp_path / "a"])
+    eventually((tmp_path / "a/backbone/last.safetensors").exists, seconds=240)
+    for each in [process, *process.children(recursive=True)]:
+        each.kill()
+    process.wait()
+    assert "resuming" in command(*train, tmp_path / "a", program=torchrun(2)).stderr
+    command(*train, tmp_path / "b", program=torchrun(2))
+    for stage in ("backbone", "model"):
+        resumed, whole = (open_run(tmp_path / name).load(stage, "last") for name in "ab")
+        torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
+def test_cuda_tunes_the_backbone_and_learns(train, tmp_path):
+    train(device="cuda", mixed_precision=True, backbone={"tuning_steps": 20})
+    model = conceptlens.load(exported(tmp_path / "run", tmp_path / "bundle"), device="cpu")
+    assert verdicts(model) == [[sign] for sign in SIGNS]

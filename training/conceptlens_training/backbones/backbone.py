@@ -1,0 +1,113 @@
+"""A pretrained network, cut after the layers that serve, as a grid of patch features."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from conceptlens.errors import InvalidData
+
+from .sources import Description, build
+
+_MOST_STAGES = 5  # a network with more blocks than this is a transformer of equal ones
+
+
+def _usual_layers(blocks: int) -> tuple[int, ...]:
+    """Middle layers: the last ones know ImageNet's objects, and have forgotten where things are."""
+    if blocks > _MOST_STAGES:
+        return (blocks // 2,)
+    return tuple(range(1, max(2, blocks)))
+
+
+class Backbone(nn.Module):
+    """It describes itself: `grid` cells a side, and `channels` for each of its layers."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(
+        self, network: Any, description: Description, layers: Sequence[int], size: int
+    ) -> None:
+        """`layers` count the network's blocks from 1. Without any, the usual ones are taken."""
+        super().__init__()
+        self.description = description
+        self.pretrained = network
+        self.register_buffer("mean", torch.tensor(description.mean).view(-1, 1, 1))
+        self.register_buffer("deviation", torch.tensor(description.deviation).view(-1, 1, 1))
+        self._cut(layers)
+        self.eval().requires_grad_(False)
+
+        # A convolution that is wider than its stride centres a cell's view on the cell's corner.
+        first = next(each for each in network.modules() if isinstance(each, nn.Conv2d))
+        self._looks_at_corners = first.kernel_size != first.stride
+        self._shift = 0
+        maps = self.maps(torch.zeros(1, 3, size, size))
+        self.channels = [each.shape[1] for each in maps]
+        self.grid = maps[-1].shape[2]
+        if size % self.grid or any(each.shape[2] % self.grid for each in maps):
+            raise InvalidData(
+                f"image_size {size} isn't a whole number of {description.name}'s cells. Choose a"
+                " multiple of its stride, such as 224 or 448."
+            )
+        if self._looks_at_corners:
+            self._shift = size // self.grid // 2 - 1
+
+    @classmethod
+    def rebuilt(cls, stored: Mapping[str, Tensor], layers: Sequence[int], size: int) -> Self:
+        """With random weights, from the description among a run's or a bundle's stored weights."""
+        text = stored["backbone.description"].numpy().tobytes()
+        description = Description.model_validate_json(text)
+        return cls(build(description), description, layers, size)
+
+    def stored_description(self) -> dict[str, Tensor]:
+        """As a tensor of bytes, so that it travels with the weights."""
+        text = bytearray(self.description.model_dump_json().encode())
+        return {"backbone.description": torch.frombuffer(text, dtype=torch.uint8)}
+
+    def _cut(self, layers: Sequence[int]) -> None:
+        count = len(self.pretrained.stage_names) - 1  # the first is the stem
+        lists = [
+            each
+            for each in self.pretrained.modules()
+            if isinstance(each, nn.ModuleList) and len(each) == count
+        ]
+        if not lists:
+            raise InvalidData(f"{self.description.name} has no list of blocks at which to cut it.")
+        layers = sorted(set(layers)) or _usual_layers(count)
+        if layers[-1] > count:
+            raise InvalidData(f"backbone.layers: {self.description.name} has only {count} blocks.")
+        self.pretrained.out_indices = list(layers)
+        del lists[0][layers[-1] :]
+        self._blocks = list(lists[0])
+
+    def upper_blocks(self, count: int) -> list[nn.Module]:
+        return self._blocks[-count:]
+
+    def train(self, mode: bool = True) -> Self:
+        """It stays in evaluation mode: small batches would spoil its batch norms' statistics."""
+        return super().train(False)
+
+    def maps(self, images: Tensor) -> list[Tensor]:
+        """Each layer's feature map, for grey or colour images in 0..1."""
+        x = (images - self.mean) / self.deviation
+        if shift := self._shift:  # so that each cell looks at its own centre
+            x = F.pad(x[:, :, shift:, shift:], (0, shift, 0, shift), mode="replicate")
+        return list(self.pretrained(x).feature_maps)
+
+    def on_the_grid(self, maps: Sequence[Tensor]) -> Tensor:
+        """The maps averaged down to the last one's cells: (images, grid, grid, all channels)."""
+        pooled = []
+        for each in maps:
+            step = each.shape[2] // self.grid
+            if step > 1 and self._looks_at_corners:
+                each = F.avg_pool2d(each, 2 * step - 1, step, step - 1, count_include_pad=False)
+            elif step > 1:
+                each = F.avg_pool2d(each, step)
+            pooled.append(each.float())
+        return torch.cat(pooled, 1).permute(0, 2, 3, 1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """(images, grid, grid, all channels)"""
+        return self.on_the_grid(self.maps(images))

@@ -1,0 +1,78 @@
+"""The parts model's settings."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from conceptlens.schema import Strict
+
+from ...backbones.sources import DEFAULT_BACKBONE
+from ...core.config import TrainConfig
+from ...data.augment import AugmentConfig
+
+
+class BackboneConfig(Strict):
+    name: str = DEFAULT_BACKBONE
+    """A folder, or a Hugging Face name with an optional `@commit`."""
+    layers: tuple[Annotated[int, Field(ge=1)], ...] = ()
+    """The blocks whose outputs describe a patch, from 1. Default: the middle ones."""
+    tuning_steps: int = Field(default=0, ge=0)
+    """Steps in which its upper blocks learn the labels, before the concepts are looked for."""
+    tuned_blocks: int = Field(default=2, ge=1)
+    batch_size: int = Field(default=16, ge=4)
+    learning_rate: float = Field(default=5e-4, gt=0)
+
+
+class PartsConfig(Strict):
+    concepts: int = Field(default=24, ge=1, le=256)
+    """At most this many are kept; but every label keeps its best one."""
+    per_label: int = Field(default=5, ge=1, le=5)
+    """At most this many speak for one label."""
+    least_share: float = Field(default=0.05, ge=0, lt=1)
+    """A concept goes if it gives less than this share of what sets its label apart."""
+    likeness: float = Field(default=0.85, gt=0, le=1)
+    """Of two concepts of a label whose prototypes have a higher cosine, the weaker goes."""
+    prototypes: int = Field(default=64, ge=4, le=1024)
+    """Those that don't become concepts take up the patches that decide nothing."""
+    embedding: int = Field(default=128, ge=8, le=1024)
+    """The length of a patch's embedding."""
+    views: int = Field(default=2, ge=1, le=16)
+    """Cached versions of each training image: itself, then flipped and relit ones."""
+    description: float = Field(default=2.0, ge=0)
+    """Weight of: a patch is like the prototype that it falls to."""
+    consistency: float = Field(default=2.0, ge=0)
+    """Weight of: a patch falls to the same prototype in two views."""
+    specificity: float = Field(default=0.1, ge=0)
+    """Weight of: a label's concepts are absent from images without it."""
+    dropout: float = Field(default=0.15, ge=0, lt=1)
+    """The chance that a concept is hidden from the head, so that a label learns several."""
+
+
+class PartsAugment(AugmentConfig):
+    flips: Literal["auto", "none", "horizontal", "all"] = "auto"  # type: ignore[assignment]
+    """`auto` is `all` for colour images, and `none` for grey ones, which may be radiographs."""
+    zoom: float = Field(default=0.15, ge=0, le=0.5)
+    light: float = Field(default=0.15, ge=0, le=0.5)
+
+    def refuse_flips_for(self, modalities: set[str]) -> None:
+        if self.flips != "auto":
+            super().refuse_flips_for(modalities)
+
+    def resolved(self, channels: int) -> AugmentConfig:
+        """Without `auto`, for images with that many channels."""
+        flips = self.flips
+        if flips == "auto":
+            flips = "all" if channels == 3 else "none"
+        return AugmentConfig.model_validate({**dict(self), "flips": flips})
+
+
+class PartsTraining(TrainConfig):
+    steps: int = Field(default=600, ge=1)
+    batch_size: int = Field(default=16, ge=4)
+    """Images. Each is taken in two of its views."""
+    learning_rate: float = Field(default=0.01, gt=0)
+    weight_decay: float = Field(default=0.0, ge=0)
+    image_size: int = Field(default=224, ge=32, le=1024)
+    augment: PartsAugment = PartsAugment()
+    backbone: BackboneConfig = BackboneConfig()
+    parts: PartsConfig = PartsConfig()

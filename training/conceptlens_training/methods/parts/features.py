@@ -1,0 +1,140 @@
+"""The backbone's patch features of every image, cached on disk and shared between runs.
+
+A training image has several *views*: itself, then flipped and relit. Each view's features are
+flipped back, so a cell is the same place in all of them.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from conceptlens.files import file_digest, replacing
+from conceptlens.progress import Reporter
+
+from ...backbones.backbone import Backbone
+from ...core import processes
+from ...core.precision import autocast
+from ...core.run import Run
+from ...data.augment import AugmentConfig, relight, with_shortcuts_replaced
+from ...data.cache import PIXELS_FILE, Cache, Rows
+from .config import PartsTraining
+
+_FOLDER_VARIABLE = "CONCEPTLENS_FEATURES"
+_FORMAT = 1  # part of each file's key: raise it when a view or the backbone's output changes
+_BATCH = 16
+
+
+@dataclass(frozen=True)
+class Views:
+    """An array with an entry for each view of each image. It is mapped from disk."""
+
+    array: NDArray[np.float16]
+    """(entries, rows, columns, channels)"""
+    entries: NDArray[np.intp]
+    """(the cache's images, views): where each is in the array, or -1."""
+
+    def of(self, rows: Rows, view: int | NDArray[np.intp] = 0) -> Tensor:
+        return torch.from_numpy(self.array[self.entries[rows, view]]).float()
+
+    def batches(self, rows: Rows, view: int = 0) -> Iterator[Tensor]:
+        return (self.of(rows[start : start + 64], view) for start in range(0, len(rows), 64))
+
+    def count(self, rows: Rows) -> NDArray[np.intp]:
+        """How many views each of those images has."""
+        return (self.entries[rows] >= 0).sum(1)
+
+
+def features_folder(run: Path) -> Path:
+    """Beside the runs, so that a second try finds the first one's features."""
+    return Path(os.environ.get(_FOLDER_VARIABLE) or run.absolute().parent / "conceptlens-features")
+
+
+def _key(run: Run[PartsTraining], backbone: Backbone, entries: NDArray[np.intp]) -> str:
+    """A digest of everything that the features depend on."""
+    config = run.config
+    augment = config.augment.model_dump(include={"flips", "light", "shortcuts"})
+    settings = (_FORMAT, augment, config.backbone.layers, config.mixed_precision, entries.shape)
+    digest = hashlib.sha256(repr(settings).encode())
+    digest.update(file_digest(run.folder / PIXELS_FILE).encode())
+    digest.update(entries.tobytes())
+    for tensor in backbone.state_dict().values():
+        digest.update(tensor.cpu().contiguous().numpy().tobytes())
+    return digest.hexdigest()[:24]
+
+
+def _turn(flips: str) -> tuple[int, bool]:
+    """Random quarter turns and whether to mirror, such that something changes if it may."""
+    if flips == "all":
+        turns, mirrored = divmod(int(torch.randint(1, 8, ())), 2)
+        return turns, bool(mirrored)
+    return 0, flips == "horizontal"
+
+
+@torch.no_grad()
+def features_of(backbone: Backbone, images: Tensor, mixed_precision: bool) -> Tensor:
+    with autocast(images.device, mixed_precision, on_cpu=True):
+        return backbone(images.contiguous(memory_format=torch.channels_last))
+
+
+def _varied(backbone: Backbone, images: Tensor, augment: AugmentConfig, mixed: bool) -> Tensor:
+    """The features of another view of the images, in the images' own orientation."""
+    images = with_shortcuts_replaced(images, augment.model_copy(update={"replace_shortcuts": 1}))
+    images = relight(images, augment.light).clamp(0, 1)
+    turns, mirrored = _turn(augment.flips)
+    images = images.rot90(turns, (2, 3))
+    features = features_of(backbone, images.flip(3) if mirrored else images, mixed)
+    return (features.flip(2) if mirrored else features).rot90(-turns, (1, 2))
+
+
+def _compute(
+    run: Run[PartsTraining], cache: Cache, backbone: Backbone, views: Views, reporter: Reporter
+) -> None:
+    config = run.config
+    augment = config.augment.resolved(run.record.preprocessing.channels)
+    device = backbone.mean.device
+    advance = reporter.task("Computing the backbone's features")
+    done = 0
+    for view, entries in enumerate(views.entries.T):
+        # Shuffled, so that an image's shortcut regions come from any other image.
+        rows = np.random.default_rng(view).permutation(np.flatnonzero(entries >= 0))
+        for start in range(0, len(rows), _BATCH):
+            chosen = rows[start : start + _BATCH]
+            images = cache.images(chosen, device)
+            if view:
+                features = _varied(backbone, images, augment, config.mixed_precision)
+            else:
+                features = features_of(backbone, images, config.mixed_precision)
+            views.array[entries[chosen]] = features.half().cpu().numpy()
+            done += len(chosen)
+            advance(done, len(views.array))
+
+
+def cached_features(
+    run: Run[PartsTraining], cache: Cache, backbone: Backbone, reporter: Reporter
+) -> Views:
+    """Every view of the training images, and the first of the validation images."""
+    wanted = np.zeros((len(cache.splits), run.config.parts.views), bool)
+    wanted[cache.rows("train")] = True
+    wanted[cache.rows("val"), 0] = True
+    entries = np.full(wanted.shape, -1)
+    entries[wanted] = np.arange(wanted.sum())
+    shape = (int(wanted.sum()), backbone.grid, backbone.grid, sum(backbone.channels))
+
+    path = features_folder(run.folder) / f"{_key(run, backbone, entries)}.f16"
+    if processes.is_leader() and not path.exists():
+        # The views depend on no run's seed, and leave its random numbers alone.
+        with replacing(path) as temporary, torch.random.fork_rng([]):
+            torch.manual_seed(0)
+            array = np.memmap(temporary, np.float16, "w+", shape=shape)
+            _compute(run, cache, backbone, Views(array, entries), reporter)
+            array.flush()
+        reporter.note(f"The features are cached in {path.parent}. Delete it when you are done.")
+    processes.wait_for_all()
+    return Views(np.memmap(path, np.float16, "r", shape=shape), entries)

@@ -1,0 +1,82 @@
+"""The parts model behind the interface of a method."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from conceptlens.bundle.manifest import Manifest
+from conceptlens.bundle.measures import Measures
+from conceptlens.errors import InvalidRequest
+from conceptlens.extras import need_extra
+from conceptlens.labels import read_dataset
+from conceptlens.progress import Reporter
+from conceptlens.runtime.model import Model
+
+from ...core import processes
+from ...core.exportable import Exportable
+from ...core.method import Method
+from ...core.run import Run
+from ...data.cache import Cache, Rows, TrainingData
+from .config import PartsTraining
+from .export import exportable_parts
+from .folds import held_out_folds
+from .measure import measure_parts
+from .revise import PartsRevision
+from .showing import show_concepts
+from .training import is_tuned, train_parts
+
+
+class PartsMethod(Method[PartsTraining]):
+    config_type = PartsTraining
+    revision_type = PartsRevision
+    takes_new_labels = True
+    shape_settings = (
+        "image_size",
+        "backbone.name",
+        "backbone.layers",
+        "parts.prototypes",
+        "parts.embedding",
+    )
+
+    def settings_for_concept_columns(self, columns: Sequence[str]) -> dict[str, Any]:
+        raise InvalidRequest(
+            "A parts model finds its concepts itself: it takes no --concept-column."
+        )
+
+    def settings_for_backbone(self, name: str) -> dict[str, Any]:
+        return {"backbone": {"name": name}}
+
+    def further_settings(self, config: PartsTraining) -> dict[str, Any]:
+        """The codebook trains as long as before, on the parent's backbone as it is."""
+        return {"backbone": {"tuning_steps": 0}}
+
+    def published(self, config: PartsTraining, exportable: Exportable) -> PartsTraining:
+        """With the backbone's commit, and without the path of its folder."""
+        backbone = config.backbone.model_copy(update={"name": exportable.backbone})
+        return config.model_copy(update={"backbone": backbone})
+
+    def read(self, data: Path, config: PartsTraining, parent: Manifest | None) -> TrainingData:
+        need_extra("train", "A parts model", "transformers")
+        return TrainingData(read_dataset(data, config.columns))
+
+    def calibration_rows(self, run: Run[PartsTraining], cache: Cache) -> Rows:
+        return np.concatenate([cache.labelled("val"), *held_out_folds(cache, is_tuned(run))])
+
+    def train(
+        self, run: Run[PartsTraining], cache: Cache, device: torch.device, reporter: Reporter
+    ) -> None:
+        model, patches = train_parts(run, cache, device, reporter)
+        if processes.is_leader():
+            show_concepts(run, cache, model, patches, reporter)
+
+    def exportable(
+        self, run: Run[PartsTraining], cache: Cache, pixels: Tensor, reporter: Reporter
+    ) -> Exportable:
+        return exportable_parts(run, cache, pixels, reporter)
+
+    def measure(self, model: Model, cache: Cache, split: str) -> Measures:
+        return measure_parts(model, cache, split)

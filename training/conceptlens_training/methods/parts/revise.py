@@ -1,0 +1,215 @@
+"""Revises a parts model: concepts are retired, merged, or taught from boxes."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from conceptlens.bundle.manifest import Manifest
+from conceptlens.bundle.names import Annotation
+from conceptlens.errors import InvalidData
+from conceptlens.labels import Dataset
+from conceptlens.progress import Reporter
+
+from ...core import processes
+from ...core.feedback import Feedback, MergeConcepts, NewPart, Retire, Rule
+from ...core.feedback_files import FeedbackFiles
+from ...core.heads import Comparison, compare_heads
+from ...core.loop import train_stage
+from ...core.method import Revision
+from ...core.run import Run
+from ...data.cache import Cache, MethodArrays, TrainingData
+from ...data.splitting import as_added
+from .config import PartsTraining
+from .features import Views
+from .model import Parts
+from .pasting import MOST_PASTED, with_pasted_views
+from .revision_stage import Lesson, RevisionStage
+from .showing import show_concepts
+from .stage import Examples, activations_of
+from .stored import WEIGHT_NAMES
+from .training import Workbench, untuned_backbone
+
+
+def _number(concept: str) -> int:
+    return int(concept.removeprefix("c"))
+
+
+class PartsRevision(Revision[PartsTraining]):
+    steps = 300
+    refits_the_parent = False
+
+    def __init__(self, feedback: Feedback, manifest: Manifest) -> None:
+        self.retired: list[str] = []
+        self.merged: list[MergeConcepts] = []
+        self.taught: list[NewPart] = []
+        self._mentioned: set[str] = set()
+        super().__init__(feedback, manifest)
+
+    def add(self, rule: Rule) -> str:
+        if isinstance(rule, NewPart):
+            self.taught.append(rule)
+            return f"learn the concept {rule.name} from {len(rule.boxes)} boxes"
+        if isinstance(rule, MergeConcepts):
+            self._mention(rule.concepts)
+            self.merged.append(rule)
+            return f"merge {', '.join(rule.concepts[1:])} into {rule.concepts[0]}"
+        if isinstance(rule, Retire):
+            self._mention([rule.concept])
+            self.retired.append(rule.concept)
+            if len(self.retired) == len(self.manifest.concepts):
+                raise InvalidData("no concept would be left.")
+            return f"retire {rule.concept}"
+        raise self.refusal()
+
+    def _mention(self, concepts: Sequence[str]) -> None:
+        for concept in concepts:
+            self.index_of(concept)
+            if concept in self._mentioned:
+                raise InvalidData(f"{concept} is already retired or merged by this feedback.")
+            self._mentioned.add(concept)
+
+    def prepare(
+        self, data: TrainingData, config: PartsTraining, files: FeedbackFiles
+    ) -> tuple[TrainingData, PartsTraining]:
+        """The cache gets `boxes`: rows of a lesson's number, an image's row, and the four edges."""
+        boxes = [(lesson, box) for lesson, rule in enumerate(self.taught) for box in rule.boxes]
+        names = [box.image for _, box in boxes]
+        found = files.find_images(names, data.dataset.files, self.manifest.preprocessing)
+        paths: list[Path] = list(dict.fromkeys(found.values()))
+
+        def arrays(readable: Dataset) -> MethodArrays:
+            row_of = {os.path.abspath(path): row for row, path in enumerate(readable.files)}
+            table = [
+                (lesson, row_of[os.path.abspath(found[box.image])], *box.box)
+                for lesson, box in boxes
+            ]
+            return {"boxes": np.array(table, np.float64).reshape(-1, 6)}
+
+        images = Dataset.unlabelled(paths, [""] * len(paths), [""] * len(paths))
+        dataset = data.dataset.joined(as_added(images))
+        return replace(data, dataset=dataset, arrays=arrays, taught_files=paths), config
+
+    def new_names(self, run: Run[PartsTraining]) -> dict[str, Annotation]:
+        first = len(run.inherited()["codebook.retired"])
+        return {
+            f"c{first + lesson}": Annotation(name=rule.name, model_labelled=rule.model_labelled)
+            for lesson, rule in enumerate(self.taught)
+        }
+
+    def carry_out(
+        self, run: Run[PartsTraining], cache: Cache, device: torch.device, reporter: Reporter
+    ) -> Comparison:
+        bench = Workbench.open(run, cache, untuned_backbone(run, device), reporter)
+        parent = Parts.from_stored(run.inherited()).to(device)
+        patches = bench.embedded(parent, spare=MOST_PASTED)
+        rows = cache.labelled("train")
+        first_new = len(parent.codebook.retired)
+        lessons = {
+            first_new + number: _lesson(cache, number, bench.backbone.grid)
+            for number in range(len(self.taught))
+        }
+        model = _with_new_prototypes(parent, patches, list(lessons.values())).to(device)
+        kept_links = self._apply_rules(model, list(lessons))
+        if self.retired:
+            patches = with_pasted_views(bench, model, patches, rows)
+        examples = Examples(patches, rows, bench.shortcuts)
+        stage = RevisionStage(run, model, cache, examples, kept_links, lessons, device)
+        train_stage(stage, run, reporter)
+        if processes.is_leader():
+            show_concepts(run, cache, model, patches, reporter)
+        return self._compare(run, cache, patches, parent, model, lessons)
+
+    @torch.no_grad()
+    def _apply_rules(self, model: Parts, taught: list[int]) -> Tensor:
+        """Changes the model as the rules say, and gives the parent's links that are left."""
+        codebook, head = model.codebook, model.head
+        for rule in self.merged:
+            kept, *others = map(_number, rule.concepts)
+            for other in others:
+                codebook.membership[:, kept] += codebook.membership[:, other]
+                codebook.membership[:, other] = 0
+                for by_label in (head.links, head.allowed):
+                    by_label[:, kept] = torch.maximum(by_label[:, kept], by_label[:, other])
+                head.allowed[:, other] = 0
+        retired = list(map(_number, self.retired))
+        bereft = head.allowed[:, retired].sum(1) > 0
+        codebook.retired[retired] = 1
+        head.allowed[:, retired] = 0
+        kept_links = head.allowed.clone()
+
+        # A label that has lost a concept may take up a prototype that decided nothing so far.
+        in_use = (head.allowed.amax(0) + codebook.retired) > 0
+        idle = (codebook.membership.diagonal() > 0) & ~in_use
+        opened = bereft[:, None] & idle
+        opened[:, taught] = True
+        head.allowed[opened] = 1
+        head.links[opened] = 0.02
+        head.lift[opened] = 0
+        return kept_links
+
+    @torch.no_grad()
+    def _compare(
+        self,
+        run: Run[PartsTraining],
+        cache: Cache,
+        patches: Views,
+        parent: Parts,
+        model: Parts,
+        lessons: dict[int, Lesson],
+    ) -> Comparison:
+        val = cache.labelled("val")
+        before = activations_of(parent, patches, val)
+        after = activations_of(model, patches, val)
+        figures: Comparison = [("Concepts", len(parent.concepts()), len(model.concepts()))]
+        untouched = [each for each in parent.concepts() if f"c{each}" not in self._mentioned]
+        if untouched:
+            likeness = F.cosine_similarity(before[:, untouched], after[:, untouched], dim=0)
+            figures.append(("Other concepts' likeness to before", None, likeness.mean().item()))
+        for concept, lesson in lessons.items():
+            presence = model.codebook(patches.of(lesson.rows).to(after.device)).presence.cpu()
+            found = presence[..., concept][lesson.inside > 0] > 0.5
+            figures.append((f"c{concept}: boxed cells found", None, found.float().mean().item()))
+        logits = [parent.head(before).cpu().numpy(), model.head(after).cpu().numpy()]
+        return figures + compare_heads(logits[0], logits[1], cache.targets[val], run.record.task)
+
+
+def _lesson(cache: Cache, number: int, grid: int) -> Lesson:
+    """A cell is in a box if its centre is; and a small box has the cell at its own centre."""
+    boxes = cache.arrays["boxes"]
+    boxes = boxes[boxes[:, 0] == number]
+    rows, image_of = np.unique(boxes[:, 1].astype(np.intp), return_inverse=True)
+    inside = np.zeros((len(rows), grid, grid), np.float32)
+    centres = (np.arange(grid) + 0.5) / grid
+    for image, (left, top, right, bottom) in zip(image_of, boxes[:, 2:], strict=True):
+        in_rows = (top <= centres) & (centres <= bottom)
+        in_columns = (left <= centres) & (centres <= right)
+        in_rows[int((top + bottom) / 2 * grid)] = True
+        in_columns[int((left + right) / 2 * grid)] = True
+        inside[image][np.ix_(in_rows, in_columns)] = 1
+    return Lesson(rows, torch.tensor(inside))
+
+
+@torch.no_grad()
+def _with_new_prototypes(parent: Parts, patches: Views, lessons: list[Lesson]) -> Parts:
+    """A copy with a prototype for each lesson: the mean of the patches in its boxes."""
+    stored = {name: each.cpu() for name, each in WEIGHT_NAMES.dump(parent).items()}
+    added = len(lessons)
+    means = [
+        parent.codebook.adapt(patches.of(each.rows)[each.inside > 0].to(parent.head.links.device))
+        .mean(0)
+        .cpu()
+        for each in lessons
+    ]
+    stored["codebook.prototypes"] = torch.vstack([stored["codebook.prototypes"], *means])
+    stored["codebook.membership"] = torch.block_diag(
+        stored["codebook.membership"], torch.eye(added)
+    )
+    for name in ("codebook.retired", "head.links", "head.allowed", "head.lift"):
+        stored[name] = F.pad(stored[name], (0, added))
+    return Parts.from_stored(stored)

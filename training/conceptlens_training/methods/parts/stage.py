@@ -1,0 +1,147 @@
+"""Trains the codebook and the head on cached patches."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...core.heads import validation_figures
+from ...core.loop import Stage, ramp
+from ...core.optimizer import Optimizer
+from ...core.run import Run
+from ...data.cache import Cache, Rows
+from . import loss
+from .config import PartsTraining
+from .features import Views
+from .model import FLOOR, Match, Parts
+from .pruning import prune, remove_twins, update_lift
+from .stored import WEIGHT_NAMES
+
+# Shares of the training.
+_FLOOR_RAMP = (0.0, 0.5)  # at first, every prototype gets a gradient from every patch
+_PRUNING = (0.2, 0.65)
+_LAST_TWINS = 0.8
+_PRUNE_EVERY = 10  # steps
+_SHORTCUT_WEIGHT = 3.0
+
+
+@dataclass(frozen=True)
+class Examples:
+    """What a codebook learns from."""
+
+    patches: Views
+    rows: Rows
+    """The labelled images to train on."""
+    shortcuts: Tensor
+    """(the cache's images, rows, columns): the cells that shouldn't decide."""
+
+
+@torch.no_grad()
+def activations_of(model: Parts, patches: Views, rows: Rows) -> Tensor:
+    """(images, prototypes), for each image as it is, on the model's device."""
+    device = model.head.links.device
+    batches = (batch.to(device) for batch in patches.batches(rows))
+    return torch.cat([model.codebook(batch).activations() for batch in batches])
+
+
+class PartsStage(Stage):
+    name = "model"
+    weight_names = WEIGHT_NAMES
+    validations = 5
+    _removes_twins = True
+
+    def __init__(
+        self,
+        run: Run[PartsTraining],
+        model: Parts,
+        cache: Cache,
+        examples: Examples,
+        device: torch.device,
+    ) -> None:
+        self._config = run.config
+        self._exclusive = run.record.task == "exclusive"
+        self._cache = cache
+        self._examples = examples
+        self._device = device
+        self._targets = torch.tensor(cache.targets, device=device)
+        self.model = model.to(device)
+        self.networks = self.model
+        self.steps = run.config.steps
+        self.batch_size = run.config.batch_size
+        self.examples = len(examples.rows)
+        optimizer = Optimizer(model.parameters(), False, run.config.weight_decay, momentum=0.9)
+        self.optimizers = {"model": optimizer}
+        self._protected = torch.zeros_like(model.head.allowed)
+        """Links that pruning takes last."""
+
+    def _two_views(self, rows: Rows) -> Tensor:
+        """The images' patches in a random view, and then in another."""
+        patches = self._examples.patches
+        counts = patches.count(rows)
+        first, step = torch.rand(2, len(rows)).numpy()
+        first = (first * counts).astype(np.intp)
+        second = (first + 1 + (step * (counts - 1)).astype(np.intp)) % counts
+        return patches.of(np.tile(rows, 2), np.concatenate([first, second])).to(self._device)
+
+    def _further_terms(self, patches: Tensor, match: Match) -> dict[str, Tensor]:
+        """Terms of a subclass, with their weights applied."""
+        return {}
+
+    def step(self, examples: Rows, progress: float) -> dict[str, Tensor]:
+        config = self._config.parts
+        codebook, head = self.model.codebook, self.model.head
+        rows = self._examples.rows[examples]
+        patches = self._two_views(rows)
+        labels = self._targets[rows].repeat(2, 1)
+        shortcuts = self._examples.shortcuts[rows].repeat(2, 1, 1).to(self._device)
+
+        match = codebook(patches, FLOOR * self._floor_share(progress))
+        activations = match.activations()
+        logits = head(F.dropout(activations, config.dropout))
+        prototype_weights = head.weights() @ codebook.membership.T
+        terms = {
+            "prediction": loss.prediction(logits, labels, self._exclusive),
+            "description": loss.description(match.assignment, codebook.cosines(patches)),
+            "consistency": loss.consistency(match.assignment),
+            "specificity": loss.specificity(activations, head.weights(), labels),
+            "shortcuts": loss.on_shortcuts(match.assignment, prototype_weights, shortcuts),
+        }
+        further = self._further_terms(patches, match)
+        total = (
+            terms["prediction"]
+            + config.description * terms["description"]
+            + config.consistency * terms["consistency"]
+            + config.specificity * terms["specificity"]
+            + _SHORTCUT_WEIGHT * terms["shortcuts"]
+            + sum(further.values())
+        )
+        rate = self._config.learning_rate * self._config.rate(progress)
+        self.optimizers["model"].step(total, rate)
+        head.keep_non_negative()
+        update_lift(head, activations, labels)
+        self._prune(round(progress * self.steps) + 1)
+        return terms | further
+
+    def _floor_share(self, progress: float) -> float:
+        return ramp(progress, *_FLOOR_RAMP)
+
+    def _prune(self, done: int) -> None:
+        """After the last step too, so that the limits hold however short the training is."""
+        progress = ramp(done / self.steps, *_PRUNING)
+        is_due = progress > 0 and done % _PRUNE_EVERY == 0
+        if is_due and self._removes_twins and done < _LAST_TWINS * self.steps:
+            remove_twins(self.model, self._config.parts.likeness)
+        if is_due or done == self.steps:
+            prune(self.model.head, self._config.parts, progress, self._protected)
+
+    def validate(self, progress: float) -> dict[str, float]:
+        rows = self._cache.labelled("val")
+        logits = self.model.head(activations_of(self.model, self._examples.patches, rows))
+        figures = validation_figures(logits.cpu(), self._cache.targets[rows], self._exclusive)
+        figures["concepts"] = len(self.model.concepts())
+        # The last model is kept. Choosing one would spoil the few images left for calibration.
+        if progress == 1:
+            figures["score"] = 0
+        return figures

@@ -1,0 +1,12 @@
+"""The words in the stored names of the parts model's weights. Runs and bundles depend on them."""
+
+from ...core.weights import WeightNames
+
+WEIGHT_NAMES = WeightNames(
+    *("backbone", "pretrained", "mean", "deviation"),
+    *("projection", "centre", "matrix"),
+    *("codebook", "adapter", "prototypes", "membership", "retired"),
+    *("head", "links", "allowed", "baseline", "lift"),
+    # Only while the backbone is tuned, and only in a bundle.
+    *("classifier", "norm", "linear", "selection"),
+)

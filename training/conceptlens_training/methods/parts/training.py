@@ -1,0 +1,182 @@
+"""The stages of a parts run in order: the backbone, its features, the codebook, and examples."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from conceptlens.progress import Reporter
+
+from ...backbones.backbone import Backbone
+from ...backbones.sources import fetch
+from ...core import processes
+from ...core.exportable import OutOfFold
+from ...core.loop import take_step, train_stage
+from ...core.run import Run
+from ...data.cache import Cache, Rows
+from .config import PartsTraining
+from .features import Views, cached_features, features_folder
+from .folds import held_out_folds
+from .initial import initial_model
+from .model import Parts, SparseHead
+from .patches import project, shortcut_cells
+from .stage import Examples, PartsStage, activations_of
+from .stored import WEIGHT_NAMES
+from .tuning import TuningStage
+
+_TUNED = "backbone.tuned"
+"""Among the stored weights of a backbone that this run or a parent has tuned."""
+
+
+def _stored_backbone(run: Run[PartsTraining]) -> dict[str, torch.Tensor]:
+    """As it is before this run's tuning. The run keeps it, so only its start needs the source."""
+    if run.record.parent:
+        return run.inherited()
+    if processes.is_leader() and not run.has("backbone", "initial"):
+        network, description = fetch(run.config.backbone.name)
+        size = run.record.preprocessing.size
+        backbone = Backbone(network, description, run.config.backbone.layers, size)
+        weights = WEIGHT_NAMES.dump(backbone, prefix="backbone.")
+        run.save("backbone", "initial", weights | backbone.stored_description())
+    processes.wait_for_all()
+    return run.load("backbone", "initial")
+
+
+def is_tuned(run: Run[PartsTraining]) -> bool:
+    if run.config.backbone.tuning_steps:
+        return True
+    return run.record.parent is not None and _TUNED in run.inherited()
+
+
+def untuned_backbone(run: Run[PartsTraining], device: torch.device) -> Backbone:
+    stored = _stored_backbone(run)
+    with torch.random.fork_rng([]):
+        backbone = Backbone.rebuilt(
+            stored, run.config.backbone.layers, run.record.preprocessing.size
+        )
+    WEIGHT_NAMES.load(backbone, stored, prefix="backbone.")
+    return backbone.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def trained_backbone(run: Run[PartsTraining], device: torch.device) -> Backbone:
+    backbone = untuned_backbone(run, device)
+    if run.config.backbone.tuning_steps:
+        WEIGHT_NAMES.load(backbone, run.load("backbone", "best"), prefix="backbone.")
+    return backbone
+
+
+def backbone_weights(run: Run[PartsTraining], backbone: Backbone) -> dict[str, torch.Tensor]:
+    """All that a bundle stores of it."""
+    weights = WEIGHT_NAMES.dump(backbone, prefix="backbone.") | backbone.stored_description()
+    if is_tuned(run):
+        weights[_TUNED] = torch.ones(1)
+    return weights
+
+
+@dataclass(frozen=True)
+class Workbench:
+    """A run with its backbone's features, from which any number of codebooks can be trained."""
+
+    run: Run[PartsTraining]
+    cache: Cache
+    backbone: Backbone
+    features: Views
+    shortcuts: torch.Tensor
+    device: torch.device
+
+    @classmethod
+    def open(
+        cls, run: Run[PartsTraining], cache: Cache, backbone: Backbone, reporter: Reporter
+    ) -> "Workbench":
+        features = cached_features(run, cache, backbone, reporter)
+        regions = run.config.augment.shortcuts
+        shortcuts = shortcut_cells(cache, cache.labelled("train"), regions, backbone.grid)
+        return cls(run, cache, backbone, features, shortcuts, backbone.mean.device)
+
+    def embedded(self, model: Parts, spare: int = 0) -> Views:
+        folder = features_folder(self.run.folder)
+        return project(self.features, model.projection.to(self.device), folder, spare)
+
+    def new_model(self, rows: Rows) -> Parts:
+        """Untrained, for those images."""
+        torch.manual_seed(self.run.config.seed)
+        targets = torch.tensor(self.cache.targets)
+        channels, config = self.backbone.channels, self.run.config.parts
+        model = initial_model(self.features, channels, rows, targets, self.shortcuts, config)
+        model.head = self.new_head(rows, config.prototypes)
+        return model
+
+    def new_head(self, rows: Rows, prototypes: int) -> SparseHead:
+        head = SparseHead(len(self.run.record.labels), prototypes)
+        if self.run.record.task == "multilabel":
+            head.start_at(torch.tensor(self.cache.targets[rows]).nanmean(0).nan_to_num())
+        return head
+
+    def stage(self, model: Parts, patches: Views, rows: Rows) -> PartsStage:
+        examples = Examples(patches, rows, self.shortcuts)
+        return PartsStage(self.run, model, self.cache, examples, self.device)
+
+
+def _first_model(bench: Workbench, rows: Rows) -> Parts:
+    """The parent's, or a new one. The leader makes that, so that all processes start alike."""
+    run = bench.run
+    if run.record.parent:
+        model = Parts.from_stored(run.inherited())
+        if run.record.new_labels:
+            codebook = model.codebook
+            model.head = bench.new_head(rows, len(codebook.retired))
+            model.head.allowed *= codebook.membership.diagonal() * (1 - codebook.retired)
+        return model
+    if processes.is_leader() and not run.has("model", "initial"):
+        run.save("model", "initial", WEIGHT_NAMES.dump(bench.new_model(rows)))
+    processes.wait_for_all()
+    return Parts.from_stored(run.load("model", "initial"))
+
+
+def train_parts(
+    run: Run[PartsTraining], cache: Cache, device: torch.device, reporter: Reporter
+) -> tuple[Parts, Views]:
+    """Gives the trained model, and the embedded patches that it was trained on."""
+    backbone = untuned_backbone(run, device)
+    rows = cache.labelled("train")
+    if run.config.backbone.tuning_steps:
+        unseen = [np.empty(0, np.intp), *held_out_folds(cache, tuned=True)]
+        seen = np.setdiff1d(rows, np.concatenate(unseen))
+        train_stage(TuningStage(run, backbone, cache, seen, device), run, reporter)
+        backbone.requires_grad_(False)
+    bench = Workbench.open(run, cache, backbone, reporter)
+    model = _first_model(bench, rows)
+    patches = bench.embedded(model)
+    train_stage(bench.stage(model, patches, rows), run, reporter)
+    return trained_model(run).to(device), patches
+
+
+def trained_model(run: Run[PartsTraining]) -> Parts:
+    """A revision's concepts keep their numbers. A training's are put in order."""
+    model = Parts.from_stored(run.load("model", "best")).eval().requires_grad_(False)
+    if not (run.record.parent and run.record.parent.feedback):
+        model.renumber()
+    return model
+
+
+def out_of_fold(
+    run: Run[PartsTraining], cache: Cache, backbone: Backbone, reporter: Reporter
+) -> OutOfFold | None:
+    """Each fold's codebook starts anew, for a parent's may have seen the fold."""
+    folds = held_out_folds(cache, is_tuned(run))
+    if not folds:
+        return None
+    bench = Workbench.open(run, cache, backbone, reporter)
+    advance = reporter.task("Predicting training images out of fold")
+    logits = []
+    for number, fold in enumerate(folds):
+        rows = np.setdiff1d(cache.labelled("train"), fold)
+        model = bench.new_model(rows)
+        patches = bench.embedded(model)
+        stage = bench.stage(model, patches, rows)
+        with torch.enable_grad():
+            for step in range(stage.steps):
+                take_step(stage, run.config.seed, step)
+        logits.append(model.head(activations_of(model, patches, fold)).detach().numpy())
+        advance(number + 1, len(folds))
+    return OutOfFold(np.concatenate(folds), np.concatenate(logits))
