@@ -25,6 +25,7 @@ from conceptlens.evaluation.encoding import in_batches
 from conceptlens.runtime.model import Model, load_model
 from conceptlens_training.data.cache import to_tensor
 from conceptlens_training.data.shortcuts import region_mask
+from parts_training import black_box_top1
 
 Rows = list[dict[str, str]]
 LEAST_OF_EACH_ANSWER = 10  # cells of a class with an attribute's value, and without it
@@ -76,7 +77,8 @@ def verdicts(model: str, images: list[Path] | list[bytes]) -> list[str]:
 
 
 def leaf_figures(data: Path, bundle: str, rows: Rows) -> dict[str, str]:
-    """`tomato` gets its own 64 px files of the same leaves."""
+    """`tomato` is scored on the same files, and on its own 64 px files of the same leaves."""
+    same = [data / "leaves" / row["file"] for row in rows]
     small = [data / "tomato" / row["file"] for row in rows]
     folder = data / "full_size/tomato"
     originals = read_rows(folder)
@@ -89,7 +91,8 @@ def leaf_figures(data: Path, bundle: str, rows: Rows) -> dict[str, str]:
         )
         compressed.append(content.getvalue())
     return {
-        "top-1 of tomato": top1(verdicts("tomato", small), rows),
+        "top-1 of tomato": top1(verdicts("tomato", same), rows),
+        "top-1 of tomato on its own files": top1(verdicts("tomato", small), rows),
         f"top-1 on {len(files)} originals": top1(verdicts(bundle, files), originals),
         "on those, compressed like the data": top1(verdicts(bundle, compressed), originals),
     }
@@ -162,6 +165,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="has leaves, blood, tomato and full_size in it")
     parser.add_argument("--only", choices=["leaves", "blood"])
     parser.add_argument("--model", help="a bundle in place of the shipped one")
+    parser.add_argument("--run", type=Path, help="a tuned model's run, for its black box")
     parser.add_argument("--split", choices=["val", "test"], default="val")
     options = parser.parse_args()
     for name in [options.only] if options.only else ["leaves", "blood"]:
@@ -175,6 +179,8 @@ def main() -> None:
             "off the subject: mean, worst": f"{seen.astray.mean():.1%}, {seen.astray.max():.1%}",
             **card_figures(model),
         }
+        if options.run:
+            figures["top-1 of the black box"] = f"{black_box_top1(options.run, options.split):.3f}"
         if name == "leaves":
             figures |= leaf_figures(options.data, bundle, rows)
         else:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from conceptlens.arrays import Floats
 from conceptlens.cli.terminal import show_table
 from conceptlens.labels import Columns, read_dataset
 from conceptlens_training.data.cache import Rows
@@ -71,14 +72,20 @@ def presence_and_logits(folder: Path, rows: Rows) -> tuple[torch.Tensor, torch.T
     return torch.cat(presence), torch.cat(logits)
 
 
+def top1(logits: torch.Tensor, targets: Floats) -> float:
+    return float(np.mean(logits.argmax(1).numpy() == targets.argmax(1)))
+
+
 @torch.no_grad()
-def black_box_logits(folder: Path, rows: Rows) -> torch.Tensor:
+def black_box_top1(folder: Path, split: str) -> float:
     """The tuned backbone under the linear head with which it was tuned."""
     run = open_run(folder)
-    stage = TuningStage(run, training.untuned_backbone(run, CPU), run.open_cache(), rows, CPU)
+    cache = run.open_cache()
+    rows = cache.labelled(split)
+    stage = TuningStage(run, training.untuned_backbone(run, CPU), cache, rows, CPU)
     WEIGHT_NAMES.load(stage.networks, run.load("backbone", "best"))
     stage.networks.eval()
-    return stage.logits(rows)
+    return top1(stage.logits(rows), cache.targets[rows])
 
 
 @torch.no_grad()
@@ -117,21 +124,19 @@ def training_seconds(work: Path, setup: str, images: int) -> float:
 def measure(work: Path, setup: str, images: int, split: str) -> Figures:
     figures = {"seconds": training_seconds(work, setup, images)}
     folder = run_folder(work, setup)
+    if setup == "black box":  # it is the first stage of the tuned parts model, and isn't timed
+        return {"top-1": black_box_top1(folder, split)}
     cache = open_run(folder).open_cache()
     rows = cache.labelled(split)
     if setup == "clap":
         logits = clap_logits(folder, rows)
-    elif setup == "black box":
-        logits = black_box_logits(folder, rows)
-        del figures["seconds"]  # it is the first stage of the tuned parts model
     else:
         presence, logits = presence_and_logits(folder, rows)
         figures["concepts"] = presence.shape[1]
         if setup == "parts, seed 1":
             first, _ = presence_and_logits(run_folder(work, "parts"), rows)
             figures["also in seed 0"] = recurring(presence, first)
-    top1 = np.mean(logits.argmax(1).numpy() == cache.targets[rows].argmax(1))
-    return {"top-1": float(top1)} | figures
+    return {"top-1": top1(logits, cache.targets[rows])} | figures
 
 
 def main() -> None:

@@ -36,6 +36,14 @@ def test_cuda_gives_the_cpus_numbers_and_pictures_at_every_batch_size(name):
     assert np.abs(first - second).max() <= 1
 
 
+def test_cuda_gives_a_parts_models_numbers():
+    cpu, cuda = (conceptlens.load("leaves", device=device) for device in ("cpu", "cuda"))
+    warm_and_check(cuda._model)
+    assert logits(cuda.predict_batch(IMAGES)) == pytest.approx(
+        logits(cpu.predict_batch(IMAGES)), abs=1e-2
+    )
+
+
 def test_workers_on_the_gpu_batch_and_give_each_request_its_own_answer():
     expected = logits(conceptlens.load("tomato", device="cpu").predict_batch(IMAGES))
     with serving("tomato", "--workers", 2) as server, ThreadPoolExecutor(32) as pool:

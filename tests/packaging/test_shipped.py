@@ -11,6 +11,7 @@ from conceptlens_training.methods import read_config, stored_config
 from helpers import ROOT, encoded, serving
 
 CLAP = ["tomato", "pneumonia", "chestxray14"]
+PARTS = ["leaves", "blood"]
 
 
 @pytest.mark.parametrize("name", CLAP)
@@ -25,7 +26,27 @@ def test_a_shipped_bundle_comes_from_its_config_and_has_distinct_named_concepts(
     assert all(c.correlation < 0.6 and c.visible_change > 10 for c in info.metrics.concepts)
 
 
-@pytest.mark.parametrize("name", CLAP)
+@pytest.mark.parametrize("name", PARTS)
+def test_a_shipped_parts_model_comes_from_its_config_and_holds_no_image(name):
+    model, config = conceptlens.load(name), read_config("parts", ROOT / f"configs/{name}.toml", {})
+    info, manifest = model.info(), model._model.manifest
+    stored = stored_config("parts", manifest.training)
+    assert stored.model_dump(exclude={"about": True, "backbone": {"name"}}) == config.model_dump(
+        exclude={"about": True, "backbone": {"name"}}
+    )
+    assert info.about == config.about and info.version in model.card()
+    assert manifest.backbone.partition("@")[2] in (ROOT / "NOTICE").read_text()
+    files = list(model._model.folder.rglob("*"))
+    assert sum(file.stat().st_size for file in files) < 16_000_000
+    assert "examples" not in info.capabilities
+    assert len({each.name for each in info.concepts}) == len(info.concepts) <= 32
+    assert all(each.model_labelled and each.name in model.card() for each in info.concepts)
+    weights = np.array(manifest.head.weights)
+    assert weights.min() == 0 and (weights > 0).sum(1).max() <= 5
+    assert all(label.reliable for label in info.labels)
+
+
+@pytest.mark.parametrize("name", CLAP + PARTS)
 def test_the_card_is_true_on_the_test_split(real_data, name):
     model = conceptlens.load(name)
     scores, card = conceptlens.evaluate(model, real_data / name).scores, model.info().metrics.scores
@@ -37,6 +58,8 @@ def test_the_card_is_true_on_the_test_split(real_data, name):
         "tomato": scores.accuracy >= 0.96,
         "pneumonia": normal >= 0.98,
         "chestxray14": scores.mean_auroc >= 0.65,
+        "leaves": scores.accuracy >= 0.955,
+        "blood": scores.accuracy >= 0.98,
     }[name]
 
 
@@ -74,6 +97,13 @@ def test_the_server_explains_and_traverses_every_original(real_data):
                 assert sheet.content.startswith(b"\x89PNG")
                 right.setdefault(folder, []).append(prediction.json()["predicted"] == [label])
     assert np.mean(right["tomato"]) >= 0.9 and np.mean(right["pneumonia"]) >= 0.7
+
+
+def test_leaves_gives_a_reason_for_the_originals(real_data):
+    paths, labels = zip(*originals(real_data, "tomato"), strict=True)
+    predictions = conceptlens.load("leaves").predict_batch(paths)
+    assert np.mean(np.equal([each.predicted[0] for each in predictions], labels)) >= 0.9
+    assert np.mean(["% of the image)" in each.reason for each in predictions]) >= 0.9
 
 
 def test_an_adults_dicom_gets_a_warning_from_the_childrens_model(real_data):

@@ -15,15 +15,17 @@ def parts_site(signs_bundle, tmp_path_factory):
         yield client
 
 
-def test_a_case_has_its_reason_its_present_parts_and_a_what_if(visit, parts_site):
+def test_a_case_has_its_reason_its_labels_parts_and_a_what_if(visit, parts_site):
     user, image = visit(parts_site.base_url), encoded(leaf(["rust"], 9999)[0])
     page = user.open("signs")
     expect(page.get_by_text("Or try a sample")).to_have_count(0)
+    expect(page.get_by_role("button", name="Sample")).to_have_count(0)
     user.add({"leaf.png": image})
     prediction = parts_site.post("/predict", content=image).json()
     expect(user.region("Prediction")).to_contain_text(prediction["reason"])
-    present = [concept for concept in prediction["concepts"] if concept["share"] > 0]
-    expect(user.region("Why").locator("button.row")).to_have_count(len(present))
+    concepts = parts_site.get("/models/signs").json()["concepts"]
+    for_rust = [concept for concept in concepts if concept["weights"]["rust"] > 0]
+    expect(user.region("Why").locator("button.row")).to_have_count(len(for_rust))
     expect(page.locator(".map canvas")).to_be_visible()
     expect(page.get_by_alt_text("patches")).to_be_visible()
 

@@ -104,6 +104,17 @@ def test_tuning_changes_only_the_upper_blocks(train, tmp_path):
     assert changed and all("stages.1." in name for name in changed)
 
 
+def test_a_tuned_backbone_can_get_another_codebook(train, tmp_path):
+    tuning = {"tuning_steps": 3}
+    train(steps=5, backbone=tuning)
+    with pytest.raises(InvalidData, match="differs in: steps, parts"):
+        train(steps=6, backbone=tuning, parts={"prototypes": 8})
+    shutil.rmtree(tmp_path / "run/model")
+    notes = train(steps=6, backbone=tuning, parts={"prototypes": 8})
+    assert not any("backbone step" in note for note in notes)
+    assert len(open_run(tmp_path / "run").load("model", "best")["codebook.prototypes"]) == 8
+
+
 @pytest.mark.parametrize("kind", ["resnet", "convnext"])
 def test_a_cell_looks_at_its_own_place(tmp_path, kind):
     """A wide convolution centres a cell's view on its corner, which would shift every map."""

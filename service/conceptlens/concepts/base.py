@@ -101,6 +101,8 @@ class ConceptSet(ABC, Generic[ConceptT, EncodingT]):
     signed_weights: ClassVar[bool] = True
     """Whether a concept may speak against a label."""
     baseline_words: ClassVar[str] = "the training mean"
+    least_full_colour: ClassVar[float] = 0.05
+    """In a map's cell, so that a map with next to nothing on it looks that way."""
     example_side: ClassVar[float] = 0.5
     """The side of an example's patch, as a share of the image's."""
 

@@ -27,6 +27,7 @@ def _percent(share: float) -> str:
 class PartConcepts(ConceptSet[PartConcept, Encoding]):
     signed_weights = False
     baseline_words = "the value with no concept present"
+    least_full_colour = 0.005
     example_side = 0.25
 
     def encode(self, pixels: Pixels) -> Encoding:

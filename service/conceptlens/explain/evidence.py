@@ -8,8 +8,6 @@ from ..errors import Unsupported
 from ..runtime.model import Model
 from .canvas import Canvas
 
-_LEAST_FULL_COLOUR = 0.05  # so that a map with next to nothing on it looks that way
-
 
 def need_maps(model: Model) -> None:
     if not model.can("locate"):
@@ -40,7 +38,7 @@ def label_cells(model: Model, cells: Floats | None, label: str) -> Floats:
     return np.tensordot(weights, concept_cells(model, cells), axes=1)
 
 
-def overlay(canvas: Canvas, cells: Floats) -> tuple[Image.Image, float]:
+def overlay(model: Model, canvas: Canvas, cells: Floats) -> tuple[Image.Image, float]:
     """The map over the image, and the value that gets the full colour."""
-    full = max(float(np.abs(cells).max()), _LEAST_FULL_COLOUR)
+    full = max(float(np.abs(cells).max()), model.concepts.least_full_colour)
     return canvas.overlaid(cells / full), full

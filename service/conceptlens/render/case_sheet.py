@@ -54,7 +54,7 @@ class CaseSheet:
         tiles = [Tile(self.canvas.plain, [Line("the image, unaltered")])]
         if self.model.can("locate"):
             cells = label_cells(self.model, self.canvas.encoding.cells, label.name)
-            mapped, _ = overlay(self.canvas, cells)
+            mapped, _ = overlay(self.model, self.canvas, cells)
             signed = self.model.concepts.signed_weights
             key = "evidence: orange for, blue against" if signed else "evidence: orange for"
             tiles.append(Tile(mapped, [Line(key)]))

@@ -61,14 +61,14 @@ def locate(
         cells=cells.tolist(),
         warnings=about_the_image(prediction.warnings),
     )
-    mapped, full = overlay(canvas, cells)
+    mapped, full = overlay(model, canvas, cells)
     tiles = [Tile(canvas.original, input_lines), Tile(mapped, [Line(f"{quantity} {value:+.2f}")])]
     legend = f"Orange regions raise the {quantity} by {cells.clip(0).sum():.2f} in all"
     if model.concepts.signed_weights:
         legend += f" and blue ones lower it by {-cells.clip(max=0).sum():.2f}"
     legend += (
         f", from {offset:+.2f}: {model.concepts.baseline_words}."
-        f" Full colour is {full:.2f} in one of the {cells.size} regions."
+        f" Full colour is {full:.2g} in one of the {cells.size} regions."
     )
     notes = [legend, *(warning.message for warning in evidence.warnings)]
     evidence._sheet = Sheet([Strip(title, tiles)], notes, caption)

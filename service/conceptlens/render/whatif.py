@@ -126,7 +126,8 @@ def _strip(title: str, canvas: Canvas, outcome: WhatIf, goal: str | None) -> Str
     own = scores("input", before)
     changed = scores("with the concepts changed", outcome.prediction)
     if outcome.image is None or outcome.rescored is None:
-        return Strip(title, [Tile(canvas.original, own + changed)])
+        same = Tile(canvas.original, [*changed, Line("the image isn't redrawn")])
+        return Strip(title, [Tile(canvas.original, own), same])
     rescored = scores("this picture, scored anew", outcome.rescored)
     return Strip(title, [Tile(canvas.original, own), Tile(outcome.image, changed + rescored)])
 

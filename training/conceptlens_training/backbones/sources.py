@@ -84,6 +84,7 @@ def fetch(name: str) -> tuple[nn.Module, Description]:
         backbone_class: Any = MODEL_FOR_BACKBONE_MAPPING[type(config)]
         network, report = backbone_class.from_pretrained(
             str(folder),
+            config=config,
             use_safetensors=True,
             local_files_only=True,
             output_loading_info=True,

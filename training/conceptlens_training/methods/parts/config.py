@@ -30,7 +30,7 @@ class PartsConfig(Strict):
     """At most this many speak for one label."""
     least_share: float = Field(default=0.05, ge=0, lt=1)
     """A concept goes if it gives less than this share of what sets its label apart."""
-    likeness: float = Field(default=0.85, gt=0, le=1)
+    likeness: float = Field(default=0.75, gt=0, le=1)
     """Of two concepts of a label whose prototypes have a higher cosine, the weaker goes."""
     prototypes: int = Field(default=64, ge=4, le=1024)
     """Those that don't become concepts take up the patches that decide nothing."""
@@ -38,7 +38,7 @@ class PartsConfig(Strict):
     """The length of a patch's embedding."""
     views: int = Field(default=2, ge=1, le=16)
     """Cached versions of each training image: itself, then flipped and relit ones."""
-    description: float = Field(default=2.0, ge=0)
+    description: float = Field(default=4.0, ge=0)
     """Weight of: a patch is like the prototype that it falls to."""
     consistency: float = Field(default=2.0, ge=0)
     """Weight of: a patch falls to the same prototype in two views."""

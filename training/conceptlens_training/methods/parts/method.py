@@ -63,6 +63,11 @@ class PartsMethod(Method[PartsTraining]):
         need_extra("train", "A parts model", "transformers")
         return TrainingData(read_dataset(data, config.columns))
 
+    def open_settings(self, run: Run[PartsTraining]) -> set[str]:
+        """So that a tuned backbone can get another codebook."""
+        has_a_codebook = run.has("model", "initial") or run.has("model", "last")
+        return set() if has_a_codebook else {"parts", "steps", "batch_size", "learning_rate"}
+
     def calibration_rows(self, run: Run[PartsTraining], cache: Cache) -> Rows:
         return np.concatenate([cache.labelled("val"), *held_out_folds(cache, is_tuned(run))])
 

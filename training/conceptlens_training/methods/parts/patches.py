@@ -15,7 +15,7 @@ from ...data.shortcuts import Region, region_mask
 from .features import Views
 from .model import Projection
 
-_WHOLLY = 0.9  # of a cell, for it to count as lying in a region
+_PARTLY = 0.3  # of a cell, for it to count as lying in a region; or a rim would show the ground
 
 
 def scratch_array(folder: Path, shape: tuple[int, ...]) -> NDArray[np.float16]:
@@ -44,5 +44,5 @@ def shortcut_cells(cache: Cache, rows: Rows, regions: Sequence[Region], grid: in
         for start in range(0, len(rows), 64):
             chosen = rows[start : start + 64]
             mask = region_mask(cache.images(chosen), region)
-            cells[chosen] |= F.adaptive_avg_pool2d(mask, grid)[:, 0] > _WHOLLY
+            cells[chosen] |= F.adaptive_avg_pool2d(mask, grid)[:, 0] > _PARTLY
     return cells

@@ -69,7 +69,10 @@ export function tray() {
     );
   };
 
+  const sample = button("Sample", nextSample);
+
   watch(["images", "chosen", "view"], () => {
+    sample.hidden = !state.model?.capabilities.includes("sample");
     const present = new Set(state.images);
     for (const [image, { element }] of items) {
       if (present.has(image)) continue;
@@ -90,11 +93,7 @@ export function tray() {
   return [
     h(
       "div.intake",
-      h(
-        "div.actions",
-        button("Add images", chooseImages, {}, ".primary"),
-        button("Sample", nextSample),
-      ),
+      h("div.actions", button("Add images", chooseImages, {}, ".primary"), sample),
       hint("Or drop or paste them anywhere."),
       problem,
       h("div.spread", progress, clear),

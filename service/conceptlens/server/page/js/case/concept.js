@@ -11,13 +11,12 @@ import { ownValue, typeOf } from "../types/index.js";
 // As in the server's own maps.
 const RAISES = [230, 97, 1];
 const LOWERS = [5, 113, 176];
-const LEAST_FULL_COLOUR = 0.05;
 
 const MAP_SIDE = 256; // enlarged here, because a printer would show blocks
 
 function evidenceMap(concept, { cells }, preview) {
   const values = cells.flat();
-  const full = Math.max(LEAST_FULL_COLOUR, ...values.map(Math.abs));
+  const full = Math.max(typeOf(concept).leastFullColour, ...values.map(Math.abs));
   const pixels = values.flatMap((value) => [
     ...(value > 0 ? RAISES : LOWERS),
     (204 * Math.abs(value)) / full,

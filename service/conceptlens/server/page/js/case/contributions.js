@@ -27,7 +27,7 @@ function conceptRow(found, concept, ...cells) {
 function waterfall(model, found, label) {
   const amount = (concept) => label.contributions[concept.id];
   const concepts = model.concepts
-    .filter((concept) => typeOf(concept).isPresent(ownValue(found, concept)))
+    .filter((concept) => typeOf(concept).bearsOn(concept, label))
     .sort((a, b) => Math.abs(amount(b)) - Math.abs(amount(a)));
   const sums = [label.baseline];
   for (const concept of concepts) sums.push(sums.at(-1) + amount(concept));
@@ -66,7 +66,7 @@ function waterfall(model, found, label) {
     h(
       "p.legend",
       h("span.key.for", "speaks for"),
-      h("span.key.against", "speaks against"),
+      concepts.some((each) => amount(each) < 0) && h("span.key.against", "speaks against"),
       cuts.length > 0 && h("span.key.threshold", `threshold (${signed(cut)})`),
     ),
     hint(`In logits. ${typeOf(model.concepts[0]).words.baseline}, and the sum is exact.`),

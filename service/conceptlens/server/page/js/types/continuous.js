@@ -16,8 +16,8 @@ export const words = {
 
 export const valueOf = (result) => result.activation;
 
-/** False for a concept that isn't in the image at all. */
-export const isPresent = () => true;
+/** False if the concept has no say in that label, whatever the image. */
+export const bearsOn = () => true;
 
 /** A measured concept's value is given in its own units. */
 export function valueText({ scale }, value) {
@@ -42,6 +42,9 @@ export function inThisImage(concept, value) {
   if (!concept.scale) return text;
   return `${text}The model estimates its value at ${valueText(concept, value)}. `;
 }
+
+/** In a map's cell, so that a map with next to nothing on it looks that way. */
+export const leastFullColour = 0.05;
 
 /** The keys to a map's colours, given the sums of its positive and its negative cells. */
 export const mapLegend = (more, less) => [

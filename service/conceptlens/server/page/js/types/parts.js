@@ -12,7 +12,9 @@ export const words = {
   baseline: "The baseline is the logit with no concept present",
 };
 
-export const isPresent = (value) => value > 0;
+export const bearsOn = (concept, label) => concept.weights[label.name] > 0;
+
+const isPresent = (value) => value > 0;
 
 /** The share of the image that the concept covers. */
 export function valueText(concept, value) {
@@ -26,6 +28,8 @@ export const level = (concept, value) =>
 
 export const inThisImage = (concept, value) =>
   isPresent(value) ? `It covers ${level(concept, value)}. ` : "It is absent from this image. ";
+
+export const leastFullColour = 0.005;
 
 export const mapLegend = () => [["for", "where it is found"]];
 

@@ -13,7 +13,7 @@ export const words = {
 
 export const valueOf = (result) => result.slot;
 
-export const isPresent = () => true;
+export const bearsOn = () => true;
 
 export const valueText = (concept, value) => slotText(concept.slots[value]);
 
