@@ -73,6 +73,18 @@ def marker_concepts(bundle: Path, data: Path) -> list[str]:
     return [id for id in plain if marked[id] - plain[id] > PLANTED * marked[id]]
 
 
+def retire_the_marker(work: Path, data: Path) -> None:
+    retired = marker_concepts(work / "marked", data)
+    rules = [{"rule": "retire", "concept": id} for id in retired]
+    feedback = {"format": 1, "model": conceptlens.load(work / "marked").version, "rules": rules}
+    (work / "feedback.json").write_text(json.dumps(feedback))
+    inputs = ["--feedback", work / "feedback.json", "--data", work / "images"]
+    started = time.monotonic()
+    command("revise", work / "marked", *inputs, "--out", work / "revision")
+    print(f"Retired {', '.join(retired)} in {time.monotonic() - started:.0f} s.")
+    command("export", work / "revision", "--out", work / "revised")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("work", type=Path)
@@ -86,15 +98,8 @@ def main() -> None:
         write_marked(data, options.label, work / "images")
         command("train", "parts", work / "images", "--out", work / "run")
         command("export", work / "run", "--out", work / "marked")
-    retired = marker_concepts(work / "marked", data)
-    rules = [{"rule": "retire", "concept": id} for id in retired]
-    feedback = {"format": 1, "model": conceptlens.load(work / "marked").version, "rules": rules}
-    (work / "feedback.json").write_text(json.dumps(feedback))
-    inputs = ["--feedback", work / "feedback.json", "--data", work / "images"]
-    started = time.monotonic()
-    command("revise", work / "marked", *inputs, "--out", work / "revision")
-    print(f"Retired {', '.join(retired)} in {time.monotonic() - started:.0f} s.")
-    command("export", work / "revision", "--out", work / "revised")
+    if not (work / "revised").exists():
+        retire_the_marker(work, data)
 
     rows = read_rows(data, options.split)
     own = np.array([row["label"] == options.label for row in rows])

@@ -28,7 +28,8 @@ from conceptlens_training.train import train
 from trials import Figures, Silent
 
 CPU = torch.device("cpu")
-SETUPS = ("parts", "parts, seed 1", "black box", "parts, tuned", "parts, DINOv2", "clap")
+PARTS = ("parts", "parts, seed 1", "parts, 1500 steps", "parts, tuned", "parts, DINOv2")
+SETUPS = (*PARTS, "black box", "clap")
 FULL_CLAP_FROM = 1000  # training images. With fewer, a quarter of its steps is hundreds of epochs.
 SAME_CONCEPT = 0.7  # the correlation of two concepts' maps
 
@@ -54,6 +55,8 @@ def settings_of(setup: str, images: int) -> dict[str, Any]:
         return without_pictures if images >= FULL_CLAP_FROM else without_pictures | {"steps": 1000}
     if setup == "parts, tuned":
         return {"backbone": {"tuning_steps": int(np.clip(images // 2, 150, 600))}}
+    if setup == "parts, 1500 steps":
+        return {"steps": 1500}
     if setup == "parts, DINOv2":
         return {"backbone": {"name": "facebook/dinov2-small"}}
     return {"seed": int(setup == "parts, seed 1")}
