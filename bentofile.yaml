@@ -9,6 +9,7 @@ include:
   - /exported/*/manifest.json
   - /exported/*/annotations.json
   - /exported/*/README.md
+  - /exported/*/pictures/*.jpg
   - /exported/*/examples/c*.png
   - /LICENSE
   - /NOTICE

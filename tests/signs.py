@@ -14,6 +14,8 @@ image_size = 96
 mixed_precision = false
 [backbone]
 layers = [1, 2]
+[pictures]
+painter_steps = 0
 [parts]
 prototypes = 16
 embedding = 32

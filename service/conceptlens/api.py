@@ -95,13 +95,18 @@ class Model:
     def sample(
         self, label: str | None = None, *, size: int = DEFAULT_SIDE, caption: bool = True
     ) -> Image.Image:
-        """The decoder's picture of a typical training image, or of one with that label."""
+        """A synthetic picture of a typical image, or of one with that label."""
         return samples.sample(self._model, label, size, caption)
 
     def prototype(
-        self, concept: str, slot: int, *, size: int = DEFAULT_SIDE, caption: bool = True
+        self,
+        concept: str,
+        slot: int | None = None,
+        *,
+        size: int = DEFAULT_SIDE,
+        caption: bool = True,
     ) -> Image.Image:
-        """The decoder's picture of a typical image with that slot."""
+        """A synthetic picture of what the concept means, or one of its slots."""
         return samples.prototype(self._model, concept, slot, size, caption)
 
     def examples(

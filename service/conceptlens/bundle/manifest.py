@@ -17,7 +17,7 @@ from .measures import Measures
 FORMAT: Final = 2
 
 Task = Literal["exclusive", "multilabel", "none"]
-FileName = Annotated[str, Field(pattern=r"^[a-z]+\.(onnx|safetensors)$")]
+FileName = Annotated[str, Field(pattern=r"^([a-z]+\.(onnx|safetensors)|pictures/[a-z0-9-]+\.jpg)$")]
 Capability = Literal[
     "predict", "traverse", "intervene", "sample", "counterfactual", "locate", "slots", "retire"
 ]

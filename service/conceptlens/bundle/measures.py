@@ -80,6 +80,22 @@ class PartQuality(Strict):
     """The same, when as many other cells are."""
 
 
+class PaintingQuality(Strict):
+    """What the encoder finds in a part's pictures, after they are saved as JPEG files."""
+
+    id: str
+    left: float | None
+    """The share of the activation that is left when it was set to zero."""
+    added: float | None
+    """The share that is found of what was added to images without the concept."""
+
+
+class SampleQuality(Strict):
+    label: str
+    novelty: float
+    """The distance to the nearest training image, where a validation image's is typically 1."""
+
+
 class SwapTest(Strict):
     pairs: int
     own_encoder: float
@@ -99,5 +115,7 @@ class Measures(Strict):
     concepts: tuple[ConceptQuality, ...] = ()
     slots: tuple[SlotQuality, ...] = ()
     parts: tuple[PartQuality, ...] = ()
+    paintings: tuple[PaintingQuality, ...] = ()
+    samples: tuple[SampleQuality, ...] = ()
     swap_test: SwapTest | None = None
     shortcuts: tuple[Shortcut, ...] = ()

@@ -21,6 +21,7 @@ from .migrations import upgrade
 MANIFEST = "manifest.json"
 CARD = "README.md"
 EXAMPLES = "examples"
+PICTURES = "pictures"
 
 
 def shipped() -> dict[str, Path]:
@@ -49,6 +50,15 @@ def find(model: str | os.PathLike[str]) -> Path:
 
 def example_path(folder: Path, concept: str) -> Path:
     return folder / EXAMPLES / f"{concept}.png"
+
+
+def sample_file(label: int) -> str:
+    """The name of the synthetic picture of the label at that position."""
+    return f"{PICTURES}/sample-{label}.jpg"
+
+
+def prototype_file(concept: str) -> str:
+    return f"{PICTURES}/prototype-{concept}.jpg"
 
 
 def digests(files: Mapping[str, bytes]) -> dict[str, str]:

@@ -64,6 +64,8 @@ def sample(
     model: ModelName,
     out: Annotated[Path, Option(help="The PNG to write.")],
     label: Annotated[str | None, Option(help="Draw a typical image with this label.")] = None,
+    concept: Annotated[str | None, Option(help="Draw what this concept means instead.")] = None,
+    slot: Annotated[int | None, Option(help="With --concept: one of its slots.")] = None,
     size: Size = DEFAULT_SIDE,
     caption: Caption = True,
 ) -> None:
@@ -71,7 +73,13 @@ def sample(
     from ..render import samples
     from ..render.layout import save_png
 
-    save_png(samples.sample(open_model(model), label, size, caption), out)
+    if concept and not label:
+        picture = samples.prototype(open_model(model), concept, slot, size, caption)
+    elif concept is None and slot is None:
+        picture = samples.sample(open_model(model), label, size, caption)
+    else:
+        raise InvalidRequest("Give either --label, or --concept with or without --slot.")
+    save_png(picture, out)
     note(f"Wrote {out}")
 
 

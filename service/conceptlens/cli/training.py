@@ -68,6 +68,9 @@ def train(
         str | None,
         Option(metavar="NAME|FOLDER", help="For parts: a Hugging Face model, or its folder."),
     ] = None,
+    no_pictures: Annotated[
+        bool, Option("--no-pictures", help="For parts: stop when the model can predict.")
+    ] = False,
     device: DeviceName = "auto",
 ) -> None:
     """Train parts or CLAP on labelled images, or iCSN on pairs of images."""
@@ -80,6 +83,8 @@ def train(
         flags |= METHODS[kind].settings_for_concept_columns(concept_columns)
     if backbone:
         flags |= METHODS[kind].settings_for_backbone(backbone)
+    if no_pictures:
+        flags |= METHODS[kind].settings_without_pictures()
     with _training(out) as bars:
         train(kind, data, out, config, flags, start, device, bars)
 

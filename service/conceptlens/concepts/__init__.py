@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..bundle.manifest import Manifest
+from ..bundle.store import Bundle
 from .base import ConceptSet, Encoding, RunGraph
 from .continuous import ContinuousConcepts
 from .parts import PartConcepts
@@ -19,9 +19,9 @@ _BY_TYPE: dict[str, type[Concepts]] = {
 }
 
 
-def concepts_of(manifest: Manifest, graphs: Mapping[str, RunGraph]) -> Concepts:
+def concepts_of(bundle: Bundle, graphs: Mapping[str, RunGraph]) -> Concepts:
     """`graphs` are the bundle's, by the stems of their files. Wording alone needs none."""
-    return _BY_TYPE[manifest.concepts[0].type](manifest, graphs)
+    return _BY_TYPE[bundle.manifest.concepts[0].type](bundle, graphs)
 
 
 __all__ = ["Concepts", "Encoding", "concepts_of"]

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..bundle.concepts import BaseConcept
-from ..bundle.manifest import Manifest
 from ..bundle.names import Annotations
+from ..bundle.store import Bundle
 from ..choices import Span, View
 from ..errors import NotFound, Unsupported
 from ..images import Pixels
@@ -105,16 +105,21 @@ class ConceptSet(ABC, Generic[ConceptT, EncodingT]):
     """In a map's cell, so that a map with next to nothing on it looks that way."""
     example_side: ClassVar[float] = 0.5
     """The side of an example's patch, as a share of the image's."""
+    prototype_side: ClassVar[float] = 1
+    """The same, for what is shown of a prototype."""
+    repaints_regions: ClassVar[bool] = False
+    """Whether `change` replaces some regions and is exactly 0 elsewhere."""
 
-    def __init__(self, manifest: Manifest, graphs: Mapping[str, RunGraph]) -> None:
-        self.manifest = manifest
-        self.concepts = cast(Sequence[ConceptT], manifest.concepts)
+    def __init__(self, bundle: Bundle, graphs: Mapping[str, RunGraph]) -> None:
+        self.manifest = bundle.manifest
+        self.files = bundle.files
+        self.concepts = cast(Sequence[ConceptT], bundle.manifest.concepts)
         self.ids = [concept.id for concept in self.concepts]
         self.inputs = sum(concept.inputs for concept in self.concepts)
         """The length of a code."""
         self.graphs = graphs
         self.drawing_graphs = {
-            name: graphs[name] for name in ("decoder", "editor") if name in graphs
+            name: graphs[name] for name in ("decoder", "editor", "painter") if name in graphs
         }
         """A server replaces these with ones that join several requests into a batch."""
 
@@ -177,6 +182,11 @@ class ConceptSet(ABC, Generic[ConceptT, EncodingT]):
     def sweep(self, encoding: EncodingT, concept: str, steps: int, span: Span) -> Sweep[EncodingT]:
         raise NotImplementedError
 
+    def followed(self, index: int, asked: Floats, found: Floats) -> float:
+        """The share of a sweep that the encoder finds, from the codes for and of its two ends."""
+        wanted = asked[1, index] - asked[0, index]
+        return float((found[1, index] - found[0, index]) / wanted) if wanted else 1.0
+
     def sweep_legend(self, ids: Sequence[str]) -> str:
         """A sheet's sentence on how to read the values."""
         raise NotImplementedError
@@ -196,9 +206,22 @@ class ConceptSet(ABC, Generic[ConceptT, EncodingT]):
         """A picture of a typical training image, or of one with the label at that position."""
         raise NotImplementedError
 
-    def prototype(self, concept: str, slot: int) -> Floats:
-        """A picture of a typical image with that slot."""
-        raise Unsupported("This model's concepts have no slots.")
+    def sampled_labels(self) -> list[int]:
+        """The positions of the labels that have a sample."""
+        return list(range(len(self.manifest.labels)))
+
+    def sample_to_sweep(self, concept: str) -> Floats:
+        """A picture on which a traversal shows the concept well."""
+        return self.sample(None)
+
+    def prototype(self, concept: str, slot: int | None) -> Floats:
+        """A picture of a typical image with that slot, or else with much of the concept."""
+        if slot is not None:
+            raise Unsupported("This model's concepts have no slots.")
+        return self._with_much_of(concept)
+
+    def _with_much_of(self, concept: str) -> Floats:
+        raise NotImplementedError
 
     def slot_numbers(self, concept: str, used_only: bool = False) -> list[int]:
         self.index(concept)

@@ -115,6 +115,11 @@ class ContinuousConcepts(DecodedConcepts[ContinuousConcept, ContinuousEncoding])
             new=variants.code,
         )["change"]
 
+    def _with_much_of(self, concept: str) -> Floats:
+        code, style = self.typical()
+        code = self.with_value(code, self.index(concept), self.get(concept).high)
+        return self.decode(code[None], style[None])[0]
+
     def value_text(self, concept: str, value: float, names: Annotations, marked: bool) -> str:
         """A measured concept's value in its own units comes first."""
         measured = self.get(concept).measured(value) if concept in self.ids else None

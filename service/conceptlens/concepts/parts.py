@@ -1,15 +1,19 @@
 """The parts model's concepts: things that cover some of the image, or are absent from it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..arrays import Floats
 from ..bundle.concepts import PartConcept, share_of
 from ..bundle.names import Annotations
-from ..images import Pixels
+from ..bundle.store import prototype_file, sample_file
+from ..choices import Span
+from ..errors import NotFound, Unsupported
+from ..images import Pixels, open_image
 from ..text import Table, label_text
-from .base import ConceptSet, Encoding, ExampleRanking, TableColumn
+from .base import ConceptSet, Encoding, ExampleRanking, Sweep, TableColumn
 from .ranges import nearest_in_ranges
 from .results import ConceptInfo, ConceptResult
 
@@ -18,24 +22,39 @@ _CARD_LEGEND = (
     " of the training images that have the concept. *Covered* is the share of its activation that"
     " goes when its own cells are painted over, and when as many other cells are."
 )
+_PAINTED_LEGEND = (
+    "*Painted* is what the model finds in its own pictures, saved as JPEG: of a concept that was"
+    " removed, and of one that was added."
+)
 
 
 def _percent(share: float) -> str:
     return "under 1%" if share < 0.005 else f"{share:.0%}"
 
 
-class PartConcepts(ConceptSet[PartConcept, Encoding]):
+@dataclass(frozen=True, kw_only=True)
+class PartEncoding(Encoding):
+    patches: Floats
+    """(images, rows, columns, embedding): what the codebook reads, and the painter too."""
+
+
+class PartConcepts(ConceptSet[PartConcept, PartEncoding]):
     signed_weights = False
     baseline_words = "the value with no concept present"
     least_full_colour = 0.005
     example_side = 0.25
+    prototype_side = 0.4
+    repaints_regions = True
 
-    def encode(self, pixels: Pixels) -> Encoding:
+    def encode(self, pixels: Pixels) -> PartEncoding:
         encoded = self.graphs["encoder"](pixels=pixels)
         matched = self.graphs["codebooks"](patches=encoded["patches"])
-        return Encoding(code=matched["code"], cells=matched["cells"], features=encoded["features"])
+        return PartEncoding(**encoded, **matched)
 
-    def results(self, encoding: Encoding, names: Annotations) -> list[ConceptResult]:
+    def fits(self, encoding: PartEncoding) -> bool:
+        return "traverse" not in self.manifest.capabilities or "painter" in self.graphs
+
+    def results(self, encoding: PartEncoding, names: Annotations) -> list[ConceptResult]:
         return [
             ConceptResult(
                 id=concept.id,
@@ -61,6 +80,55 @@ class PartConcepts(ConceptSet[PartConcept, Encoding]):
     def example_rankings(self, codes: Floats, index: int) -> list[ExampleRanking]:
         activations = codes[:, index]
         return [ExampleRanking("", np.where(activations > 0, activations, np.nan))]
+
+    def sweep(
+        self, encoding: PartEncoding, concept: str, steps: int, span: Span
+    ) -> Sweep[PartEncoding]:
+        if span != "population":
+            raise Unsupported("This model's concepts are parts, so they have no posterior range.")
+        index = self.index(concept)
+        codes = np.tile(encoding.code, (steps, 1))
+        codes[:, index] = np.linspace(0, self.concepts[index].high, steps)
+        values = codes[:, index].tolist()
+        return Sweep(float(encoding.code[index]), values, encoding.with_codes(codes))
+
+    def sweep_legend(self, ids: Sequence[str]) -> str:
+        return "Values are activations, with the share of the image in brackets."
+
+    def change(self, pixels: Pixels, encoding: PartEncoding, variants: PartEncoding) -> Floats:
+        copies = np.repeat(pixels[None], len(variants.code), axis=0)
+        painter = self.drawing_graphs["painter"]
+        return painter(pixels=copies, patches=variants.patches, code=variants.code)["change"]
+
+    def reconstruct(self, variants: PartEncoding) -> Floats:
+        raise Unsupported("This model repaints parts of the image. It has no reconstruction.")
+
+    def _picture(self, file: str) -> Floats:
+        return open_image(self.files[file]).pixels(self.manifest.preprocessing) / 255
+
+    def sampled_labels(self) -> list[int]:
+        return [label for label in super().sampled_labels() if sample_file(label) in self.files]
+
+    def sample(self, label: int | None) -> Floats:
+        """Without a label, the first sample that there is."""
+        labels = self.sampled_labels()
+        if label is None and labels:
+            label = labels[0]
+        if label is None or label not in labels:
+            names = ", ".join(self.manifest.labels[each].name for each in labels)
+            raise NotFound(f"The model has no sample of that label. It has: {names or 'none'}.")
+        return self._picture(sample_file(label))
+
+    def sample_to_sweep(self, concept: str) -> Floats:
+        if prototype_file(self.get(concept).id) in self.files:
+            return self._with_much_of(concept)
+        return self.sample(None)
+
+    def _with_much_of(self, concept: str) -> Floats:
+        file = prototype_file(self.get(concept).id)
+        if file not in self.files:
+            raise NotFound(f"The model has no picture of {concept}. Use `conceptlens examples`.")
+        return self._picture(file)
 
     def value_text(self, concept: str, value: float, names: Annotations, marked: bool) -> str:
         return f"{value:.2f} ({_percent(share_of(value))})" if value > 0 else "absent"
@@ -100,7 +168,24 @@ class PartConcepts(ConceptSet[PartConcept, Encoding]):
             name = self.marked_name(concept, names) or "-"
             found_in = f"{concept.found_in:.0%}"
             rows.append([concept.id, name, "; ".join(supported) or "-", found_in, covered])
-        return [rows, _CARD_LEGEND]
+        if not self.manifest.metrics.paintings:
+            return [rows, _CARD_LEGEND]
+        rows[0].append("Painted: left, added")
+        for row, painting in zip(rows[1:], self.manifest.metrics.paintings, strict=True):
+            figures = (painting.left, painting.added)
+            row.append(", ".join("-" if each is None else f"{each:.0%}" for each in figures))
+        return [rows, f"{_CARD_LEGEND} {_PAINTED_LEGEND}", *self._about_samples()]
+
+    def _about_samples(self) -> list[str]:
+        samples = self.manifest.metrics.samples
+        if not samples:
+            return []
+        return [
+            f"{len(samples)} of the {len(self.manifest.labels)} labels have a synthetic sample,"
+            " made up from noise. The one nearest to a training image is"
+            f" {min(each.novelty for each in samples):.2f} times as far from it as a validation"
+            " image typically is from its own nearest."
+        ]
 
     def card_limits(self) -> list[str]:
         return [

@@ -140,6 +140,11 @@ class SlotConcepts(DecodedConcepts[SlotConcept, SlotEncoding]):
         codes = np.stack([self.with_value(encoding.code, index, number) for number in used])
         return Sweep(self.values(encoding.code)[index], used, encoding.with_codes(codes))
 
+    def followed(self, index: int, asked: Floats, found: Floats) -> float:
+        """The share of the pictures that get the slot that they were drawn with."""
+        pairs = zip(map(self.values, asked), map(self.values, found), strict=True)
+        return float(np.mean([wanted[index] == got[index] for wanted, got in pairs]))
+
     def sweep_legend(self, ids: Sequence[str]) -> str:
         return "Each used slot is swapped in."
 
@@ -149,7 +154,9 @@ class SlotConcepts(DecodedConcepts[SlotConcept, SlotEncoding]):
             title += ", with model-labelled slot names"
         return title
 
-    def prototype(self, concept: str, slot: int) -> Floats:
+    def prototype(self, concept: str, slot: int | None) -> Floats:
+        if slot is None:
+            raise InvalidRequest("This model has a prototype for each slot. Say which slot.")
         code, style = self.typical()
         code = self.with_value(code, self.index(concept), slot)
         return self.decode(code[None], style[None])[0]

@@ -104,7 +104,7 @@ def calibrated(
     weights = old.weights * slopes[:, None]
     if task == "exclusive":
         baseline = baseline - baseline.mean()
-        if concepts_of(bundle.manifest, graphs={}).signed_weights:
+        if concepts_of(bundle, graphs={}).signed_weights:
             weights = weights - weights.mean(0)  # so that a positive one speaks for its class
     head = replace(old, weights=weights, baseline=baseline)
     unused = np.zeros(targets.shape, bool)  # only the ranking matters for reliability

@@ -90,11 +90,24 @@ class Canvas:
         image = self.case.pixels.astype(np.float32) / 255
         changes = self._concepts.change(self.case.pixels, self.encoding, variants)
         changes = (image + changes).clip(0, 1) - image
+        if view == "image" and self._concepts.repaints_regions:
+            return [to_image(self._repainted(image, change)) for change in changes]
         if view == "image":
             return [to_image(self._base + self._enlarge(change)) for change in changes]
         # A change of hue may keep the brightness, so strength comes from all channels.
         signed = np.copysign(np.abs(changes).mean(3), changes.sum(3))
         return [self.overlaid(change / _FULL_CHANGE) for change in signed]
+
+    def _repainted(self, image: Floats, change: Floats) -> Floats:
+        """The image's finer detail goes with what is painted over. All other pixels stay."""
+        size = self.original.size
+        amount = np.abs(change).max(2)
+        touched = Image.fromarray(amount > 0).resize(size, Image.Resampling.NEAREST)
+        covered = Image.fromarray((amount / _FULL_CHANGE).clip(0, 1).astype(np.float32))
+        covered = covered.resize(size, Image.Resampling.BILINEAR)
+        detail = self._base - self._enlarge(image)
+        difference = self._enlarge(change) - np.atleast_3d(np.asarray(covered)) * detail
+        return self._base + np.atleast_3d(np.asarray(touched)) * difference
 
     def overlaid(self, signed: Floats) -> Image.Image:
         """The image in grey, orange where the map is 1 and blue where it is -1."""

@@ -28,6 +28,8 @@ class DrawnSweep:
     current: float
     """The image's own value."""
     steps: list[Step]
+    followed: float | None
+    """The share of the sweep that the encoder finds in its pictures. None for a style latent."""
 
 
 def _check_options(steps: int, span: str, view: str, side: int) -> None:
@@ -56,7 +58,7 @@ def draw_sweeps(
         side = DEFAULT_SIDE if len(ids) == 1 else _SIDE_OF_MANY
     _check_options(steps, span, view, side)
     frames = sum(model.concepts.sweep_length(id, steps) for id in ids)
-    if frames * side**2 > MAX_TRAVERSAL_PIXELS:
+    if frames * max(side, model.manifest.preprocessing.size) ** 2 > MAX_TRAVERSAL_PIXELS:
         raise TooLarge(
             f"The frames would have over {MAX_TRAVERSAL_PIXELS:,} pixels."
             " Ask for one concept, fewer steps or a smaller size."
@@ -75,4 +77,12 @@ def _draw_sweep(
         Step(value, dict(zip(model.classifier.labels, row, strict=True)), image)
         for value, row, image in zip(sweep.values, probabilities, images, strict=True)
     ]
-    return DrawnSweep(id, sweep.current, drawn)
+    if id not in model.concepts.ids:
+        return DrawnSweep(id, sweep.current, drawn, followed=None)
+
+    asked = sweep.variants.code[[0, -1]]
+    if view == "change":  # those frames are maps
+        images = canvas.draw(canvas.encoding.with_codes(asked))
+    found = model.encode([model.read(images[0]), model.read(images[-1])]).code
+    followed = model.concepts.followed(model.concepts.index(id), asked, found)
+    return DrawnSweep(id, sweep.current, drawn, followed)

@@ -145,7 +145,7 @@ def render_card(bundle: Bundle, names: Annotations) -> str:
     """The card, in Markdown."""
     manifest = bundle.manifest
     about = manifest.about
-    concepts = concepts_of(manifest, graphs={})
+    concepts = concepts_of(bundle, graphs={})
     blocks = [
         f"# {about.title}",
         f"**{NOT_A_DEVICE}**",

@@ -4,7 +4,8 @@ from PIL import Image
 
 from ..arrays import Floats
 from ..errors import Unsupported
-from ..explain.canvas import Canvas, to_image
+from ..explain.canvas import Canvas, check_side, to_image
+from ..explain.examples import patch
 from ..runtime.model import Model
 from .layout import captioned
 
@@ -16,10 +17,26 @@ def sample(model: Model, label: str | None, size: int, caption: bool) -> Image.I
     return _enlarged(model, model.concepts.sample(index), size, caption)
 
 
-def prototype(model: Model, concept: str, slot: int, size: int, caption: bool) -> Image.Image:
-    """A typical image with that slot."""
+def prototype(
+    model: Model, concept: str, slot: int | None, size: int, caption: bool
+) -> Image.Image:
+    """A typical image with much of the concept, or with that slot. A part is shown close up."""
     _need_samples(model)
-    return _enlarged(model, model.concepts.prototype(concept, slot), size, caption)
+    picture = model.concepts.prototype(concept, slot)
+    share = model.concepts.prototype_side
+    if share == 1:
+        return _enlarged(model, picture, size, caption)
+    check_side(size)
+    image = to_image(picture)
+    cells = model.encode([model.read(image)])[0].cells
+    assert cells is not None
+    return captioned(patch(image, cells[model.concepts.index(concept)], share, size), caption)
+
+
+def sample_to_sweep(model: Model, concept: str, size: int) -> Image.Image:
+    """A synthetic image on which a traversal shows the concept well."""
+    _need_samples(model)
+    return _enlarged(model, model.concepts.sample_to_sweep(concept), size, caption=False)
 
 
 def _need_samples(model: Model) -> None:

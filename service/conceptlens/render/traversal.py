@@ -20,6 +20,7 @@ from ..schema import Result
 from .layout import Line, Pictured, Sheet, Strip, Tile, captioned, lay_out, to_gif, to_png
 
 _GIF_COLUMNS = 4
+_LEAST_FOLLOWED = 0.5
 _VIEW_NOTES = {
     "image": "Each frame is the input with one {} changed.",
     "reconstruction": "Each frame is the decoder's own picture, with one {} changed.",
@@ -55,6 +56,8 @@ class ConceptTraversal(Result):
     value: int | float
     """The image's own."""
     frames: list[Frame]
+    followed: float | None
+    """The share of the sweep that the model finds again in its two end frames."""
 
 
 class Traversal(Pictured):
@@ -114,6 +117,7 @@ def traverse(
             name=names.get(sweep.id, sweep.id),
             value=sweep.current,
             frames=[_frame(step, caption) for step in sweep.steps],
+            followed=sweep.followed,
         )
         for sweep in sweeps
     ]
@@ -163,4 +167,8 @@ def _strip(model: Model, canvas: Canvas, sweep: DrawnSweep) -> Strip:
     own = Step(sweep.current, {each.name: each.probability for each in shown}, canvas.original)
     values = [step.value for step in sweep.steps]
     title = model.concepts.sweep_title(sweep.id, values, model.names.read())
+    if sweep.followed is not None and sweep.followed < _LEAST_FOLLOWED:
+        title += (
+            f". Weak pictures: the model finds only {max(sweep.followed, 0):.0%} of this in them"
+        )
     return Strip(title, [tile(own, "input: "), *map(tile, sweep.steps)])

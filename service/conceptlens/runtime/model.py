@@ -3,13 +3,14 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from ..arrays import Flags
+from ..arrays import Flags, Floats
 from ..bundle.manifest import Capability
 from ..bundle.names import AnnotationStore
 from ..bundle.store import CARD, Bundle, find
@@ -17,6 +18,7 @@ from ..choices import Device
 from ..concepts import Encoding, concepts_of
 from ..errors import ConceptLensError, InvalidBundle, NotFound
 from ..images import DicomHeader, ImageInput, OpenedImage, Pixels, open_image
+from ..images.depth import to_bytes
 from ..limits import MAX_BATCH_IMAGES
 from .assessment import assess
 from .classifier import Classifier
@@ -56,7 +58,7 @@ class Model:
         self.id = ModelId(name=name, version=self.manifest.version(), kind=self.manifest.kind)
         self.graphs = open_graphs(bundle.files, device, threads)
         self.provider = self.graphs["encoder"].provider
-        self.concepts = concepts_of(self.manifest, self.graphs)
+        self.concepts = concepts_of(bundle, self.graphs)
         self.classifier = Classifier(self.manifest, self.graphs.get("head"))
         self.names = ConceptNames(self.concepts, annotations)
         self._check_that_graphs_fit()
@@ -76,9 +78,13 @@ class Model:
     def encode(self, cases: Sequence[Case]) -> Encoding:
         return self.concepts.encode(np.stack([case.pixels for case in cases]))
 
+    def strangeness(self, encoding: Encoding) -> Floats:
+        """For each image, its distance from the training images. 1 is the limit."""
+        return self.graphs["familiarity"](features=encoding.features)["distance"]
+
     def familiar(self, encoding: Encoding) -> Flags:
         """For each image, whether it is like those that the model was trained on."""
-        return self.graphs["familiarity"](features=encoding.features)["distance"] <= 1
+        return self.strangeness(encoding) <= 1
 
     def explain(self, encoding: Encoding, cases: Sequence[Case]) -> list[Prediction]:
         """The prediction for each row of the encoding. Nothing else assembles one."""
@@ -119,6 +125,18 @@ class Model:
                 return
             yield from outcomes
 
+    @cached_property
+    def samples(self) -> list[str]:
+        """The labels whose synthetic sample gets that label."""
+        if not self.can("sample"):
+            return []
+        labels = []
+        for index in self.concepts.sampled_labels():
+            label = self.classifier.labels[index]
+            if label in self.predict([Case(to_bytes(self.concepts.sample(index)))])[0].predicted:
+                labels.append(label)
+        return labels
+
     def info(self) -> ModelInfo:
         manifest = self.manifest
         names = self.names.read()
@@ -141,6 +159,7 @@ class Model:
             labels=labels,
             concepts=[self.concepts.info(index, names) for index in range(len(manifest.concepts))],
             capabilities=capabilities,
+            samples=self.samples,
             provider=self.provider,
             concept_space=manifest.concept_space,
             preprocessing=manifest.preprocessing,

@@ -70,6 +70,8 @@ class ModelInfo(ModelId):
     labels: list[LabelInfo]
     concepts: list[ConceptInfo]
     capabilities: list[str]
+    samples: list[str]
+    """The labels whose synthetic sample gets that label."""
     provider: str
     """ONNX Runtime's execution provider."""
     concept_space: str

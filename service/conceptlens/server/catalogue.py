@@ -15,6 +15,7 @@ def load_models(settings: Settings) -> dict[str, Model]:
         # One thread for each run: requests and workers share out the cores between them.
         model = load_model(source, settings.device, settings.annotations, threads=1)
         warm_and_check(model)
+        model.info()  # the first call scores the samples, which would hold up the event loop
         if model.id.name in models:
             raise InvalidRequest(f"Two models are named {model.id.name!r}. Rename one's folder.")
         models[model.id.name] = model

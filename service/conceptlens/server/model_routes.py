@@ -76,11 +76,11 @@ async def typical_traversal(
     size: Size = DEFAULT_SIDE,
     caption: Caption = True,
 ) -> Response:
-    """The concept's sweep on the synthetic sample."""
+    """The concept's sweep on a synthetic image."""
     engine, chosen = engine_and_model(request, name)
 
     def work() -> Response:
-        image = samples.sample(chosen, None, size, caption=False)
+        image = samples.sample_to_sweep(chosen, id, size)
         result = traverse(chosen, image, id, steps, "population", None, size, caption)
         return as_format(result, format)
 
@@ -92,6 +92,16 @@ async def examples(request: Request, name: str, id: str) -> Response:
     """The concept's real patches side by side, if the bundle was exported with them."""
     _, chosen = engine_and_model(request, name)
     return PngResponse(bundled_examples(chosen, id), headers={"Cache-Control": "no-store"})
+
+
+@router.get("/{name}/concepts/{id}/prototype", response_class=PngResponse)
+async def concept_prototype(
+    request: Request, name: str, id: str, size: Size = DEFAULT_SIDE, caption: Caption = True
+) -> Response:
+    """A synthetic picture of what the concept means."""
+    engine, chosen = engine_and_model(request, name)
+    png = await engine.draw(lambda: to_png(samples.prototype(chosen, id, None, size, caption)))
+    return PngResponse(png)
 
 
 @router.get("/{name}/concepts/{id}/slots/{slot}", response_class=PngResponse)

@@ -82,6 +82,11 @@ class Backbone(nn.Module):
         del lists[0][layers[-1] :]
         self._blocks = list(lists[0])
 
+    @property
+    def takes_any_size(self) -> bool:
+        """True only where it is certain: a network that starts with patches may fix their count."""
+        return self._looks_at_corners
+
     def upper_blocks(self, count: int) -> list[nn.Module]:
         return self._blocks[-count:]
 
@@ -100,7 +105,7 @@ class Backbone(nn.Module):
         """The maps averaged down to the last one's cells: (images, grid, grid, all channels)."""
         pooled = []
         for each in maps:
-            step = each.shape[2] // self.grid
+            step = each.shape[2] // maps[-1].shape[2]
             if step > 1 and self._looks_at_corners:
                 each = F.avg_pool2d(each, 2 * step - 1, step, step - 1, count_include_pad=False)
             elif step > 1:

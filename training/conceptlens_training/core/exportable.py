@@ -9,6 +9,8 @@ from conceptlens.arrays import Flags, Floats, Indexes
 from conceptlens.bundle.concepts import Concept
 from conceptlens.bundle.graphs import Head
 from conceptlens.bundle.manifest import Capability, MapGeometry
+from conceptlens.bundle.measures import SampleQuality
+from conceptlens.runtime.model import Model
 
 from .weights import WeightNames
 
@@ -19,6 +21,16 @@ class GraphSource:
     inputs: dict[str, Tensor]
     """A batch made from real images."""
     outputs: Sequence[str]
+    small: bool = False
+    """Whether to store in 16 bits those weights that lose nothing by it."""
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """Synthetic pictures for a bundle to hold."""
+
+    files: dict[str, bytes]
+    samples: tuple[SampleQuality, ...]
 
 
 @dataclass(frozen=True)
@@ -44,6 +56,8 @@ class Exportable:
     map: MapGeometry | None = None
     typical: Callable[[Flags], Floats] | None = None
     """A decoder input that stands for the chosen training images, if there is a decoder."""
+    pictures: Callable[[Model], Pictures] | None = None
+    """Without a decoder: draws samples, with the calibrated model to judge them."""
     out_of_fold: OutOfFold | None = None
     backbone: str | None = None
     """The pretrained network inside, if there is one."""

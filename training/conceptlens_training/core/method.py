@@ -94,6 +94,10 @@ class Method(ABC, Generic[ConfigT]):
         """What `--backbone` sets."""
         raise InvalidRequest("Only a parts model has a pretrained --backbone.")
 
+    def settings_without_pictures(self) -> dict[str, Any]:
+        """What `--no-pictures` sets."""
+        raise InvalidRequest("--no-pictures is for parts. The other kinds learn by drawing.")
+
     def further_settings(self, config: ConfigT) -> dict[str, Any]:
         """What changes in a parent's settings for a further training: a shorter, gentler one."""
         return {"steps": 1000, "learning_rate": min(config.learning_rate, 2e-3)}

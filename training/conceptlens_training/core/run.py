@@ -1,5 +1,6 @@
 """The run folder: `run.json`, the image cache, and each stage's checkpoints."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Literal
@@ -10,6 +11,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from conceptlens.bundle.manifest import Parent, Task, TrainingSettings
+from conceptlens.bundle.store import PICTURES
 from conceptlens.choices import Kind
 from conceptlens.errors import InvalidData, NotFound
 from conceptlens.files import write_atomically
@@ -100,3 +102,13 @@ class Run(Generic[ConfigT]):
     def inherited(self) -> dict[str, Tensor]:
         """The weights of the bundle that this run starts from, under their stored names."""
         return self.load("parent", "weights")
+
+    def inherit(self, weights: dict[str, Tensor], files: Mapping[str, bytes]) -> None:
+        """Keeps what it needs of the bundle that it starts from. `files` are all of that one's."""
+        self.save("parent", "weights", weights)
+        for name, content in files.items():
+            if name.startswith(f"{PICTURES}/"):
+                write_atomically(self.folder / "parent" / name, content)
+
+    def inherited_pictures(self) -> list[bytes]:
+        return [path.read_bytes() for path in sorted(self.folder.glob(f"parent/{PICTURES}/*.jpg"))]

@@ -11,6 +11,7 @@ from conceptlens.arrays import Floats
 from conceptlens.bundle.concepts import membership_of
 from conceptlens.bundle.graphs import familiarity_graph, head_graph
 from conceptlens.bundle.manifest import FORMAT, HeadWeights, Label, Manifest
+from conceptlens.bundle.measures import SampleQuality
 from conceptlens.bundle.store import Bundle, digests
 from conceptlens.errors import InvalidData
 from conceptlens.evaluation.calibration import calibrated
@@ -147,8 +148,16 @@ def export(
     bundle = Bundle(_manifest(run, cache, exportable, files), files)
     bundle = with_reference(_fitted(bundle, cache, exportable.out_of_fold))
     advance(3, 4)
+    samples: tuple[SampleQuality, ...] = ()
+    if exportable.pictures:
+        pictures = exportable.pictures(Model(bundle, out.name))
+        samples = pictures.samples
+        if pictures.files:
+            bundle = bundle.changed(
+                pictures.files, capabilities=(*exportable.capabilities, "sample")
+            )
     model = Model(bundle, out.name)
-    figures = method.measure(model, cache, split)
+    figures = method.measure(model, cache, split).model_copy(update={"samples": samples})
     regions = run.config.augment.shortcuts
     bundle = bundle.changed(metrics=with_scores(figures, model, cache, split, regions))
     with_examples = replace(bundle, examples=example_patches(model, cache)) if examples else bundle

@@ -6,6 +6,7 @@ import logging
 import warnings
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 
@@ -34,6 +35,8 @@ def to_onnx(source: GraphSource, names: WeightNames) -> bytes:
     _drop_zero_biases(graph)
     _drop_unused_nodes(graph)
     _rename(graph, {path: names.stored_name(path) for path in source.module.state_dict()})
+    if source.small:
+        _store_in_16_bits(graph)
     parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
     for part in parts:
         del part.metadata_props[:]  # stack traces, with the paths of this computer
@@ -72,3 +75,21 @@ def _rename(graph: onnx.GraphProto, new_names: dict[str, str]) -> None:
         weight.name = new_names.get(weight.name, weight.name)
     for node in graph.node:
         node.input[:] = [new_names.get(name, name) for name in node.input]
+
+
+def _store_in_16_bits(graph: onnx.GraphProto) -> None:
+    """Large weights that are exact in 16 bits. ONNX Runtime widens them once, at load."""
+    widened = {}
+    for weight in graph.initializer:
+        values = onnx.numpy_helper.to_array(weight)
+        if values.dtype != np.float32 or values.size < 100:
+            continue
+        if np.array_equal(values, values.astype(np.float16)):
+            weight.CopyFrom(onnx.numpy_helper.from_array(values.astype(np.float16), weight.name))
+            widened[weight.name] = f"{weight.name}/32"
+    for node in graph.node:
+        node.input[:] = [widened.get(name, name) for name in node.input]
+    for name, wide in widened.items():
+        graph.node.insert(
+            0, onnx.helper.make_node("Cast", [name], [wide], to=onnx.TensorProto.FLOAT)
+        )

@@ -48,6 +48,22 @@ class PartsConfig(Strict):
     """The chance that a concept is hidden from the head, so that a label learns several."""
 
 
+class PicturesConfig(Strict):
+    painter_steps: int = Field(default=4000, ge=0)
+    """With 0, the model draws nothing."""
+    sketcher_steps: int = Field(default=3000, ge=0)
+    """With 0, it has no samples and no pictures of its concepts."""
+    upright: bool = True
+    """Whether the sketcher sees the images only the way up that they are. Shapes come sooner."""
+    candidates: int = Field(default=16, ge=1, le=256)
+    """Pictures that `export` makes up for each label, to choose the samples from."""
+    width: int = Field(default=24, ge=4, le=128)
+    """The channels of both networks' first layers are in proportion to this."""
+    batch_size: int = Field(default=8, ge=4)
+    learning_rate: float = Field(default=1e-3, gt=0)
+    """Like `batch_size`, the painter's."""
+
+
 class PartsAugment(AugmentConfig):
     flips: Literal["auto", "none", "horizontal", "all"] = "auto"  # type: ignore[assignment]
     """`auto` is `all` for colour images, and `none` for grey ones, which may be radiographs."""
@@ -76,3 +92,4 @@ class PartsTraining(TrainConfig):
     augment: PartsAugment = PartsAugment()
     backbone: BackboneConfig = BackboneConfig()
     parts: PartsConfig = PartsConfig()
+    pictures: PicturesConfig = PicturesConfig()

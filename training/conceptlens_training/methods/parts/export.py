@@ -1,5 +1,7 @@
 """The parts model's graphs."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,21 +9,26 @@ from torch import Tensor, nn
 from conceptlens.arrays import Floats
 from conceptlens.bundle.concepts import PartConcept
 from conceptlens.bundle.graphs import Head
-from conceptlens.bundle.manifest import MapGeometry
+from conceptlens.bundle.manifest import Capability, MapGeometry
 from conceptlens.progress import Reporter
+from conceptlens.runtime.model import Model
 
 from ...backbones.backbone import Backbone
-from ...core.exportable import Exportable, GraphSource
+from ...core.exportable import Exportable, GraphSource, Pictures
 from ...core.familiarity import appearance_blocks
 from ...core.run import Run
 from ...data.cache import Cache, from_pixels
 from .config import PartsTraining
-from .features import cached_features
 from .model import Parts, activation_per_share
+from .pictures.exercises import fitted_planner
+from .pictures.painter import Painter
+from .pictures.repainting import Repainting
+from .pictures.samples import chosen_pictures, made_up
+from .pictures.training import trained_painter, trained_sketcher
+from .stage import activations_of, range_top
 from .stored import WEIGHT_NAMES
-from .training import backbone_weights, out_of_fold, trained_backbone, trained_model
+from .training import Workbench, backbone_weights, out_of_fold, trained_backbone, trained_model
 
-_LEAST_HIGH = 0.05  # so that even a concept that no training image has can be set
 _LEAST_SPREAD = 0.01
 
 
@@ -61,13 +68,11 @@ def _concepts(numbers: list[int], codes: Floats) -> list[PartConcept]:
     """`codes` are the training images'."""
     concepts = []
     for number, activations in zip(numbers, codes.T, strict=True):
-        present = activations[activations > 0]
-        high = np.quantile(present, 0.99) if len(present) else 0
         concepts.append(
             PartConcept(
                 id=f"c{number}",
-                high=max(float(high), _LEAST_HIGH),
-                found_in=len(present) / len(activations),
+                high=range_top(activations),
+                found_in=float((activations > 0).mean()),
                 mean=float(activations.mean()),
                 spread=max(float(activations.std()), _LEAST_SPREAD),
             )
@@ -75,34 +80,55 @@ def _concepts(numbers: list[int], codes: Floats) -> list[PartConcept]:
     return concepts
 
 
+def _pictures(run: Run[PartsTraining], cache: Cache, painter: Painter, model: Model) -> Pictures:
+    """A revision has no sketcher, and keeps those of its parent's pictures that are still right."""
+    files = run.inherited_pictures() if run.record.parent and run.record.parent.feedback else []
+    if sketcher := trained_sketcher(run):
+        files = list(made_up(model, cache, sketcher, painter, run.config.pictures.candidates))
+    return chosen_pictures(model, cache, files)
+
+
 def exportable_parts(
     run: Run[PartsTraining], cache: Cache, pixels: Tensor, reporter: Reporter
 ) -> Exportable:
     model = trained_model(run)
+    numbers = model.concepts()
     backbone = trained_backbone(run, torch.device("cpu"))
+    bench = Workbench.open(run, cache, backbone, reporter)
+    embedded = bench.embedded(model)
+    codes = activations_of(model, embedded, cache.rows("train"))[:, numbers].numpy()
+
     encoder = _Encoder(backbone, model).eval()
     codebooks = _Codebooks(model).eval()
-    features = cached_features(run, cache, backbone, reporter)
-    batches = features.batches(cache.rows("train"))
-    codes = torch.cat([codebooks(model.projection(batch))[0] for batch in batches]).numpy()
+    patches, _ = encoder(pixels)
+    graphs = {
+        "encoder": GraphSource(encoder, {"pixels": pixels}, ["patches", "features"]),
+        "codebooks": GraphSource(codebooks, {"patches": patches}, ["code", "cells"]),
+    }
+    weights = backbone_weights(run, backbone) | WEIGHT_NAMES.dump(model)
+    capabilities: list[Capability] = ["predict", "intervene", "counterfactual", "locate", "retire"]
+    if painter := trained_painter(run):
+        weights |= WEIGHT_NAMES.dump(painter.half(), prefix="painter.")
+        planner = fitted_planner(model, cache, embedded)
+        repainting = Repainting(model, planner, painter.float(), size=pixels.shape[1])
+        others_code = codebooks(patches)[0].roll(1, 0)
+        inputs = {"pixels": pixels, "patches": patches, "code": others_code}
+        graphs["painter"] = GraphSource(repainting, inputs, ["change"], small=True)
+        capabilities.append("traverse")
 
     images = from_pixels(pixels)
-    patches, _ = encoder(pixels)
-    numbers = model.concepts()
-    weights = model.head.weights()[:, numbers].numpy()
+    head_weights = model.head.weights()[:, numbers].numpy()
     return Exportable(
-        graphs={
-            "encoder": GraphSource(encoder, {"pixels": pixels}, ["patches", "features"]),
-            "codebooks": GraphSource(codebooks, {"patches": patches}, ["code", "cells"]),
-        },
+        graphs=graphs,
         weight_names=WEIGHT_NAMES,
-        weights=backbone_weights(run, backbone) | WEIGHT_NAMES.dump(model),
-        head=Head(weights, model.head.baselines().numpy(), centre=np.zeros(len(numbers))),
+        weights=weights,
+        head=Head(head_weights, model.head.baselines().numpy(), centre=np.zeros(len(numbers))),
         logits=model.head(model.codebook(patches).activations()),
         concepts=_concepts(numbers, codes),
-        capabilities=["predict", "intervene", "counterfactual", "locate", "retire"],
+        capabilities=capabilities,
         feature_blocks=[each.shape[1] for each in appearance_blocks(images, backbone.maps(images))],
         map=MapGeometry(rows=backbone.grid, columns=backbone.grid),
-        out_of_fold=out_of_fold(run, cache, backbone, reporter),
+        pictures=partial(_pictures, run, cache, painter) if painter else None,
+        out_of_fold=out_of_fold(bench, reporter),
         backbone=backbone.description.name,
     )

@@ -1,17 +1,23 @@
-"""Whether each concept is where its map says, measured by painting cells over."""
+"""Whether each concept is where its map says, and whether the painter removes and adds it."""
+
+import io
 
 import numpy as np
 from numpy.typing import NDArray
 
-from conceptlens.bundle.measures import Measures, PartQuality
+from conceptlens.arrays import Floats
+from conceptlens.bundle.measures import Measures, PaintingQuality, PartQuality
 from conceptlens.evaluation.encoding import encode_all, in_batches
+from conceptlens.explain.canvas import Canvas, to_image
 from conceptlens.images import Pixels
 from conceptlens.runtime.model import Model
 
-from ...data.cache import Cache
+from ...data.cache import Cache, Rows
 
 _MOST_IMAGES = 1000
 _IMAGES_A_CONCEPT = 12
+_IMAGES_PAINTED = 6
+_ADDED = 0.6  # of a concept's range
 _OWN = 0.25  # a cell is a concept's own if it holds this share of what the strongest cell does
 
 
@@ -49,13 +55,44 @@ def _covering_test(model: Model, index: int, images: Pixels) -> PartQuality:
     )
 
 
+def _found_after(model: Model, index: int, value: float, images: Pixels) -> float:
+    """The concept's mean activation in pictures with it set to that value, saved as JPEG files."""
+    found = []
+    for pixels in images:
+        canvas = Canvas(model, to_image(pixels / 255))
+        code = model.concepts.with_value(canvas.encoding.code, index, value)
+        file = io.BytesIO()
+        canvas.draw(canvas.encoding.with_codes(code[None]))[0].save(file, "JPEG", quality=85)
+        found.append(model.encode([model.read(file.getvalue())]).code[0, index])
+    return float(np.mean(found))
+
+
+def _painting_test(
+    model: Model, index: int, activations: Floats, cache: Cache, rows: Rows
+) -> PaintingQuality:
+    """Removed from the images that have most of it, and added to random ones that have none."""
+    left = added = None
+    most = np.argsort(-activations)[:_IMAGES_PAINTED]
+    most = most[activations[most] > 0]
+    if len(most):
+        found = _found_after(model, index, 0, cache.pixels[rows[most]])
+        left = found / float(activations[most].mean())
+    without = np.random.default_rng(index).permutation(rows[activations == 0])[:_IMAGES_PAINTED]
+    if len(without):
+        asked = _ADDED * model.concepts.concepts[index].high
+        added = _found_after(model, index, asked, cache.pixels[without]) / asked
+    return PaintingQuality(id=model.concepts.ids[index], left=left, added=added)
+
+
 def measure_parts(model: Model, cache: Cache, split: str) -> Measures:
     rows = cache.rows(split, most=_MOST_IMAGES)
     codes = encode_all(model, cache.chunks(rows)).codes
-    qualities = []
+    qualities, paintings = [], []
     for index, activations in enumerate(codes.T):
         strongest = np.argsort(-activations)[:_IMAGES_A_CONCEPT]
         strongest = strongest[activations[strongest] > 0]
         if len(strongest):
             qualities.append(_covering_test(model, index, cache.pixels[rows[strongest]]))
-    return Measures(parts=tuple(qualities))
+        if model.can("traverse"):
+            paintings.append(_painting_test(model, index, activations, cache, rows))
+    return Measures(parts=tuple(qualities), paintings=tuple(paintings))

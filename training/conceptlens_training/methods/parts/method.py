@@ -25,6 +25,7 @@ from .config import PartsTraining
 from .export import exportable_parts
 from .folds import held_out_folds
 from .measure import measure_parts
+from .pictures.training import train_pictures
 from .revise import PartsRevision
 from .showing import show_concepts
 from .training import is_tuned, train_parts
@@ -40,6 +41,7 @@ class PartsMethod(Method[PartsTraining]):
         "backbone.layers",
         "parts.prototypes",
         "parts.embedding",
+        "pictures.width",
     )
 
     def settings_for_concept_columns(self, columns: Sequence[str]) -> dict[str, Any]:
@@ -50,9 +52,13 @@ class PartsMethod(Method[PartsTraining]):
     def settings_for_backbone(self, name: str) -> dict[str, Any]:
         return {"backbone": {"name": name}}
 
+    def settings_without_pictures(self) -> dict[str, Any]:
+        return {"pictures": {"painter_steps": 0}}
+
     def further_settings(self, config: PartsTraining) -> dict[str, Any]:
         """The codebook trains as long as before, on the parent's backbone as it is."""
-        return {"backbone": {"tuning_steps": 0}}
+        painter_steps = min(config.pictures.painter_steps, 1000)
+        return {"backbone": {"tuning_steps": 0}, "pictures": {"painter_steps": painter_steps}}
 
     def published(self, config: PartsTraining, exportable: Exportable) -> PartsTraining:
         """With the backbone's commit, and without the path of its folder."""
@@ -64,9 +70,13 @@ class PartsMethod(Method[PartsTraining]):
         return TrainingData(read_dataset(data, config.columns))
 
     def open_settings(self, run: Run[PartsTraining]) -> set[str]:
-        """So that a tuned backbone can get another codebook."""
-        has_a_codebook = run.has("model", "initial") or run.has("model", "last")
-        return set() if has_a_codebook else {"parts", "steps", "batch_size", "learning_rate"}
+        """So that a tuned backbone can get another codebook, and a model its pictures later."""
+        settings = set()
+        if not (run.has("model", "initial") or run.has("model", "last")):
+            settings |= {"parts", "steps", "batch_size", "learning_rate"}
+        if not run.has("painter", "last"):
+            settings.add("pictures")
+        return settings
 
     def calibration_rows(self, run: Run[PartsTraining], cache: Cache) -> Rows:
         return np.concatenate([cache.labelled("val"), *held_out_folds(cache, is_tuned(run))])
@@ -74,9 +84,10 @@ class PartsMethod(Method[PartsTraining]):
     def train(
         self, run: Run[PartsTraining], cache: Cache, device: torch.device, reporter: Reporter
     ) -> None:
-        model, patches = train_parts(run, cache, device, reporter)
+        finished = train_parts(run, cache, device, reporter)
         if processes.is_leader():
-            show_concepts(run, cache, model, patches, reporter)
+            show_concepts(run, cache, finished.model, finished.patches, reporter)
+        train_pictures(run, cache, finished, reporter)
 
     def exportable(
         self, run: Run[PartsTraining], cache: Cache, pixels: Tensor, reporter: Reporter

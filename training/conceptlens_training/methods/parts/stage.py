@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from conceptlens.arrays import Floats
+
 from ...core.heads import validation_figures
 from ...core.loop import Stage, ramp
 from ...core.optimizer import Optimizer
@@ -25,6 +27,7 @@ _PRUNING = (0.2, 0.65)
 _LAST_TWINS = 0.8
 _PRUNE_EVERY = 10  # steps
 _SHORTCUT_WEIGHT = 3.0
+_LEAST_TOP = 0.05  # so that even a concept that no training image has can be set
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,12 @@ def activations_of(model: Parts, patches: Views, rows: Rows) -> Tensor:
     device = model.head.links.device
     batches = (batch.to(device) for batch in patches.batches(rows))
     return torch.cat([model.codebook(batch).activations() for batch in batches])
+
+
+def range_top(activations: Floats) -> float:
+    """From one concept's activations in the training images, the most that a user can ask for."""
+    present = activations[activations > 0]
+    return max(float(np.quantile(present, 0.99)) if len(present) else 0, _LEAST_TOP)
 
 
 class PartsStage(Stage):

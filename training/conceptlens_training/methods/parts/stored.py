@@ -7,6 +7,10 @@ WEIGHT_NAMES = WeightNames(
     *("projection", "centre", "matrix"),
     *("codebook", "adapter", "prototypes", "membership", "retired"),
     *("head", "links", "allowed", "baseline", "lift"),
+    *("painter", "sketcher", "learner", "condition", "middle", "output"),
+    *("down", "down_blocks", "up", "up_blocks", "first", "modulation", "second"),
+    *("grain", "finish", "critic", "heads", "layers"),
+    *("planner", "members", "standing", "depth", "places", "plainness", "scatter", "noise"),
     # Only while the backbone is tuned, and only in a bundle.
     *("classifier", "norm", "linear", "selection"),
 )

@@ -1,4 +1,4 @@
-"""The stages of a parts run in order: the backbone, its features, the codebook, and examples."""
+"""The stages of a parts run in order: the backbone, its features, and the codebook."""
 
 from dataclasses import dataclass
 
@@ -20,6 +20,7 @@ from .folds import held_out_folds
 from .initial import initial_model
 from .model import Parts, SparseHead
 from .patches import project, shortcut_cells
+from .pictures.training import FinishedModel
 from .stage import Examples, PartsStage, activations_of
 from .stored import WEIGHT_NAMES
 from .tuning import TuningStage
@@ -135,8 +136,7 @@ def _first_model(bench: Workbench, rows: Rows) -> Parts:
 
 def train_parts(
     run: Run[PartsTraining], cache: Cache, device: torch.device, reporter: Reporter
-) -> tuple[Parts, Views]:
-    """Gives the trained model, and the embedded patches that it was trained on."""
+) -> FinishedModel:
     backbone = untuned_backbone(run, device)
     rows = cache.labelled("train")
     if run.config.backbone.tuning_steps:
@@ -148,7 +148,7 @@ def train_parts(
     model = _first_model(bench, rows)
     patches = bench.embedded(model)
     train_stage(bench.stage(model, patches, rows), run, reporter)
-    return trained_model(run).to(device), patches
+    return FinishedModel(backbone, trained_model(run).to(device), patches)
 
 
 def trained_model(run: Run[PartsTraining]) -> Parts:
@@ -159,14 +159,12 @@ def trained_model(run: Run[PartsTraining]) -> Parts:
     return model
 
 
-def out_of_fold(
-    run: Run[PartsTraining], cache: Cache, backbone: Backbone, reporter: Reporter
-) -> OutOfFold | None:
+def out_of_fold(bench: Workbench, reporter: Reporter) -> OutOfFold | None:
     """Each fold's codebook starts anew, for a parent's may have seen the fold."""
+    run, cache = bench.run, bench.cache
     folds = held_out_folds(cache, is_tuned(run))
     if not folds:
         return None
-    bench = Workbench.open(run, cache, backbone, reporter)
     advance = reporter.task("Predicting training images out of fold")
     logits = []
     for number, fold in enumerate(folds):

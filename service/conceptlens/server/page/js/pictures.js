@@ -31,8 +31,10 @@ export const drawn = (model, path, query, alt, signal) =>
     return picture(await pictureUrl(response), alt);
   });
 
+const LEAST_FOLLOWED = 0.5;
+
 /** A traversal's frames side by side. `below` adds to each frame's caption. */
-export function filmstrip(concept, frames, caption, below = () => null) {
+export function filmstrip(concept, { frames, followed }, caption, below = () => null) {
   const tile = (frame) =>
     h(
       "li",
@@ -45,7 +47,14 @@ export function filmstrip(concept, frames, caption, below = () => null) {
     "figure.filmstrip",
     { vars: { frames: frames.length } },
     h("ol", frames.map(tile)),
-    synthetic(caption),
+    synthetic(
+      caption,
+      followed < LEAST_FOLLOWED &&
+        h(
+          "strong",
+          ` Weak pictures: the model finds only ${Math.round(100 * Math.max(followed, 0))}% of this in them.`,
+        ),
+    ),
   );
 }
 

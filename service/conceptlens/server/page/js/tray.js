@@ -62,9 +62,9 @@ export function tray() {
 
   let samples = 0;
   const nextSample = async () => {
-    const { labels } = state.model;
+    const labels = state.model.samples;
     fill(problem);
-    await addSample(state.model, labels[samples++ % labels.length]?.name).catch((error) =>
+    await addSample(state.model, labels[samples++ % labels.length]).catch((error) =>
       fill(problem, failed(error)),
     );
   };

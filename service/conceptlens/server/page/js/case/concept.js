@@ -39,7 +39,7 @@ function evidenceMap(concept, { cells }, preview) {
 
 async function traversal(model, found, concept, signal) {
   const query = { concept: concept.id, format: "json", size: 224, caption: false };
-  const [{ frames }] = (await postJson("traverse", model, found.image, query, signal)).concepts;
+  const [sweep] = (await postJson("traverse", model, found.image, query, signal)).concepts;
   const strip = h("div");
   const show = () => {
     const { label } = found;
@@ -49,7 +49,7 @@ async function traversal(model, found, concept, signal) {
       strip,
       filmstrip(
         concept,
-        frames,
+        sweep,
         label ? `${how} Below: the probability of ${labelText(label)}.` : how,
         below,
       ),

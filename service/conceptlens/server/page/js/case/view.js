@@ -49,7 +49,7 @@ function warnings({ image, prediction }) {
     image.origin === "sample" &&
       notice(
         "info",
-        "A sample is the model's drawing of an average image. The model may find it unfamiliar, or give it another label. Judge it by real images.",
+        "A sample is the model's own drawing. Judge the model by real images.",
       ),
     prediction.warnings
       .filter((each) => !unreliable.includes(each))

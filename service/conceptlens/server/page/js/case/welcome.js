@@ -21,7 +21,7 @@ export function welcome(model, signal) {
       {},
       ".sample",
     );
-  const labels = model.labels.slice(0, MOST_SAMPLES).map((label) => label.name);
+  const labels = model.samples.slice(0, MOST_SAMPLES);
   return [
     heading(model.about.title, model.about.description),
     h(
@@ -37,7 +37,7 @@ export function welcome(model, signal) {
         h(
           "figure",
           h("div.samples", labels.length ? labels.map(sample) : sample()),
-          synthetic("The model's own drawing of an average image for each label."),
+          synthetic("The model's own drawings. It gives each the label below it."),
         ),
         problem,
       ),

@@ -53,9 +53,9 @@ async function traversal(model, concept, image, signal) {
   const { concepts } = image
     ? await postJson("traverse", model, image, { ...query, concept: concept.id }, signal)
     : await getJson(modelPath(model, "concepts", concept.id, "traversal"), query, signal);
-  const caption = `${image?.name ?? "A typical image"}, ${typeOf(concept).words.sweep}.`;
+  const caption = `${image?.name ?? "A synthetic image"}, ${typeOf(concept).words.sweep}.`;
   const strip = h("div");
-  watch(["names"], () => fill(strip, filmstrip(concept, concepts[0].frames, caption)), signal);
+  watch(["names"], () => fill(strip, filmstrip(concept, concepts[0], caption)), signal);
   return strip;
 }
 
@@ -69,7 +69,8 @@ function conceptCard(model, concept, base, signal) {
   const draw = (untilNext) =>
     fill(
       strip,
-      loaded("Drawing", () => traversal(model, concept, base(), untilNext)),
+      (base() || model.capabilities.includes("sample")) &&
+        loaded("Drawing", () => traversal(model, concept, base(), untilNext)),
     );
   watch(["names", "draft"], () => fill(top, header(model, concept)), signal);
   watch(["names"], () => fill(weights, typeOf(concept).weightsView(model, concept)), signal);

@@ -7,6 +7,8 @@ export { sliderScale, valueName, valueNames, valueOf } from "./continuous.js";
 const OFFSET = 0.005; // as in the bundle's format: activation = √(share + OFFSET) − √OFFSET
 
 export const words = {
+  sweep: "from none of it to much",
+  sweepOfImage: "This image, repainted from none of the concept to much of it.",
   lowest: "Least of it in yours",
   highest: "Most of it in yours",
   baseline: "The baseline is the logit with no concept present",

@@ -1,0 +1,167 @@
+"""Chooses a bundle's synthetic pictures: a sample of each label, and a prototype of each concept.
+
+The sketcher and the painter make up many. The exported model then reads each, as the very file that
+the bundle would hold. One that is close to a training image is never chosen.
+"""
+
+import io
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from conceptlens.bundle.measures import SampleQuality
+from conceptlens.bundle.store import prototype_file, sample_file
+from conceptlens.explain.canvas import to_image
+from conceptlens.explain.whatif import least_change
+from conceptlens.runtime.model import Case, Model
+from conceptlens.runtime.results import Prediction
+
+from ....core.exportable import Pictures
+from ....data.cache import Cache, to_tensor
+from .layers import turned
+from .painter import Painter
+from .sketcher import SKETCH_SIDE, Sketcher
+
+_LEAST_IMAGES = 10  # of a label; a sketcher that has seen fewer knows them by heart
+_LEAST_NOVELTY = 0.6
+_COMPARED_SIDE = 28
+_TYPICAL = 0.6  # of a concept's range: as much as a prototype needs to show
+_SURE = 0.9  # of a sample's probability; beyond it, looking usual counts for more
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    file: bytes
+    case: Case
+    prediction: Prediction
+    strangeness: float
+    """Familiarity's distance: above 1, the model calls the picture unfamiliar."""
+    novelty: float
+
+
+def _thumbnails(images: Tensor) -> Tensor:
+    return F.interpolate(images, _COMPARED_SIDE, mode="area")
+
+
+class _Novelty:
+    """A picture's distance to the nearest training image, turned any way.
+
+    The unit is the median of that distance for validation images. So a copy has 0, and a new
+    photograph about 1.
+    """
+
+    def __init__(self, cache: Cache) -> None:
+        batches = cache.batches(cache.rows("train"))
+        self._training = torch.cat([_thumbnails(each).flatten(1) for each in batches])
+        held_out = cache.batches(cache.rows("val", most=256))
+        self._unit = torch.cat([self._distances(each) for each in held_out]).median() + 1e-9
+
+    def _distances(self, images: Tensor) -> Tensor:
+        small = _thumbnails(images)
+        turns = [torch.cdist(turned(small, turn).flatten(1), self._training) for turn in range(8)]
+        return torch.stack(turns).amin((0, 2))
+
+    def of(self, case: Case) -> float:
+        return float(self._distances(to_tensor(case.pixels[None])) / self._unit)
+
+
+def _as_file(image: Image.Image) -> bytes:
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=92, subsampling=0)
+    return file.getvalue()
+
+
+def made_up(
+    model: Model, cache: Cache, sketcher: Sketcher, painter: Painter, count: int
+) -> Iterator[bytes]:
+    """That many pictures for each label. One that misses its label is also given repainted."""
+    assert model.manifest.map is not None
+    grid, recipe = model.manifest.map.rows, model.manifest.preprocessing
+    side = grid * SKETCH_SIDE
+    random = torch.Generator().manual_seed(0)
+    positives = (cache.targets[cache.rows("train")] == 1).sum(0)
+    for index, label in enumerate(model.classifier.labels):
+        if positives[index] < _LEAST_IMAGES:
+            continue
+        labels = torch.eye(len(positives))[[index] * count]
+        noise = torch.randn(count, recipe.channels, side, side, generator=random)
+        for sketch in sketcher.draw(noise, labels):
+            grain = torch.randn(1, 1, recipe.size, recipe.size, generator=random)
+            picture = painter.finished(sketch[None], grid, grain)[0].permute(1, 2, 0).numpy()
+            file = _as_file(to_image(picture))
+            yield file
+            case = model.read(file)
+            encoding = model.encode([case])
+            if label not in model.explain(encoding, [case])[0].predicted:
+                code = least_change(model, encoding.code[0], label, present=True)
+                if code is not None:
+                    variant = encoding[0].with_codes(code[None])
+                    change = model.concepts.change(case.pixels, encoding[0], variant)[0]
+                    yield _as_file(to_image(case.pixels / 255 + change))
+
+
+def _read(model: Model, files: Iterable[bytes], novelty: _Novelty) -> Iterator[_Candidate]:
+    for file in files:
+        case = model.read(file)
+        encoding = model.encode([case])
+        prediction = model.explain(encoding, [case])[0]
+        strangeness = float(model.strangeness(encoding)[0])
+        yield _Candidate(file, case, prediction, strangeness, novelty.of(case))
+
+
+def _best_sample(candidates: list[_Candidate], label: str) -> _Candidate | None:
+    def merit(candidate: _Candidate) -> tuple[bool, float, float]:
+        (own,) = (each for each in candidate.prediction.labels if each.name == label)
+        return candidate.strangeness <= 1, min(own.probability, _SURE), -candidate.strangeness
+
+    with_label = [each for each in candidates if label in each.prediction.predicted]
+    return max(with_label, key=merit, default=None)
+
+
+def _best_prototype(candidates: list[_Candidate], index: int, high: float) -> _Candidate | None:
+    def activation(candidate: _Candidate) -> float:
+        return candidate.prediction.concepts[index].activation
+
+    def merit(candidate: _Candidate) -> tuple[float, float]:
+        return min(activation(candidate), _TYPICAL * high), -candidate.strangeness
+
+    return max((each for each in candidates if activation(each) > 0), key=merit, default=None)
+
+
+def _with_more(model: Model, candidate: _Candidate, index: int) -> bytes:
+    """The picture, repainted with the concept at the top of its range."""
+    encoding = model.encode([candidate.case])[0]
+    code = model.concepts.with_value(encoding.code, index, np.inf)
+    change = model.concepts.change(candidate.case.pixels, encoding, encoding.with_codes(code[None]))
+    return _as_file(to_image(candidate.case.pixels / 255 + change[0]))
+
+
+def chosen_pictures(model: Model, cache: Cache, files: Iterable[bytes]) -> Pictures:
+    """The best of those image files. A label or a concept that none of them shows gets none."""
+    novelty = _Novelty(cache)
+
+    def usable(files: Iterable[bytes]) -> list[_Candidate]:
+        return [each for each in _read(model, files, novelty) if each.novelty >= _LEAST_NOVELTY]
+
+    candidates = usable(files)
+    chosen: dict[str, bytes] = {}
+    qualities = []
+    for index, label in enumerate(model.classifier.labels):
+        if sample := _best_sample(candidates, label):
+            chosen[sample_file(index)] = sample.file
+            qualities.append(SampleQuality(label=label, novelty=sample.novelty))
+
+    most_usual = sorted(candidates, key=lambda each: each.strangeness)[:3]
+    for index, concept in enumerate(model.concepts.concepts):
+        prototype = _best_prototype(candidates, index, concept.high)
+        if prototype is None:
+            repainted = usable(_with_more(model, each, index) for each in most_usual)
+            prototype = _best_prototype(repainted, index, concept.high)
+        if prototype:
+            chosen[prototype_file(concept.id)] = prototype.file
+    return Pictures(chosen, tuple(qualities))
