@@ -11,6 +11,8 @@ RUN python3 -m venv /opt/conceptlens \
 
 FROM ${BASE}
 COPY --from=build /opt/conceptlens /opt/conceptlens
+RUN apt-get update && apt-get install -y --no-install-recommends fonts-dejavu-core fonts-wqy-microhei \
+    && rm -rf /var/lib/apt/lists/*
 RUN useradd --create-home --uid 10001 conceptlens
 ENV PATH=/opt/conceptlens/bin:/usr/local/bin:/usr/bin:/bin NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001

@@ -16,6 +16,8 @@ include:
 python:
   requirements_txt: requirements.txt
   lock_packages: false # a lock file would record the builder's package index
+docker:
+  system_packages: [fonts-dejavu-core, fonts-wqy-microhei] # for names on sheets
 envs:
   - name: BENTOML_DO_NOT_TRACK
     value: "true"

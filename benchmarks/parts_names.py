@@ -3,6 +3,8 @@
     python benchmarks/parts_names.py MODEL DATA QUIZ             # writes sheets and names.txt
     python benchmarks/parts_names.py MODEL DATA QUIZ --marks     # reads QUIZ/answers.json
 
+With `--traversals`, a row has two sweeps in place of the patches. See docs/pictures.md.
+
 The sheets have a numbered row for each concept, in random order and without labels. The reader
 writes `answers.json`: for each row's number, one of the names.
 """
@@ -13,12 +15,13 @@ from pathlib import Path
 
 import numpy as np
 
+from conceptlens.explain.traversal import draw_sweeps
 from conceptlens.labels import Columns
 from conceptlens.render.examples import examples
-from conceptlens.render.layout import Sheet, Strip, Tile, save_png
+from conceptlens.render.layout import Line, Sheet, Strip, Tile, save_png
 from conceptlens.runtime.model import Model, load_model
 
-ROWS_A_SHEET = 6
+ROWS_A_SHEET = 5
 
 
 def shuffled_concepts(model: Model) -> list[int]:
@@ -27,11 +30,25 @@ def shuffled_concepts(model: Model) -> list[int]:
     return random.permutation(len(model.concepts.ids)).tolist()
 
 
-def write_quiz(model: Model, data: Path, split: str, quiz: Path) -> None:
+def sweeps(model: Model, concept: str, files: list[str]) -> list[Tile]:
+    """Each image from none of the concept to much, without values or labels."""
+    tiles = []
+    for file in files:
+        _, (sweep,) = draw_sweeps(model, file, concept, 3, "population", "image", 224)
+        captions = zip(sweep.steps, ("none", "some", "much"), strict=True)
+        tiles += [Tile(step.image, [Line(caption)]) for step, caption in captions]
+    return tiles
+
+
+def write_quiz(model: Model, data: Path, split: str, quiz: Path, traversals: bool) -> None:
     found = examples(model, data, split=split, columns=Columns(labels=("label",)))
     strips = []
     for number, index in enumerate(shuffled_concepts(model), 1):
         tiles = [Tile(tile.image, []) for tile in found._sheet.strips[index].tiles]
+        if traversals:  # on two images that have it, drawn by lot from its examples
+            files = [patch.file for patch in found.concepts[index].patches]
+            chosen = np.random.default_rng(index).choice(files, 2, replace=False).tolist()
+            tiles = sweeps(model, model.concepts.ids[index], chosen)
         strips.append(Strip(f"Row {number}", tiles))
     quiz.mkdir(parents=True, exist_ok=True)
     for start in range(0, len(strips), ROWS_A_SHEET):
@@ -59,8 +76,11 @@ if __name__ == "__main__":
     parser.add_argument("quiz", type=Path)
     parser.add_argument("--split", choices=["val", "test"], default="test")
     parser.add_argument("--marks", action="store_true")
+    parser.add_argument("--traversals", action="store_true")
     options = parser.parse_args()
     if options.marks:
         mark(load_model(options.model), options.quiz)
     else:
-        write_quiz(load_model(options.model), options.data, options.split, options.quiz)
+        write_quiz(
+            load_model(options.model), options.data, options.split, options.quiz, options.traversals
+        )

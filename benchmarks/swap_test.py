@@ -20,6 +20,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from conceptlens.bundle.measures import SwapTest
+from conceptlens.bundle.names import Annotations
 from conceptlens.bundle.store import Bundle
 from conceptlens.evaluation.encoding import encode_all
 from conceptlens.images import Pixels
@@ -140,9 +141,8 @@ def main() -> None:
         metrics = bundle.manifest.metrics
         if metrics.split != options.split:
             parser.error(f"the card's figures are from the {metrics.split} split")
-        publish(
-            bundle.changed(metrics=metrics.model_copy(update={"swap_test": test})), options.bundle
-        )
+        recorded = bundle.changed(metrics=metrics.model_copy(update={"swap_test": test}))
+        publish(recorded, options.bundle, Annotations(concept_space=bundle.manifest.concept_space))
 
 
 if __name__ == "__main__":

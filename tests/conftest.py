@@ -1,4 +1,5 @@
 import os
+import shutil
 import tarfile
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from hypothesis import settings
 import conceptlens
 from conceptlens_training.data.ecr import write_ecr
 from helpers import ROOT, command, unpack_release, write_discs, write_marks
-from signs import CONFIG, write_backbone, write_signs
+from signs import CONFIG, WITH_PICTURES, write_backbone, write_signs
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # test files run side by side, one on each core
 
@@ -39,7 +40,13 @@ ages = [18, 90]
 """
 TRAINED = {"discs_run", "signs_run"}
 SLOW = {"page", "packaging", "test_nothing_lost", "test_dicomweb", "test_dicom_results"}
-SLOW |= {"test_contract", "test_monitoring", "test_overload"}
+SLOW |= {
+    "test_contract",
+    "test_monitoring",
+    "test_overload",
+    "test_memory",
+    "test_published_tables",
+}
 
 
 def pytest_collection_modifyitems(items):
@@ -128,6 +135,20 @@ def signs_bundle(signs_run):
 @pytest.fixture(scope="session")
 def signs_model(signs_bundle):
     return conceptlens.load(signs_bundle)
+
+
+@pytest.fixture(scope="session")
+def painting_bundle(signs, signs_run, made_once):
+    """The same model, after its run has gone on to the stages that draw."""
+
+    def fill(folder):
+        shutil.copytree(signs_run, folder / "run")
+        (folder / "config.toml").write_text(WITH_PICTURES)
+        options = ["--backbone", signs / "backbone", "--config", folder / "config.toml"]
+        command("train", "parts", signs / "data", *options, "--out", folder / "run")
+        command("export", folder / "run", "--out", folder / "signs")
+
+    return made_once("painting-run", fill) / "signs"
 
 
 @pytest.fixture(scope="session")

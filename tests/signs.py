@@ -8,18 +8,25 @@ from PIL import Image, ImageDraw
 SIDE = 96
 SIGNS = {"blight": (110, 60, 20), "mildew": (240, 240, 235), "rust": (240, 170, 20)}
 MARKER = (200, 30, 220)
-CONFIG = """
+SETTINGS = """
 steps = 150
 image_size = 96
 mixed_precision = false
 [backbone]
 layers = [1, 2]
-[pictures]
-painter_steps = 0
 [parts]
 prototypes = 16
 embedding = 32
 concepts = 6
+[pictures]
+"""
+CONFIG = f"{SETTINGS}painter_steps = 0\n"
+WITH_PICTURES = f"""{SETTINGS}
+painter_steps = 300
+sketcher_steps = 400
+width = 8
+candidates = 8
+learning_rate = 0.004
 """
 
 

@@ -1,4 +1,4 @@
-"""Errors that a user can cause. Each has a stable code and an HTTP status."""
+"""Errors that a user can act on. Each has a stable code and an HTTP status."""
 
 
 class ConceptLensError(Exception):
@@ -61,7 +61,7 @@ class MultiFrame(UnreadableImage):
     code = "multi_frame"
 
     @classmethod
-    def of(cls, frames: int) -> "MultiFrame":
+    def of(cls, frames: int | str) -> "MultiFrame":
         return cls(f"The file holds {frames} frames. Save the one to score as its own file.")
 
 
@@ -77,6 +77,12 @@ class InvalidData(ConceptLensError):
 
 class DeviceUnavailable(ConceptLensError):
     code, status = "device_unavailable", 503
+
+
+class MachineFault(ConceptLensError):
+    """Lack of memory, a failing disk or a lost mount. The user's file may well be sound."""
+
+    code, status = "machine_fault", 503
 
 
 class Overloaded(ConceptLensError):

@@ -1,36 +1,58 @@
-"""Writing files so that a kill leaves the old content or the new, and reading people's text."""
+"""Writing files so that a kill leaves the old content or the new, and never someone else's."""
 
 import csv
 import hashlib
 import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
 from pathlib import Path
 
-import charset_normalizer
-
-from .errors import InvalidData, InvalidRequest
+from .errors import InvalidRequest
 
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
+_OUR_MARKS = (  # of which each picture and report, of every release, has one near its start
+    b"SYNTHETIC: drawn or altered by a model",
+    b"A ConceptLens case sheet",
+    b"ConceptLens examples:",
+    b"Research software, not a medical device. Don",
+)
+_LEFTOVERS = re.compile(r"\..*\.(partial|lock)|lost\+found")
 
 
-def _beside(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+def temporary_name(name: str) -> str:
+    return f".{name[:60]}.{uuid.uuid4().hex[:8]}.partial"
+
+
+def sync_folder(folder: Path) -> None:
+    """Makes the renames in it outlast a power cut, where the system can."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager
 def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
     """A temporary path to write, which takes `path`'s place if the block succeeds."""
-    temporary = _beside(scratch / path.name if scratch else path)
+    folder = scratch or path.parent
+    folder.mkdir(parents=True, exist_ok=True)
+    temporary = folder / temporary_name(path.name)
     try:
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
         temporary.replace(path)
+    except OSError as error:
+        if error.strerror and error.filename in (None, str(temporary)):
+            error.filename = str(path)
+        raise
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -40,24 +62,59 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         temporary.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def check_new_folder(path: Path) -> None:
-    """It may exist if it is empty."""
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+def check_replaceable(path: Path) -> None:
+    """For a picture or a report: the path is new, or an empty file, or one that we wrote."""
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(2**14)
+        if start and not any(mark in start for mark in _OUR_MARKS):
+            raise InvalidRequest(f"{path} exists, and ConceptLens didn't write it. Choose another.")
+
+
+def write_result(path: Path, content: bytes | str) -> None:
+    """A picture or a report."""
+    check_replaceable(path)
+    write_atomically(path, content)
+
+
+def check_writable(folder: Path) -> None:
+    """Before the work, rather than after it. The folder needn't exist yet."""
+    place = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    try:
+        tempfile.TemporaryFile(dir=place).close()
+    except OSError as error:
+        raise InvalidRequest(f"Nothing can be written in {place}: {error.strerror}.") from error
+
+
+def check_new_folder(path: Path, but_for: str = "") -> None:
+    """It may exist if it is empty, as a mount point is, `but_for` files with that pattern."""
+
+    def counts(name: str) -> bool:
+        return not _LEFTOVERS.fullmatch(name) and not fnmatch(name, but_for)
+
+    if path.exists() and (not path.is_dir() or any(map(counts, os.listdir(path)))):
         raise InvalidRequest(f"{path} already exists. Choose a new folder.")
+    check_writable(path)
 
 
 @contextmanager
-def replacing_folder(path: Path) -> Iterator[Path]:
-    """A temporary folder to fill, which takes `path`'s place if the block succeeds."""
-    path = path.resolve()
-    temporary, old = _beside(path), _beside(path)
-    temporary.mkdir()
+def filling_folder(path: Path) -> Iterator[Path]:
+    """A temporary folder to fill. If the block succeeds, its content becomes the new folder's.
+
+    An empty folder that exists stays in its place, for it may be a mount point.
+    """
+    check_new_folder(path)
+    exists = path.exists()
+    temporary = (path if exists else path.parent) / temporary_name(path.name)
+    temporary.mkdir(parents=True)
     try:
         yield temporary
-        if path.exists():
-            path.rename(old)
-        temporary.rename(path)
-        shutil.rmtree(old, ignore_errors=True)
+        if exists:
+            # Tables last: they list the rest.
+            for entry in sorted(temporary.iterdir(), key=lambda each: each.suffix == ".csv"):
+                entry.rename(path / entry.name)
+        else:
+            temporary.rename(path)
     finally:
         shutil.rmtree(temporary, ignore_errors=True)
 
@@ -76,20 +133,6 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) 
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def read_text(path: Path) -> str:
-    """UTF-8, UTF-16 or Windows-1252, with or without a byte-order mark."""
-    content = path.read_bytes()
-    if b"\0" not in content:  # a guess can take a short UTF-8 file for Windows-1252
-        with suppress(UnicodeDecodeError):
-            return content.decode("utf-8-sig")
-    match = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    ).best()
-    if match is None:
-        raise InvalidData(f"{path} isn't text in a known encoding. Save it as UTF-8.")
-    return str(match)
 
 
 def as_cell(text: str) -> str:

@@ -1,37 +1,34 @@
-"""Writes a whole bundle folder, with its card, or nothing."""
+"""Writes a whole bundle, with its card and its names, or nothing."""
 
-import shutil
 from pathlib import Path
 
+from .bundle.folder import CARD, has_manifest, is_bundle, locked, replace_bundle
 from .bundle.names import Annotations, AnnotationStore
-from .bundle.store import CARD, EXAMPLES, MANIFEST, Bundle
+from .bundle.store import Bundle
 from .errors import InvalidRequest
-from .files import check_new_folder, replacing_folder, write_atomically
+from .files import check_new_folder, check_writable
 from .render.card import render_card
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:
     """A new or empty folder, or if allowed a bundle. Never someone's other files."""
-    if not (folder / MANIFEST).is_file():
-        check_new_folder(folder)
+    if not has_manifest(folder):
+        check_new_folder(folder, but_for="annotations.*.json")
+    elif not is_bundle(folder):
+        raise InvalidRequest(f"{folder} exists, and isn't a ConceptLens bundle. Choose a new one.")
     elif not overwrite:
         raise InvalidRequest(
             f"{folder} already exists. Choose a new folder, or replace it with --overwrite."
         )
+    check_writable(folder)
 
 
-def publish(bundle: Bundle, folder: Path, names: Annotations | None = None) -> None:
-    """Over an older bundle, what people wrote or put there is kept."""
-    space = bundle.manifest.concept_space
-    names = names or AnnotationStore(folder, space).read()
-    with replacing_folder(folder) as new:
-        if folder.exists():
-            graphs = shutil.ignore_patterns("*.onnx", "*.safetensors")
-            shutil.copytree(folder, new, ignore=graphs, dirs_exist_ok=True)
-            for old in new.glob(f"{EXAMPLES}/c*.png"):
-                if old.stem.removeprefix("c").isdecimal():  # an earlier export's patches
-                    old.unlink()
-        bundle.write(new)
-        write_atomically(new / CARD, render_card(bundle, names))
-        if names.concepts:
-            names.write(new)
+def publish(bundle: Bundle, folder: Path, inherited: Annotations) -> None:
+    """The names that are in the folder by now win over the inherited ones."""
+    check_destination(folder, overwrite=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    store = AnnotationStore(folder, bundle.manifest.concept_space)
+    with locked(folder):
+        names = store.add_missing(inherited)
+        replace_bundle(folder, bundle.all_files() | {CARD: render_card(bundle, names).encode()})
+        store.take_the_usual_name()

@@ -15,11 +15,13 @@ import sys
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
-from .errors import ConceptLensError
+from .errors import ConceptLensError, MachineFault
+from .machine import in_words
 
 _HEADER = struct.Struct("<cQ")  # the kind of message, and its length
+_KILLED = -9  # the exit status after SIGKILL, which is how a system reclaims memory
 _DATA, _REFUSAL, _FAULT = b"d", b"r", b"f"
 
 # In a Bento, the package's folder isn't on a new interpreter's path.
@@ -33,12 +35,21 @@ _crash_reports: int | None = None
 class WorkerRefused(ConceptLensError):
     """The worker raised a `ConceptLensError` or an `OSError`, whose message this carries."""
 
+    def __init__(self, message: str, code: str = ConceptLensError.code) -> None:
+        super().__init__(message)
+        self.code = code
+
 
 class WorkerCrashed(Exception):
-    """The worker met an unexpected exception, was killed, or passed its deadline."""
+    """The worker gave no reply.
 
-    def __init__(self, traceback: str) -> None:
+    The cause is a `bug` for an unexpected exception, `killed` if something outside ended it, and
+    otherwise a `crash`: native code aborted, or the deadline passed.
+    """
+
+    def __init__(self, traceback: str, cause: Literal["bug", "killed", "crash"]) -> None:
         super().__init__("A worker process crashed.")
+        self.cause = cause
         self.traceback = traceback
         self.add_note(traceback)
 
@@ -83,12 +94,15 @@ class WorkerProcess:
             _send(self._process.stdin, _DATA, request)
             kind, content = _receive(self._process.stdout)
         except (EOFError, OSError):
-            raise WorkerCrashed(self.close()) from None
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(5)  # or closing it would look like that kill
+            killed = self._process.returncode == _KILLED
+            raise WorkerCrashed(self.close(), "killed" if killed else "crash") from None
         if kind == _REFUSAL:
-            raise WorkerRefused(json.loads(content))
+            raise WorkerRefused(*json.loads(content))
         if kind == _FAULT:
             self.close()
-            raise WorkerCrashed(json.loads(content))
+            raise WorkerCrashed(json.loads(content), "bug")
         return content
 
     def kill(self) -> None:
@@ -131,8 +145,10 @@ def serve(module: str) -> None:
             return
         try:
             reply = _DATA, importlib.import_module(module).handle(request)
-        except (ConceptLensError, OSError) as error:
-            reply = _REFUSAL, json.dumps(str(error)).encode()
+        except ConceptLensError as error:
+            reply = _REFUSAL, json.dumps([str(error), error.code]).encode()
+        except (OSError, MemoryError) as error:
+            reply = _REFUSAL, json.dumps([in_words(error), MachineFault.code]).encode()
         except Exception:
             reply = _FAULT, json.dumps(traceback.format_exc()).encode()
         _send(replies, *reply)

@@ -40,6 +40,7 @@ def test_a_changed_or_missing_graph_is_refused(copy, name):
         (lambda m: m.update(format=3), "format 3.*Upgrade"),
         (lambda m: m.pop("format"), "isn't a ConceptLens manifest"),
         (lambda m: m.pop("labels"), "labels"),
+        (lambda m: m.update(about=json.loads("[" * 500 + "]" * 500)), "recursion limit"),
         (lambda m: m["labels"].pop(), "don't fit"),
         (lambda m: m["concepts"].pop(), "don't fit"),
         (lambda m: m["preprocessing"].update(channels=1), "don't fit"),
@@ -124,11 +125,18 @@ def test_a_name_reaches_a_model_that_is_already_loaded(copy):
     assert reader.predict(disc("red", 1)).concepts[0].name == "hue"
 
 
+@pytest.fixture
+def tmp_path(tmp_path):
+    """It passes for a bundle's folder."""
+    (tmp_path / "manifest.json").touch()
+    return tmp_path
+
+
 def test_names_never_attach_to_another_models_concepts(tmp_path):
     AnnotationStore(tmp_path, "old").update("c0", {"name": "hue"})
     assert AnnotationStore(tmp_path, "new").read().concepts == {}
-    with pytest.raises(InvalidBundle, match="another model's names"):
-        AnnotationStore(tmp_path, "new").update("c0", {"name": "size"})
+    AnnotationStore(tmp_path, "new").update("c0", {"name": "size"})
+    assert AnnotationStore(tmp_path, "new").read().concepts["c0"].name == "size"
     assert AnnotationStore(tmp_path, "old").read().concepts["c0"].name == "hue"
 
 
@@ -158,7 +166,7 @@ def test_writers_at_the_same_time_lose_nothing(tmp_path):
 
 
 def test_a_name_with_control_characters_is_refused(tmp_path):
-    with pytest.raises(InvalidRequest, match="name"):
+    with pytest.raises(InvalidRequest, match="name: it may not hold a tab"):
         AnnotationStore(tmp_path, "a").update("c0", {"name": "a\x1b[2J"})
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import conceptlens
 from conceptlens.errors import InvalidRequest, NotFound, TooLarge
 from helpers import disc, marks
 
@@ -117,3 +118,25 @@ def test_evidence_lies_where_the_cause_is(marks_model):
         )
         halves = [half.sum() for half in np.hsplit(with_it - without, 2)]
         assert halves[side] > 2 * abs(halves[1 - side])
+
+
+def test_a_weak_traversal_says_so_on_its_sheet(monkeypatch):
+    tomato = conceptlens.load("tomato")
+    image = tomato.sample("healthy", caption=False)
+
+    def title():
+        return tomato.traverse(image, "c0", steps=2)._sheet.strips[0].title
+
+    def no_change(pixels, encoding, variants):
+        return np.zeros((len(variants.code), *pixels.shape))
+
+    assert "Weak" not in title()
+    monkeypatch.setattr(tomato._model.concepts, "change", no_change)
+    assert "Weak pictures: the model finds only 0%" in title()
+
+
+def test_only_samples_that_get_their_label_are_listed():
+    tomato = conceptlens.load("tomato")
+    labels = [label.name for label in tomato.info().labels]
+    right = [n for n in labels if tomato.predict(tomato.sample(n, caption=False)).predicted == [n]]
+    assert tomato.info().samples == right != labels

@@ -3,6 +3,7 @@ import importlib.util
 import struct
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
@@ -11,7 +12,14 @@ from hypothesis import strategies as st
 from pydicom import uid
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut
 
-from conceptlens.errors import ConceptLensError, MultiFrame, NotAnImage, TooLarge, UnreadableImage
+from conceptlens.errors import (
+    ConceptLensError,
+    MachineFault,
+    MultiFrame,
+    NotAnImage,
+    TooLarge,
+    UnreadableImage,
+)
 from conceptlens.images import isolation, open_image
 from dicoms import dataset, dicom, lut, saved, with_frame
 from helpers import encoded
@@ -162,18 +170,31 @@ def test_every_shipped_file_is_read_or_refused_with_a_reason(read):
             pass
         except (UnreadableImage, TooLarge):
             unreadable.add(name.removesuffix(".dcm"))
-    twelve_bit_jpeg = {"JPEG-lossy", "JPGExtended"}
     cut_short = {"MR_truncated", "emri_small_jpeg_2k_lossless_too_short"}
     malformed = {"badVR", "JPEG2000-embedded-sequence-delimiter"}
     fragments = {"UN_sequence", "empty_charset_LEI", "meta_missing_tsyntax", "nested_priv_SQ"}
     fragments |= {"no_meta_group_length", "priv_SQ"}
     assert decoded >= 99
-    assert unreadable == twelve_bit_jpeg | cut_short | malformed | fragments
+    assert unreadable == cut_short | malformed | fragments
 
 
-def test_an_undecodable_syntax_is_named(read):
-    with pytest.raises(UnreadableImage, match="JPEG Extended"):
-        read(SHIPPED["JPEG-lossy.dcm"])
+def test_an_undecodable_syntax_is_named(read, grey):
+    with pytest.raises(UnreadableImage, match="MPEG2"):
+        read(with_frame(dataset(grey), b"\0\0\1\xb3", uid.MPEG2MPML))
+
+
+def test_twelve_bit_jpeg_matches_its_uncompressed_twin(read, grey):
+    twelve = grey.astype(np.uint16) * 16
+    frame = imagecodecs.jpeg8_encode(twelve, level=100, bitspersample=12)
+    file = with_frame(dataset(twelve, bits=12), frame, uid.JPEGExtended12Bit)
+    assert np.abs(read(file) - read(encoded(grey))).max() <= 2
+
+
+@pytest.mark.parametrize("padding", [b"\xff" * 40, b" " * 1000, b"left over in the buffer!"])
+def test_bytes_after_a_jpegs_end_are_no_damage(read, grey, padding):
+    frame = encoded(grey, "JPEG")
+    files = (with_frame(dataset(grey), frame + end, uid.JPEGBaseline8Bit) for end in (padding, b""))
+    assert np.array_equal(*map(read, files))
 
 
 @pytest.mark.parametrize(
@@ -236,7 +257,7 @@ def test_a_decoder_that_dies_costs_one_file(read, monkeypatch):
         helper.kill()
         return helper
 
-    with monkeypatch.context() as patch, pytest.raises(UnreadableImage, match="crashed"):
+    with monkeypatch.context() as patch, pytest.raises(MachineFault, match="killed"):
         patch.setattr(isolation, "_take_worker", dying)
         read(path)
     assert (read(path) == expected).all()
@@ -263,6 +284,11 @@ def test_damage_gives_pixels_or_a_clear_error(read, name, damage):
         ({"PatientBirthDate": "20000101", "StudyDate": "20040101"}, 4),
         ({"PatientBirthDate": "19000101", "StudyDate": "20240101"}, None),
         ({"PatientAge": "old"}, None),
+        ({"PatientAge": "000Y"}, None),
+        ({"PatientAge": "000D"}, 0),
+        ({"PatientAge": "000Y", "PatientBirthDate": "20000101", "AcquisitionDate": "20040101"}, 4),
+        ({"PatientBirthDate": "2000.01.01", "AcquisitionDateTime": "20040101120000"}, 4),
+        ({"PatientBirthDate": "20240101", "StudyDate": "20240101"}, None),
     ],
 )
 def test_ages_are_read_leniently(grey, tags, years):

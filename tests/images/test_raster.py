@@ -1,6 +1,7 @@
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -15,11 +16,11 @@ from conceptlens.errors import (
     TooLarge,
     UnreadableImage,
 )
-from conceptlens.images import NotQuick, Preprocessing, open_image
+from conceptlens.images import NotQuick, Preprocessing, jpegxl, open_image
 from conceptlens.limits import MAX_BYTES
 from helpers import encoded
 
-FORMATS = ["PNG", "JPEG", "TIFF", "BMP", "WEBP"]
+FORMATS = ["PNG", "JPEG", "TIFF", "BMP", "WEBP", "AVIF", "JPEG2000", "PPM"]
 
 
 def raw_png(width, height, depth, colour_type, rows):
@@ -40,7 +41,7 @@ def raw_png(width, height, depth, colour_type, rows):
 def test_every_format_gives_the_picture_resized(read, colour, format, channels):
     plain = Image.fromarray(colour).convert("L" if channels == 1 else "RGB")
     expected = np.atleast_3d(plain.resize((64, 64), Image.Resampling.LANCZOS))
-    options = {"quality": 98} if format in ("JPEG", "WEBP") else {}
+    options = {"quality": 98} if format in ("JPEG", "WEBP", "AVIF") else {}
     assert np.abs(read(encoded(colour, format, **options), channels) - expected).mean() < 1
 
 
@@ -53,7 +54,7 @@ def test_a_path_bytes_and_a_pillow_image_agree(read, colour, tmp_path):
 
 
 @pytest.mark.parametrize("format", ["PNG", "TIFF"])
-@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize("bits", range(8, 17))
 def test_deep_grey_is_scaled_by_the_bits_it_uses(read, grey, format, bits):
     deep = (grey * ((2**bits - 1) / 255)).round().astype(np.uint16)
     assert (read(encoded(deep, format)) == read(encoded(grey))).all()
@@ -191,6 +192,38 @@ def test_an_oversized_file_is_refused_unread(read, tmp_path):
 def test_other_files_are_told_from_damaged_images(read, content, reason):
     with pytest.raises(NotAnImage, match=reason):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("start", "name"),
+    [
+        (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "HEIC"),
+        (b"8BPS\0\1", "Photoshop"),
+        (b"II*\0\x10\0\0\0CR\2\0", "raw"),
+    ],
+)
+def test_an_image_of_a_format_that_isnt_read_fails_by_its_name(read, start, name):
+    with pytest.raises(UnreadableImage, match=name):
+        read(start + bytes(400))
+
+
+@pytest.mark.parametrize("container", [False, True])
+def test_jpeg_xl_is_read_and_its_size_and_frames_are_checked(read, grey, colour, container):
+    def file(pixels, **options):
+        return bytes(
+            imagecodecs.jpegxl_encode(pixels, lossless=True, usecontainer=container, **options)
+        )
+
+    assert (read(file(colour), 3) == read(encoded(colour), 3)).all()
+    assert (read(file((grey * (4095 / 255)).round().astype("u2"))) == read(encoded(grey))).all()
+    for shape in ((8, 8), (300, 400), (600, 9000), (16, 24), (333, 333)):
+        assert jpegxl._Header(file(np.zeros(shape, np.uint8), effort=1)).size == shape[::-1]
+    with pytest.raises(MultiFrame):
+        read(file(np.stack([colour, colour // 2]), effort=1))
+
+
+def test_a_gif_is_read(read, grey):
+    assert (read(encoded(grey, "GIF")) == read(encoded(grey))).all()
 
 
 def test_missing_and_empty_files_say_so(read, tmp_path):

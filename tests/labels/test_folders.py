@@ -48,3 +48,11 @@ def test_dicom_is_grouped_by_patient_and_unreadable_files_are_reported(tmp_path)
     assert sum(map(len, stream)) == 3
     assert stream.readable().groups == ["x", "y", "x"]
     assert "empty: The file is empty" in stream.readable().notes[0]
+
+
+def test_only_spellings_of_one_name_are_one_class_and_that_is_said(tmp_path):
+    names = ["1_11", "11_1", "normal", "normal.", "\uff4eormal", "Normal"]
+    dataset = read_dataset(make(tmp_path, "normal/2", "loose.png", *(f"{n}/1" for n in names)))
+    assert dataset.labels == ["11_1", "1_11", "normal"]
+    merged, loose = dataset.notes
+    assert "'normal.' as 'normal' (1 image)" in merged and "1 file, such as" in loose

@@ -95,8 +95,8 @@ def test_one_hot_columns_are_exclusive_unless_told_otherwise(table):
 
 def test_rows_without_a_label_are_left_out_with_a_note(table):
     dataset = table("file,label\na.png,x\nb.png,\nc.png,y")
-    assert len(dataset.files) == 2 and "that of b.png" in dataset.notes[0]
-    assert dataset.notes[0].endswith("write No Finding.")
+    assert len(dataset.files) == 2 and "that of b.png" in dataset.notes[-1]
+    assert dataset.notes[-1].endswith("write No Finding.")
     assert "write 0 in each" in table("file,x,y\na.png,1,1\nb.png,,").notes[-1]
 
 

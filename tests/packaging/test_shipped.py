@@ -38,7 +38,10 @@ def test_a_shipped_parts_model_comes_from_its_config_and_holds_no_image(name):
     assert manifest.backbone.partition("@")[2] in (ROOT / "NOTICE").read_text()
     files = list(model._model.folder.rglob("*"))
     assert sum(file.stat().st_size for file in files) < 16_000_000
-    assert "examples" not in info.capabilities
+    assert "examples" not in info.capabilities and "traverse" in info.capabilities
+    assert len(info.samples) >= 2 / 3 * len(info.labels)
+    assert min(each.novelty for each in info.metrics.samples) >= 0.6
+    assert all(model.prototype(each.id, size=64) for each in info.concepts)
     assert len({each.name for each in info.concepts}) == len(info.concepts) <= 32
     assert all(each.model_labelled and each.name in model.card() for each in info.concepts)
     weights = np.array(manifest.head.weights)

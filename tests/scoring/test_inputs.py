@@ -136,11 +136,13 @@ def test_a_zip_scores_like_its_folder(archive, bundle, tmp_path):
         for name in reversed(EXPECTED):
             packed.write(archive / name, name)
         packed.write(archive / ODD, "a/red.png")
+        packed.write(archive / "a/red.png", "a/red.png (2)")
         packed.writestr("bomb", bytes(129 * 2**20))
     scored(tmp_path / "a.zip", bundle, tmp_path / "r.jsonl")
     rows = {row["file"]: row for row in json_lines(tmp_path / "r.jsonl")}
     assert {name: rows[name]["status"] for name in EXPECTED} == EXPECTED
-    assert [rows[name]["predicted"] for name in ("a/red.png", "a/red.png (2)")] == ["red", "blue"]
+    assert [rows[name]["predicted"] for name in ("a/red.png", "a/red.png (3)")] == ["red", "blue"]
+    assert rows["a/red.png (2)"]["predicted"] == "red"
     assert "128 MiB" in rows["bomb"]["reason"]
 
 

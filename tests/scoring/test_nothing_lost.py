@@ -161,3 +161,63 @@ def test_a_changed_option_is_named_as_it_was_typed(old, new, words, tmp_path):
     requests = (Request(source="in", model_version="1", **each) for each in (old, new))
     with pytest.raises(InvalidRequest, match=f"begun with {words}"):
         _refuse_changes(*requests, tmp_path)
+
+
+@pytest.mark.parametrize("listed_in", ["folder", "table"])
+def test_a_source_that_is_lost_stops_the_job(many, bundle, rows_of, tmp_path, listed_in):
+    source = images = shutil.copytree(many, tmp_path / "in/images", copy_function=os.link)
+    if listed_in == "table":
+        source = tmp_path / "in/list.csv"
+        names = (str(file.relative_to(source.parent)) for file in images.glob("*/*"))
+        source.write_text("\n".join(["file", *names]))
+    arguments = [source, "--model", bundle, "--out", tmp_path / "r.csv"]
+    process = subprocess.Popen([*SCORE, *arguments, "--workers", "1"], stderr=subprocess.PIPE)
+    wait_for_progress(process, tmp_path / "r.csv")
+    images.rename(tmp_path / "away")
+    if listed_in == "folder":
+        images.mkdir()  # as a mount point stays
+    assert b"repeat the command" in process.communicate()[1] and process.returncode == 1
+    assert "repeat the command" in command("score", *arguments, succeeds=False).stderr
+    (tmp_path / "away").replace(images)
+    command("score", *arguments)
+    assert [row["status"] for row in rows_of(tmp_path / "r.csv").values()] == ["scored"] * 1500
+
+
+FAULTS = """
+import PIL.Image
+real = PIL.Image.open
+def faulty(file, **options):
+    if file.getvalue().endswith(b"memory"):
+        raise MemoryError
+    if file.getvalue().endswith(b"bug"):
+        return misspelt
+    return real(file, **options)
+PIL.Image.open = faulty
+"""
+
+
+def test_our_faults_and_the_machines_arent_blamed_on_the_file(bundle, rows_of, tmp_path):
+    (tmp_path / "in").mkdir()
+    for name in ("bug", "memory", "sound"):
+        (tmp_path / "in" / name).write_bytes(encoded(disc("red", 1)) + name.encode())
+    (tmp_path / "sitecustomize.py").write_text(FAULTS)
+    with pytest.MonkeyPatch.context() as faulty:
+        faulty.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+        out = ["--out", tmp_path / "r.csv"]
+        command("score", tmp_path / "in", "--model", bundle, *out, succeeds=False)
+    bug, memory, sound = (row["reason"] for row in rows_of(tmp_path / "r.csv").values())
+    assert "isn't the file's fault" in bug and "ran out of memory" in memory and not sound
+    assert "NameError" in (tmp_path / "r.csv.job/crashes.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--dicom-out", "dicom://AE@localhost:104"], "dicom:// isn't supported"),
+        (["--model=ecr"], "several times"),
+    ],
+)
+def test_an_option_that_would_be_misread_is_refused(many, tmp_path, options, cause):
+    arguments = ["score", many, "--model", "tomato", "--out", "r.csv", *options]
+    assert cause in command(*arguments, succeeds=False, cwd=tmp_path).stderr
+    assert not list(tmp_path.iterdir())

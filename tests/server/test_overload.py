@@ -8,6 +8,7 @@ import shutil
 import socket
 
 import httpx
+import psutil
 import pytest
 
 from conceptlens.cores import usable_cores
@@ -62,11 +63,37 @@ def test_endless_headers_are_cut_off(alone):
 def test_too_many_uploads_give_503_until_they_are_gone(alone):
     with contextlib.ExitStack() as held:
         for _ in range(MAX_UPLOADS):
-            held.enter_context(upload(alone, 9))
+            held.enter_context(upload(alone, 2**20, bytes(2**16)))
         assert alone.get("/readyz").is_success
         answer = eventually(lambda: refused(alone))
         assert answer.headers["Retry-After"] and answer.json()["error"]["code"] == "overloaded"
     eventually(lambda: not refused(alone))
+
+
+def test_uploads_that_trickle_give_their_places_to_others(alone):
+    with contextlib.ExitStack() as held:
+        slow = [held.enter_context(upload(alone, 2**20, b"x")) for _ in range(MAX_UPLOADS)]
+        eventually(lambda: not refused(alone) and select.select(slow, [], [], 0)[0], seconds=25)
+        assert status(select.select(slow, [], [], 0)[0][0]) == 408
+
+
+def test_a_large_naming_is_refused_unread(alone):
+    answer = alone.patch("/models/tomato/concepts/c0", json={"note": "x" * 2**17})
+    assert answer.status_code == 413
+
+
+def test_workers_end_with_a_server_that_is_killed():
+    with serving("tomato") as server:
+        workers = workers_of(server.process)
+        server.process.kill()
+        eventually(lambda: all(map(has_ended, workers)), seconds=20)
+        socket.create_server(("127.0.0.1", server.base_url.port)).close()
+
+
+def has_ended(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
 
 
 def test_uploads_that_together_are_too_large_give_503(alone):

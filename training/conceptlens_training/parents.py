@@ -9,9 +9,10 @@ from typing import Any
 
 from torch import Tensor
 
+from conceptlens.bundle.folder import MANIFEST
 from conceptlens.bundle.manifest import Manifest
 from conceptlens.bundle.names import Annotations, AnnotationStore
-from conceptlens.bundle.store import MANIFEST, Bundle, find
+from conceptlens.bundle.store import Bundle, find
 from conceptlens.errors import InvalidData, NotFound
 from conceptlens.files import write_atomically
 from conceptlens.labels.table import reading_for
@@ -103,10 +104,3 @@ def remember_export(run: Run[Any], bundle: Bundle, out: Path) -> None:
     with contextlib.suppress(OSError):  # a read-only run can still be exported
         write_atomically(folder / _ORIGIN, os.fsencode(out.resolve()))
         bundle.write(folder)
-
-
-def names_for(run: Run[Any], out: Path) -> Annotations:
-    """Those that the run inherited, under those of the bundle that is being replaced."""
-    inherited = AnnotationStore(run.folder, run.record.concept_space).read()
-    own = AnnotationStore(out, run.record.concept_space).read()
-    return own.model_copy(update={"concepts": inherited.concepts | own.concepts})

@@ -43,7 +43,7 @@ def new_run(
         lineage = Parent(name=parent.name, version=parent.manifest.version())
         new_labels = data.dataset.labels != [label.name for label in parent.manifest.labels]
     else:
-        recipe = choose_recipe(data.dataset, config.image_size, config.colour)
+        recipe = choose_recipe(data.dataset, config.image_size, config.colour, config.margins)
         lineage = None
         new_labels = False
     record = RunRecord(
@@ -128,6 +128,8 @@ def _prepare(
     METHODS[record.kind].check_learnable(run, cache)
     sizes = ", ".join(f"{len(cache.rows(each)):,} {each}" for each in ("train", "val", "test"))
     reporter.note(f"Images: {sizes}. Labels: {len(record.labels)}, task: {record.task}.")
+    if config.margins == "auto" and record.preprocessing.margins == "kept" and not record.parent:
+        reporter.note("Flat margins aren't trimmed: in most of these images they are the ground.")
     if record.labels:
         calibration = METHODS[record.kind].calibration_rows(run, cache)
         for note in what_the_data_supports(record.labels, cache, calibration):

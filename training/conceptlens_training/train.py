@@ -25,7 +25,7 @@ def _read_for_parent(
 ) -> tuple[TrainConfig, TrainingData]:
     """The data under the parent's labels; or if it has others, under its own."""
     kind = parent.manifest.kind
-    config = read_config(kind, config_file, flags, parent.settings())
+    config = read_config(kind, config_file, flags, parent.settings(), reporter.note)
     parent.check_shape(config)
     try:
         return config, parent.read(data, config)
@@ -55,7 +55,7 @@ def train(
     torch_device = choose_device(device)
     parent = open_parent(start, None) if start else None
     if parent is None:
-        config = read_config(kind, config_file, flags)
+        config = read_config(kind, config_file, flags, note=reporter.note)
         training_data = method.read(data, config, None)
     else:
         if parent.manifest.kind != kind:

@@ -1,19 +1,27 @@
 """`annotations.json`, format 1: the names and notes that people give to concepts."""
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from filelock import FileLock
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError
 
-from ..errors import InvalidBundle, InvalidRequest, Stale
+from ..errors import InvalidBundle, InvalidRequest, NotFound, Stale
 from ..files import write_atomically
 from ..schema import Strict, describe
+from .folder import has_manifest, locked
 
 FILE = "annotations.json"
 
-Name = Annotated[str, Field(max_length=80, pattern=r"^[^\x00-\x1f\x7f]*$")]
+
+def _on_one_line(name: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f]", name):
+        raise ValueError("it may not hold a tab, a line break or another control character")
+    return name
+
+
+Name = Annotated[str, Field(max_length=80), AfterValidator(_on_one_line)]
 
 
 class Annotation(Strict):
@@ -45,13 +53,18 @@ class Annotations(Strict):
     def of(self, concept: str, slot: int | None = None) -> Annotation:
         return self.concepts.get(key(concept, slot), _NONE)
 
-    def write(self, folder: Path) -> None:
-        write_atomically(folder / FILE, self.model_dump_json(indent=1) + "\n")
+    def write(self, folder: Path, file: str = FILE) -> None:
+        write_atomically(folder / file, self.model_dump_json(indent=1) + "\n")
 
 
 def key(concept: str, slot: int | None) -> str:
     """`c1` for a concept, and `c1.3` for its slot 3."""
     return concept if slot is None else f"{concept}.{slot}"
+
+
+def _set_aside(concept_space: str) -> str:
+    """The file for names while another model, or none, has the folder."""
+    return f"annotations.{concept_space}.json"
 
 
 class AnnotationStore:
@@ -61,35 +74,52 @@ class AnnotationStore:
     """
 
     def __init__(self, bundle: Path, concept_space: str, elsewhere: Path | None = None) -> None:
-        self._own = bundle / FILE
-        self._path = elsewhere / concept_space / FILE if elsewhere else self._own
+        self._bundle = bundle
+        self._space = concept_space
+        self._folder = elsewhere / concept_space if elsewhere else bundle
+        places = [self._folder / FILE, bundle / FILE, bundle / _set_aside(concept_space)]
+        self._places = list(dict.fromkeys(places))
         self._empty = Annotations(concept_space=concept_space)
-        self._cached: tuple[object, Annotations] = (None, self._empty)
+        self._parsed: dict[Path, tuple[object, Annotations]] = {}
+        self._last: Annotations | None = None
 
     def read(self) -> Annotations:
         """Names that were given to another model's concepts are left out."""
         try:
-            stored = self._stored()
+            self._last = self._stored()
         except InvalidBundle:  # damaged since it was first read: predictions must go on
-            if self._cached[0] is None:
+            if self._last is None:
                 raise
-            stored = self._cached[1]
-        return stored if stored.concept_space == self._empty.concept_space else self._empty
+        return self._last
+
+    def _in_file(self, path: Path) -> Annotations | None:
+        try:
+            status = path.stat()
+            stamp = (status.st_ino, status.st_mtime_ns, status.st_size)
+            known = self._parsed.get(path)
+            if known is None or known[0] != stamp:
+                content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+                known = self._parsed[path] = (stamp, Annotations.model_validate_json(content))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except ValidationError as error:
+            raise InvalidBundle(f"{path} is invalid: {describe(error)}") from error
+        return known[1]
 
     def _stored(self) -> Annotations:
-        for path in (self._path, self._own):
-            try:
-                status = path.stat()
-                stamp = (path, status.st_ino, status.st_mtime_ns, status.st_size)
-                if stamp != self._cached[0]:
-                    content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-                    self._cached = (stamp, Annotations.model_validate_json(content))
-            except FileNotFoundError:
-                continue
-            except ValidationError as error:
-                raise InvalidBundle(f"{path} is invalid: {describe(error)}") from error
-            return self._cached[1]
+        for path in self._places:
+            stored = self._in_file(path)
+            if stored and stored.concept_space == self._space:
+                return stored
         return self._empty
+
+    def _save(self, names: Annotations, may_begin: bool) -> None:
+        """Never over another model's. `may_begin` allows the usual file if there is none yet."""
+        usual = self._in_file(self._folder / FILE)
+        aside = self._folder / _set_aside(self._space)
+        is_free = may_begin and not aside.exists()
+        is_ours = usual.concept_space == self._space if usual else is_free
+        names.write(self._folder, FILE if is_ours else aside.name)
 
     def update(self, key: str, changes: dict[str, object], etag: str | None = None) -> Annotation:
         """With `etag`, only if the entry is still the one that had it.
@@ -99,12 +129,12 @@ class AnnotationStore:
         if "name" in changes:
             name = str(changes["name"] or "").strip() or None
             changes = {"model_labelled": False, **changes, "name": name}
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self._path.with_name(f".{FILE}.lock")):
-            self._stored()  # a damaged file mustn't be overwritten
-            current = self.read()
-            if self._path.exists() and current is not self._stored():
-                raise InvalidBundle(f"{self._path} holds another model's names. Move it away.")
+        if self._folder == self._bundle and not has_manifest(self._bundle):
+            raise NotFound("The bundle's folder is gone, so the name has nowhere to go.")
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with locked(self._folder):
+            self._parsed.clear()  # two writes within a clock tick may look alike
+            current = self._stored()  # a damaged file mustn't be overwritten
             old = current.concepts.get(key, Annotation())
             if etag not in (None, "*", old.etag()):
                 raise Stale("Someone else has changed this meanwhile. Read it again first.")
@@ -112,6 +142,23 @@ class AnnotationStore:
                 new = Annotation.model_validate({**dict(old), **changes})
             except ValidationError as error:
                 raise InvalidRequest(describe(error)) from error
-            updated = current.model_copy(update={"concepts": {**current.concepts, key: new}})
-            updated.write(self._path.parent)
+            concepts = {**current.concepts, key: new}
+            self._save(current.model_copy(update={"concepts": concepts}), may_begin=True)
         return new
+
+    def add_missing(self, inherited: Annotations) -> Annotations:
+        """Before this model takes the folder. Gives all its names. The caller holds the lock."""
+        current = self._stored()
+        names = current.model_copy(update={"concepts": inherited.concepts | current.concepts})
+        if names != current:
+            self._save(names, may_begin=False)
+        return names
+
+    def take_the_usual_name(self) -> None:
+        """After this model took the folder: its file becomes `FILE`. The caller holds the lock."""
+        usual = self._in_file(self._folder / FILE)
+        if usual and usual.concept_space != self._space:
+            (self._folder / FILE).replace(self._folder / _set_aside(usual.concept_space))
+        aside = self._folder / _set_aside(self._space)
+        if aside.exists() and not (self._folder / FILE).exists():
+            aside.replace(self._folder / FILE)

@@ -1,27 +1,25 @@
 """Finding, checking and writing bundle folders."""
 
+import contextlib
 import hashlib
-import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from ..errors import InvalidBundle, NotFound
 from ..files import write_atomically
 from ..schema import describe
 from .concepts import membership_of
+from .folder import MANIFEST, PICTURES, Listing, example_file, has_manifest, read_file
 from .graphs import Head, head_graph
-from .manifest import FORMAT, FileName, HeadWeights, Manifest
+from .manifest import FORMAT, HeadWeights, Manifest
 from .migrations import upgrade
 
-MANIFEST = "manifest.json"
-CARD = "README.md"
-EXAMPLES = "examples"
-PICTURES = "pictures"
+_MOST_READINGS = 5
 
 
 def shipped() -> dict[str, Path]:
@@ -36,7 +34,7 @@ def shipped() -> dict[str, Path]:
 def find(model: str | os.PathLike[str]) -> Path:
     """A bundle folder wins over a shipped name; a data folder that has such a name doesn't."""
     path, names = Path(model), shipped()
-    if os.path.isfile(path / MANIFEST):
+    if has_manifest(path):
         return Path(os.path.abspath(path))
     if isinstance(model, str) and model in names:
         return names[model]
@@ -46,10 +44,6 @@ def find(model: str | os.PathLike[str]) -> Path:
         f"{str(model)!r} is neither a folder with a {MANIFEST} nor a shipped model"
         f" ({', '.join(names) or 'none'})."
     )
-
-
-def example_path(folder: Path, concept: str) -> Path:
-    return folder / EXAMPLES / f"{concept}.png"
 
 
 def sample_file(label: int) -> str:
@@ -65,19 +59,17 @@ def digests(files: Mapping[str, bytes]) -> dict[str, str]:
     return {name: hashlib.sha256(content).hexdigest() for name, content in sorted(files.items())}
 
 
-class _FileList(BaseModel):
-    """What every format of the manifest has."""
-
-    sha256: dict[FileName, str]
-
-
-def _read_record(path: Path) -> dict[str, Any]:
-    """A manifest's JSON, if it is of a format that this release knows."""
+def _manifest_bytes(folder: Path) -> bytes:
     try:
-        record = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InvalidBundle(f"{path} can't be read: {error}") from error
-    format = record.get("format") if isinstance(record, dict) else None
+        return read_file(folder, MANIFEST)
+    except OSError as error:
+        raise InvalidBundle(f"{folder / MANIFEST} can't be read: {error.strerror}.") from error
+
+
+def _record(path: Path, content: bytes) -> dict[str, Any]:
+    """A manifest's JSON, if it is of a format that this release knows."""
+    record = TypeAdapter(dict[str, Any]).validate_json(content.removeprefix(b"\xef\xbb\xbf"))
+    format = record.get("format")
     if format in range(1, FORMAT + 1):
         return record
     newer = isinstance(format, int) and format > FORMAT
@@ -87,7 +79,7 @@ def _read_record(path: Path) -> dict[str, Any]:
 
 def _read_files(folder: Path, sha256: Mapping[str, str]) -> dict[str, bytes]:
     try:
-        files = {name: (folder / name).read_bytes() for name in sha256}
+        files = {name: read_file(folder, name) for name in sha256}
     except OSError as error:
         raise InvalidBundle(f"{error.filename} can't be read: {error.strerror}.") from error
     for name, digest in digests(files).items():
@@ -111,15 +103,28 @@ class Bundle:
     @classmethod
     def read(cls, folder: Path) -> "Bundle":
         """Opens a bundle of any released format. The folder is left as it is."""
+        for _ in range(_MOST_READINGS):
+            content = _manifest_bytes(folder)
+            try:
+                return cls._read(folder, content)
+            except InvalidBundle:
+                if _manifest_bytes(folder) == content:  # or it was replaced meanwhile
+                    raise
+        raise InvalidBundle(f"{folder} keeps changing while it is read.")
+
+    @classmethod
+    def _read(cls, folder: Path, content: bytes) -> "Bundle":
         path = folder / MANIFEST
-        record = _read_record(path)
         try:
-            files = _read_files(folder, _FileList.model_validate(record).sha256)
+            record = _record(path, content)
+            files = _read_files(folder, Listing.model_validate(record).sha256)
             manifest = Manifest.model_validate(upgrade(record, files))
         except ValidationError as error:
             raise InvalidBundle(f"{path} is invalid: {describe(error)}") from error
-        paths = {concept.id: example_path(folder, concept.id) for concept in manifest.concepts}
-        examples = {id: path.read_bytes() for id, path in paths.items() if path.is_file()}
+        examples = {}
+        for concept in manifest.concepts:
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                examples[concept.id] = read_file(folder, example_file(concept.id))
         return cls(manifest, files, examples)
 
     def changed(self, files: Mapping[str, bytes] | None = None, **fields: object) -> "Bundle":
@@ -140,9 +145,13 @@ class Bundle:
         graph = head_graph(head, membership_of(self.manifest.concepts))
         return self.changed({"head.onnx": graph}, head=HeadWeights.of(head))
 
+    def all_files(self) -> dict[str, bytes]:
+        """By name, with the manifest last. The card and the names aren't among them."""
+        examples = {example_file(concept): png for concept, png in self.examples.items()}
+        manifest = self.manifest.model_dump_json(indent=1) + "\n"
+        return {**self.files, **examples, MANIFEST: manifest.encode()}
+
     def write(self, folder: Path) -> None:
-        for name, content in self.files.items():
+        """Into a folder that nobody reads yet. `publish` writes to any other."""
+        for name, content in self.all_files().items():
             write_atomically(folder / name, content)
-        for concept, content in self.examples.items():
-            write_atomically(example_path(folder, concept), content)
-        write_atomically(folder / MANIFEST, self.manifest.model_dump_json(indent=1) + "\n")

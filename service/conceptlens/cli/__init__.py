@@ -1,10 +1,12 @@
 """The `conceptlens` command. Commands import what they need when they run, so help is quick."""
 
 import sys
+from itertools import pairwise
 
 import typer
 
-from ..errors import ConceptLensError
+from ..errors import ConceptLensError, InvalidRequest
+from ..machine import in_words
 from ..version import __version__
 from . import data, explaining, measuring, models, scoring, serving, training
 from .terminal import fail
@@ -28,12 +30,21 @@ def _options(version: bool = typer.Option(False, "--version", help="Show the ver
         raise typer.Exit
 
 
+def _refuse_several_models(arguments: list[str]) -> None:
+    """Typer would silently take the last."""
+    models = {after for before, after in pairwise(arguments) if before == "--model"}
+    models |= {each.removeprefix("--model=") for each in arguments if each.startswith("--model=")}
+    if len(models) > 1:
+        raise InvalidRequest("--model is given several times. Run the command once for each.")
+
+
 def main() -> None:
     try:
+        _refuse_several_models(sys.argv[1:])
         app(prog_name="conceptlens")
     except ConceptLensError as error:
         fail(str(error))
         sys.exit(1)
-    except OSError as error:
-        fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except (OSError, MemoryError) as error:
+        fail(in_words(error))
         sys.exit(1)

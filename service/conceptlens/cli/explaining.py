@@ -62,7 +62,7 @@ def _show(title: str, model: "Model", prediction: "Prediction") -> None:
 
 @app.command()
 def predict(
-    images: Annotated[list[Path], Argument(help="PNG, JPEG, TIFF, BMP, WebP or DICOM files.")],
+    images: Annotated[list[Path], Argument(help="PNG, JPEG, TIFF, DICOM or other images.")],
     model: ModelName,
     as_json: Json = False,
     device: DeviceName = "auto",

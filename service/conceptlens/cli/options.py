@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ..runtime.model import Model
 
 ModelName = Annotated[str, Option("--model", help="A bundle folder or a shipped model's name.")]
-ImageFile = Annotated[Path, Argument(help="PNG, JPEG, TIFF, BMP, WebP or DICOM.")]
+ImageFile = Annotated[Path, Argument(help="PNG, JPEG, TIFF, DICOM or another image.")]
 Data = Annotated[Path, Argument(help="Class folders, a label table, or a folder that holds one.")]
 DeviceName = Annotated[Device, Option("--device", help="Where to compute.")]
 Json = Annotated[bool, Option("--json", help="Machine output on stdout.")]
@@ -32,6 +32,10 @@ AnnotationFolder = Annotated[
 ]
 FileColumn = Annotated[str | None, Option(help="The table's column of file names.")]
 
+Encoding = Annotated[
+    str | None, Option(help="The table's, such as windows-1251. Default: it is guessed.")
+]
+
 TableColumns = dict[str, object]
 """The fields of `Columns` that flags have set. The command needs `with_column_flags`."""
 
@@ -44,18 +48,24 @@ def _chosen_columns(
     ] = None,
     group_column: Annotated[str | None, Option(help="Its column of patients or specimens.")] = None,
     split_column: Annotated[str | None, Option(help="Its column of train, val and test.")] = None,
+    blank: Annotated[
+        Literal["unknown", "absent"] | None, Option(help="What a blank in a 0/1 column means.")
+    ] = None,
+    encoding: Encoding = None,
 ) -> TableColumns:
     given = {
         "file": file_column,
         "labels": label_columns,
         "group": group_column,
         "split": split_column,
+        "blank": blank,
+        "encoding": encoding,
     }
     return {name: value for name, value in given.items() if value}
 
 
 def with_column_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows Typer, which has no groups of options, four flags in the place of `columns`."""
+    """Shows Typer, which has no groups of options, several flags in the place of `columns`."""
     flags = signature(_chosen_columns).parameters
     parameters: list[Parameter] = []
     for name, parameter in signature(command).parameters.items():

@@ -1,6 +1,7 @@
 """The `score` command."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -12,7 +13,7 @@ from ..cores import usable_cores
 from ..dicom import UID_TAGS
 from ..errors import InvalidRequest
 from ..extras import need_extra
-from .options import AnnotationFolder, DeviceName, FileColumn, Json, ModelName, open_model
+from .options import AnnotationFolder, DeviceName, Encoding, FileColumn, Json, ModelName, open_model
 from .terminal import resumable, say, show_table
 
 app = typer.Typer()
@@ -24,6 +25,10 @@ def _place(text: str) -> str:
     from ..scoring.sources import is_url
 
     if not is_url(text):
+        if re.match(r"[a-z][a-z0-9+.-]+://", text, re.IGNORECASE):
+            raise InvalidRequest(
+                f"{text.partition(':')[0]}:// isn't supported. Give a folder, or a DICOMweb URL."
+            )
         return os.path.abspath(text)
     if "@" in urlsplit(text).netloc or "?" in text:
         raise InvalidRequest("Give the server's base URL alone; use --query and --token-file.")
@@ -54,9 +59,9 @@ def _query(terms: list[str]) -> dict[str, str]:
 
 
 def _token(file: Path | None, variable: str) -> str | None:
-    from ..files import read_text
+    from ..textfiles import read_text
 
-    return (read_text(file) if file else os.environ.get(variable, "")).strip() or None
+    return (read_text(file).content if file else os.environ.get(variable, "")).strip() or None
 
 
 @app.command()
@@ -80,6 +85,7 @@ def score(
     cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler.")] = None,
     file_seconds: Annotated[float, Option(min=0.1, help="The limit for decoding a file.")] = 120,
     file_column: FileColumn = None,
+    encoding: Encoding = None,
     as_json: Json = False,
     device: DeviceName = "auto",
     annotations: AnnotationFolder = None,
@@ -97,6 +103,7 @@ def score(
         source=_place(source),
         query=_query(query or []),
         file_column=file_column,
+        encoding=encoding,
         model_version=loaded.id.version,
         tags=tuple(name for name in dict.fromkeys(named) if name not in UID_TAGS),
         any_use=any_use,

@@ -93,7 +93,10 @@ class PartConcepts(ConceptSet[PartConcept, PartEncoding]):
         return Sweep(float(encoding.code[index]), values, encoding.with_codes(codes))
 
     def sweep_legend(self, ids: Sequence[str]) -> str:
-        return "Values are activations, with the share of the image in brackets."
+        return (
+            "Values are activations, with the share of the image in brackets. In the pictures,"
+            " something else takes a removed part's place, and an added one covers what was there."
+        )
 
     def change(self, pixels: Pixels, encoding: PartEncoding, variants: PartEncoding) -> Floats:
         copies = np.repeat(pixels[None], len(variants.code), axis=0)
@@ -104,7 +107,8 @@ class PartConcepts(ConceptSet[PartConcept, PartEncoding]):
         raise Unsupported("This model repaints parts of the image. It has no reconstruction.")
 
     def _picture(self, file: str) -> Floats:
-        return open_image(self.files[file]).pixels(self.manifest.preprocessing) / 255
+        recipe = self.manifest.preprocessing.model_copy(update={"margins": "kept"})
+        return open_image(self.files[file]).pixels(recipe) / 255
 
     def sampled_labels(self) -> list[int]:
         return [label for label in super().sampled_labels() if sample_file(label) in self.files]

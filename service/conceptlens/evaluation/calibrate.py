@@ -37,7 +37,7 @@ def run_calibration(
         raise Unsupported("A model of exclusive classes has no thresholds to set by sensitivity.")
     if sensitivity is not None and not 0 < sensitivity <= 1:
         raise InvalidRequest("The sensitivity must be above 0 and at most 1, such as 0.9.")
-    check_new_folder(out)
+    check_new_folder(out, but_for="annotations.*.json")
     whole = read_for(model, data, columns)
     dataset, split = choose_split(whole, split, usual="val")
     fitted = encode_dataset(model, dataset, progress)

@@ -27,14 +27,24 @@ def _resizing(source: int, target: int) -> Floats:
 
 
 @lru_cache(maxsize=64)
-def _scalings(small: int, large: int) -> tuple[Floats, Floats]:
-    """The reader's reduction, and an enlargement that it undoes exactly.
+def _scalings(small: int, whole: int, start: int, end: int) -> tuple[Floats, Floats]:
+    """The reader's reduction of the pixels from `start` to `end`, and an enlargement back.
 
-    A plain enlargement comes back blurred, and the model would see less than was drawn.
+    The reduction undoes the enlargement exactly, if the picture has the pixels for that. A plain
+    enlargement comes back blurred, and the model would see less than was drawn.
     """
-    reduce = _resizing(large, small)
-    enlarge = _resizing(small, large)
-    return reduce, enlarge @ np.linalg.inv(reduce @ enlarge)
+    reduce = _resizing(end - start, small)
+    enlarge = _resizing(small, end - start)
+    if end - start >= small:
+        enlarge = enlarge @ np.linalg.inv(reduce @ enlarge)
+    margins = (start, whole - end)
+    return np.pad(reduce, ((0, 0), margins)), np.pad(enlarge, (margins, (0, 0)))
+
+
+def _span(start: float, end: float, whole: int) -> tuple[int, int]:
+    """From shares of a side to at least one of its pixels."""
+    first = min(round(start * whole), whole - 1)
+    return first, max(round(end * whole), first + 1)
 
 
 def _apply(rows: Floats, columns: Floats, picture: Floats) -> Floats:
@@ -68,25 +78,46 @@ class Canvas:
         self.encoding = batch[0]
         self.prediction = model.explain(batch, [self.case])[0]
 
-        self.plain = opened.fitted(recipe.mode, side, least=recipe.size)
+        self.plain = opened.fitted(recipe.mode, max(side, recipe.size))
         """The image, only resized."""
-        reduce_rows, self._enlarge_rows = _scalings(recipe.size, self.plain.height)
-        reduce_columns, self._enlarge_columns = _scalings(recipe.size, self.plain.width)
+        width, height = self.plain.size
+        left, right = _span(*self.case.region[::2], width)
+        top, bottom = _span(*self.case.region[1::2], height)
+        self._seen = (left, top, right, bottom)
+        """The part that the model saw, in pixels."""
+        reduce_rows, self._enlarge_rows = _scalings(recipe.size, height, top, bottom)
+        reduce_columns, self._enlarge_columns = _scalings(recipe.size, width, left, right)
         plain = np.atleast_3d(np.asarray(self.plain, np.float32)) / 255
         # What an enlargement blurred. For a large image this is next to nothing.
         lost = self.case.pixels / 255 - _apply(reduce_rows, reduce_columns, plain)
-        self._base = plain + self._enlarge(lost)
+        has_the_pixels = min(right - left, bottom - top) >= recipe.size
+        self._base = plain + self._enlarge(lost) if has_the_pixels else plain
         self.original = to_image(self._base)
         """The image, such that the model reads it back as it read the file."""
 
     def _enlarge(self, picture: Floats) -> Floats:
         return _apply(self._enlarge_rows, self._enlarge_columns, picture.astype(np.float32))
 
+    def _spread(self, field: Floats, resample: Image.Resampling) -> Floats:
+        """A map of the part that the model saw, as (height, width, 1) with 0 in the margins."""
+        left, top, right, bottom = self._seen
+        part = Image.fromarray(field.astype(np.float32))
+        whole = Image.new("F", self.plain.size)
+        whole.paste(part.resize((right - left, bottom - top), resample), (left, top))
+        return np.asarray(whole)[..., None]
+
+    def _in_its_frame(self, picture: Floats) -> Floats:
+        """A picture of the part that the model saw, amid the image's own margins."""
+        seen = self._spread(np.ones((1, 1)), Image.Resampling.NEAREST)
+        return self._enlarge(picture) + (1 - seen) * self._base
+
     def draw(self, variants: Encoding, view: View | None = None) -> list[Image.Image]:
         """A picture for each row of `variants`, which are altered copies of `self.encoding`."""
         view = view or self._concepts.usual_view
         if view == "reconstruction":
-            return [to_image(self._enlarge(each)) for each in self._concepts.reconstruct(variants)]
+            return [
+                to_image(self._in_its_frame(each)) for each in self._concepts.reconstruct(variants)
+            ]
         image = self.case.pixels.astype(np.float32) / 255
         changes = self._concepts.change(self.case.pixels, self.encoding, variants)
         changes = (image + changes).clip(0, 1) - image
@@ -100,20 +131,15 @@ class Canvas:
 
     def _repainted(self, image: Floats, change: Floats) -> Floats:
         """The image's finer detail goes with what is painted over. All other pixels stay."""
-        size = self.original.size
         amount = np.abs(change).max(2)
-        touched = Image.fromarray(amount > 0).resize(size, Image.Resampling.NEAREST)
-        covered = Image.fromarray((amount / _FULL_CHANGE).clip(0, 1).astype(np.float32))
-        covered = covered.resize(size, Image.Resampling.BILINEAR)
+        touched = self._spread(np.sign(amount), Image.Resampling.NEAREST)
+        covered = self._spread((amount / _FULL_CHANGE).clip(0, 1), Image.Resampling.BILINEAR)
         detail = self._base - self._enlarge(image)
-        difference = self._enlarge(change) - np.atleast_3d(np.asarray(covered)) * detail
-        return self._base + np.atleast_3d(np.asarray(touched)) * difference
+        return self._base + touched * (self._enlarge(change) - covered * detail)
 
     def overlaid(self, signed: Floats) -> Image.Image:
         """The image in grey, orange where the map is 1 and blue where it is -1."""
-        field = Image.fromarray(signed.astype(np.float32))
-        field = field.resize(self.original.size, Image.Resampling.BILINEAR)
-        strength = np.asarray(field).clip(-1, 1)[..., None]
+        strength = self._spread(signed, Image.Resampling.BILINEAR).clip(-1, 1)
         colour = np.where(strength > 0, SPEAKS_FOR, SPEAKS_AGAINST) / 255
         grey = 0.15 + 0.7 * self._base.mean(2, keepdims=True)
         return to_image(grey + (colour - grey) * 0.8 * np.abs(strength))

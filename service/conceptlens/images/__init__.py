@@ -2,22 +2,26 @@
 
 from .header import DicomHeader
 from .reader import (
+    WHOLE,
     ImageInput,
     NotQuick,
     OpenedImage,
     Pixels,
     Preprocessing,
+    Region,
     open_image,
     silence_decoders,
 )
 
 __all__ = [
+    "WHOLE",
     "DicomHeader",
     "ImageInput",
     "NotQuick",
     "OpenedImage",
     "Pixels",
     "Preprocessing",
+    "Region",
     "open_image",
     "silence_decoders",
 ]

@@ -15,13 +15,15 @@ from pydicom.filereader import read_dataset
 from pydicom.pixels import apply_color_lut, pixel_array
 
 from ..errors import MultiFrame, NotAnImage, UnreadableImage
-from ..limits import MAX_BYTES, check_bytes, check_pixels
-from . import depth, raster
+from ..limits import MAX_BYTES, check_bytes, check_decoded_bytes, check_pixels
+from ..machine import blame_the_machine
+from . import depth, raster, shutter
 from .greyscale import to_grey
-from .header import tag_text
+from .header import pixel_aspect, tag_text
 from .isolation import decode_apart
 
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+_MOST_OVERLAID = 0.1  # of the pixels; with more, each reading is judged against its own range
 _JPEG_FRAME_MARKERS = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
 _JPEG_FAMILY = {
     *uid.JPEGTransferSyntaxes,
@@ -111,14 +113,41 @@ def decode(dataset: Dataset, mode: str, at_least: int) -> tuple[Image.Image, ras
     syntax = dataset.file_meta.TransferSyntaxUID
     try:
         if syntax not in _JPEG_FAMILY:
-            return _to_image(pixel_array(dataset), dataset), None
+            return _to_image(_plain_pixels(dataset), dataset), None
         frame = _only_frame(dataset)
         if syntax == uid.JPEGBaseline8Bit and dataset.SamplesPerPixel == 1:
             return _decode_grey_jpeg(frame, dataset, at_least)
-        return _to_image(decode_apart(dataset), dataset), None
+        # The decoders work in 32 bits, or hold several copies.
+        check_decoded_bytes(dataset.Rows * dataset.Columns * dataset.SamplesPerPixel * 4)
+        return _to_image(decode_apart(dataset, frame), dataset), None
     except (ValueError, RuntimeError, OSError, AttributeError) as error:
+        blame_the_machine(error)
         problem = f"The DICOM pixel data, in transfer syntax {syntax.name}, can't be decoded"
         raise UnreadableImage.caused_by(problem, error) from error
+
+
+def _roughness(values: NDArray[Any]) -> float:
+    return float(np.abs(np.diff(values, axis=1)).sum())
+
+
+def _plain_pixels(dataset: Dataset) -> NDArray[Any]:
+    """Uncompressed or run-length encoded.
+
+    Bits beyond Bits Stored may hold an overlay or rubbish; or the picture, if the tag is wrong. The
+    smoother reading is the picture.
+    """
+    check_decoded_bytes(
+        dataset.Rows * dataset.Columns * dataset.SamplesPerPixel * dataset.BitsAllocated // 8
+    )
+    declared = pixel_array(dataset)
+    if declared.ndim != 2 or dataset.BitsAllocated != 16 or dataset.BitsStored == 16:
+        return declared
+    whole = pixel_array(dataset, correct_unused_bits=False)
+    rows = slice(None, None, 1 + len(whole) // 64)
+    some, cut = whole[rows].astype(np.float64), declared[rows].astype(np.float64)
+    if (some != cut).mean() > _MOST_OVERLAID:
+        some, cut = some / (np.ptp(some) or 1), cut / (np.ptp(cut) or 1)
+    return whole if _roughness(some) < _roughness(cut) else declared
 
 
 def _only_frame(dataset: Dataset) -> bytes:
@@ -127,23 +156,25 @@ def _only_frame(dataset: Dataset) -> bytes:
     if len(frames) > 1:
         raise MultiFrame.of(len(frames))
     frame = frames[0]
-    width, height = _frame_size(frame)
+    width, height, header_at = _frame_header(frame)
     check_pixels(width, height)
     if (width, height) != (dataset.Columns, dataset.Rows):
         raise ValueError(f"the frame has {width} x {height} pixels, unlike Rows and Columns")
-    if b"\xff\xd9" not in frame.rstrip(b"\0")[-16:]:
+    end = frame.rfind(b"\xff\xd9")  # any bytes may follow it; a thumbnail's comes before the header
+    if end < header_at:
         raise ValueError("the frame is cut short")
-    return frame
+    return frame[: end + 2]
 
 
-def _frame_size(frame: bytes) -> tuple[int, int]:
+def _frame_header(frame: bytes) -> tuple[int, int, int]:
+    """The width, the height, and where in the frame they stand."""
     if frame[:2] != b"\xff\xd8":
-        return raster.open_header(frame, "JPEG2000").size
+        return *raster.open_header(frame, "JPEG2000").size, 0
     at = 2  # Pillow doesn't read the headers of JPEG-LS or 12-bit JPEG
     while at + 9 <= len(frame) and frame[at] == 0xFF:
         marker, length, _, height, width = struct.unpack_from(">BHBHH", frame, at + 1)
         if marker in _JPEG_FRAME_MARKERS:
-            return width, height
+            return width, height, at
         at += 1 if marker == 0xFF else 2 + length
     raise ValueError("the frame has no JPEG header")
 
@@ -154,9 +185,10 @@ def _decode_grey_jpeg(
     """The commonest archive export, decoded at reduced size where that changes nothing."""
     image = raster.open_header(frame, "JPEG")
     levels = np.arange(256, dtype=np.uint8)
-    if dataset.PhotometricInterpretation == "PALETTE COLOR" or dataset.PixelRepresentation:
+    is_plain = dataset.PhotometricInterpretation != "PALETTE COLOR" and dataset.BitsAllocated == 8
+    if not is_plain or dataset.PixelRepresentation or shutter.has_shutter(dataset):
         return _to_image(pixel_array(dataset, decoding_plugin="pillow"), dataset), None
-    table = to_grey(levels, dataset)
+    table = to_grey(levels[None], dataset)[0]
     # Averaging before a table equals averaging after it only if the table is a straight line.
     straight = np.abs(table - np.linspace(table[0], table[-1], 256)).max() <= 1
     box = raster.draft(image, "L", at_least) if straight else None
@@ -166,11 +198,28 @@ def _decode_grey_jpeg(
 def _to_image(stored: NDArray[Any], dataset: Dataset) -> Image.Image:
     if stored.ndim > (2 if dataset.SamplesPerPixel == 1 else 3):
         raise MultiFrame.of(len(stored))
+    shown = shutter.opening(dataset, pixel_aspect(dataset))
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
-        colours = apply_color_lut(stored, dataset)[..., :3]
-        if dataset.original_encoding[1] is False and "RedPaletteColorLookupTableData" in dataset:
-            colours = colours.byteswap()  # pydicom reads a big-endian palette as little-endian
-        return Image.fromarray(depth.scale(colours))
-    if stored.ndim == 2:
-        return Image.fromarray(to_grey(stored, dataset))
-    return Image.fromarray(stored if stored.dtype == np.uint8 else depth.scale(stored))
+        pixels = _from_palette(stored, dataset)
+    elif stored.ndim == 3:
+        pixels = depth.scale(stored)
+    elif shown:
+        uncovered = depth.sample_of(np.asarray(shown)) > 0
+        pixels = to_grey(stored, dataset, depth.sample_of(stored)[uncovered])
+    else:
+        pixels = to_grey(stored, dataset)
+    image = Image.fromarray(pixels)
+    return shutter.covered(image, shown, dataset) if shown else image
+
+
+def _from_palette(stored: NDArray[Any], dataset: Dataset) -> NDArray[np.uint8]:
+    """The palette's own entries say how deep its colours are."""
+    indexes = np.arange(2 ** min(dataset.BitsStored, 16)).astype(stored.dtype)
+    colours = apply_color_lut(indexes, dataset)[..., :3]
+    if dataset.original_encoding[1] is False and "RedPaletteColorLookupTableData" in dataset:
+        colours = colours.byteswap()  # pydicom reads a big-endian palette as little-endian
+    palette = depth.stretched(colours, (0, 2 ** depth.bits_for(float(colours.max())) - 1))
+    pixels = np.empty((*stored.shape, 3), np.uint8)
+    for rows in depth.strips(*stored.shape):
+        pixels[rows] = palette.take(stored[rows], axis=0, mode="wrap")
+    return pixels

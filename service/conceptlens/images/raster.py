@@ -1,34 +1,34 @@
-"""PNG, JPEG, TIFF, BMP and WebP, decoded to 8 bits as a viewer shows them."""
+"""The formats that Pillow reads, decoded to 8 bits as a viewer shows them."""
 
 import io
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageFile
 
 from ..errors import MultiFrame, TooLarge, UnreadableImage
-from ..limits import MAX_PIXELS, check_pixels
+from ..limits import MAX_PIXELS, check_decoded_bytes, check_pixels
 from . import depth
 
-_SIGNATURES = {
-    "PNG": (b"\x89PNG",),
-    "JPEG": (b"\xff\xd8\xff",),
-    "TIFF": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
-}
 _SUBFILE_TYPE, _REDUCED_COPY = 254, 1
 _PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 _USUAL_SCANS = 24
+_QUICK_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
+_DECODED_BYTES = {"WEBP": 6, "AVIF": 6, "JPEG2000": 8}
+"""For a pixel, in the formats whose decoders hold several copies of the whole image."""
+
+_UPRIGHT = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 Box = tuple[float, float, float, float]
-
-
-def sniff(data: bytes) -> str | None:
-    """The format's name, by content."""
-    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
-        return "WEBP"
-    if data[:2] == b"BM" and data[15:18] == b"\0\0\0":
-        return "BMP"
-    return next((name for name, starts in _SIGNATURES.items() if data.startswith(starts)), None)
 
 
 def open_header(data: bytes, format: str) -> ImageFile.ImageFile:
@@ -52,6 +52,8 @@ def has_few_scans(jpeg: bytes) -> bool:
 
 def is_quick(image: ImageFile.ImageFile, data: bytes, most_pixels: int) -> bool:
     """Of a file with several pages, the header tells only the first one's size."""
+    if image.format not in _QUICK_FORMATS:
+        return False
     small = image.width * image.height <= most_pixels and not getattr(image, "is_animated", False)
     return small and (image.format != "JPEG" or has_few_scans(data))
 
@@ -67,34 +69,84 @@ def decode(
 ) -> tuple[Image.Image, Box | None]:
     """An upright L or RGB image, and the part of it that is the picture if that isn't all."""
     refuse_frames(image)
+    check_decoded_bytes(image.width * image.height * _DECODED_BYTES.get(str(image.format), 0))
     box = draft(image, mode, at_least)
-    decoded = _deep_colour(image, data) or image
-    decoded.load()
-    return as_shown(decoded, box)
+    _scale_deep_colour(image, data)
+    return as_shown(image, mode, box)
 
 
-def as_shown(image: Image.Image, box: Box | None = None) -> tuple[Image.Image, Box | None]:
-    """Applies depth, colour profile, transparency (over white) and EXIF orientation."""
+def _by_strips(
+    image: Image.Image, mode: str, convert: Callable[[Image.Image], Image.Image]
+) -> Image.Image:
+    """A converted copy, for which nothing else of the image's size is made."""
+    result = Image.new(mode, image.size)
+    for rows in depth.strips(image.height, image.width):
+        strip = image.crop((0, rows.start, image.width, rows.stop))
+        result.paste(convert(strip).convert(mode), (0, rows.start))
+    return result
+
+
+def _sampled(image: Image.Image) -> np.ndarray:
+    size = (min(image.width, depth.SAMPLE_SIDE), min(image.height, depth.SAMPLE_SIDE))
+    return np.asarray(image.resize(size, Image.Resampling.NEAREST))
+
+
+def _deep_grey(image: Image.Image) -> Image.Image:
+    # Pillow inverts such a TIFF only up to 8 bits.
     negative = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == _WHITE_IS_ZERO
-    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-    if orientation in range(2, 9):
-        image = ImageOps.exif_transpose(image)
-        box = box and _turn_box(box, image.size, orientation)
-    if image.mode == "F" or image.mode.startswith("I"):
-        values = np.asarray(image)
-        grey = depth.scale(values)
-        if negative:  # Pillow inverts such a TIFF only up to 8 bits
+    ends = depth.range_of(depth.picture_levels(_sampled(image)))
+
+    def convert(strip: Image.Image) -> Image.Image:
+        values = np.asarray(strip)
+        grey = depth.stretched(values, ends)
+        if negative:
             grey = 255 - grey
         if "transparency" in image.info:
             grey[values == image.info["transparency"]] = 255
-        return Image.fromarray(grey), box
+        return Image.fromarray(grey)
+
+    return _by_strips(image, "L", convert)
+
+
+def _opaque_srgb(image: Image.Image, mode: str) -> Image.Image:
+    transparent = image.has_transparency_data
     profile = image.info.get("icc_profile")
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
-    if profile and image.mode in ("RGB", "CMYK") and (to_srgb := _transform(profile, image.mode)):
-        image = to_srgb.apply(image)
-    return (image if image.mode in ("L", "RGB") else image.convert("RGB")), box
+    space = "RGB" if transparent else image.mode
+    to_srgb = _transform(profile, space) if profile and space in ("RGB", "CMYK") else None
+    if not transparent and not to_srgb:
+        return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+    def convert(strip: Image.Image) -> Image.Image:
+        if transparent:
+            white = Image.new("RGBA", strip.size, "white")
+            strip = Image.alpha_composite(white, strip.convert("RGBA")).convert("RGB")
+        return to_srgb.apply(strip) if to_srgb else strip
+
+    return _by_strips(image, mode, convert)
+
+
+def as_shown(
+    image: Image.Image, mode: str, box: Box | None = None
+) -> tuple[Image.Image, Box | None]:
+    """Applies depth, colour profile, transparency (over white) and EXIF orientation."""
+    image.load()  # which turns a TIFF, and then drops its orientation
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    is_deep = image.mode == "F" or image.mode.startswith("I")
+    shown = _deep_grey(image) if is_deep else _opaque_srgb(image, mode)
+    if orientation not in _UPRIGHT:
+        return shown, box
+    shown = shown.transpose(_UPRIGHT[orientation])
+    return shown, box and _turn_box(box, shown.size, orientation)
+
+
+def pixel_aspect(image: Image.Image) -> float:
+    """A pixel's height over its width, in the upright image, where its resolution says so."""
+    info = image.info
+    across, down = info.get("dpi") or info.get("aspect") or info.get("jfif_density") or (1, 1)
+    if not (across > 0 and down > 0 and 0.1 < across / down < 10):
+        return 1
+    on_its_side = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+    return float(down / across if on_its_side else across / down)
 
 
 def _turn_box(box: Box, size: tuple[int, int], orientation: int) -> Box:
@@ -134,31 +186,35 @@ def refuse_frames(image: Image.Image) -> None:
     raise MultiFrame.of(frames)
 
 
-def _deep_colour(image: ImageFile.ImageFile, data: bytes) -> Image.Image | None:
-    """16 bits a channel, scaled like 16-bit grey; None for other images.
+def _scale_deep_colour(image: ImageFile.ImageFile, data: bytes) -> None:
+    """If it has 16 bits a channel, loads the image and scales it in place, like 16-bit grey.
 
     Pillow keeps only each value's high byte, which is nearly black where 10 or 12 bits are used.
     Decoding again with the byte order reversed gives the low bytes.
     """
     args = image.tile[0].args if image.tile else None
-    layout = args[0] if isinstance(args, tuple) else args
+    layout = args[0] if isinstance(args, tuple) and args else args
     if not isinstance(layout, str) or not layout.startswith(("RGB;16", "RGBA;16", "LA;16")):
-        return None
-
-    def read_as(raw: str) -> np.ndarray:
-        copy = open_header(data, str(image.format))
-        copy.tile = [
-            tile._replace(args=(raw, *tile.args[1:]) if isinstance(tile.args, tuple) else raw)
-            for tile in copy.tile
-        ]
-        return np.array(copy)
-
-    high = np.array(image)
+        return
     if layout == "LA;16B":
-        low = read_as("RGBA")[..., 1:2]
+        raw, colours = "RGBA", slice(1, 2)
     else:
-        low = read_as(layout[:-1] + ("L" if layout.endswith("B") else "B"))[..., :3]
-    high[..., :3] = depth.scale(high[..., :3].astype(np.uint16) << 8 | low)
-    result = Image.fromarray(high)
-    result.info = image.info
-    return result
+        raw, colours = layout[:-1] + ("L" if layout.endswith("B") else "B"), slice(3)
+    low = open_header(data, str(image.format))
+    low.tile = [
+        tile._replace(args=(raw, *tile.args[1:]) if isinstance(tile.args, tuple) else raw)
+        for tile in low.tile
+    ]
+    image.load()
+    low.load()
+
+    def joined(high_bytes: np.ndarray, low_bytes: np.ndarray) -> np.ndarray:
+        return high_bytes[..., :3].astype(np.uint16) << 8 | low_bytes[..., colours]
+
+    ends = depth.range_of(depth.picture_levels(joined(_sampled(image), _sampled(low))))
+    table = depth.stretched(np.arange(2**16), ends)
+    for rows in depth.strips(image.height, image.width):
+        box = (0, rows.start, image.width, rows.stop)
+        strip = np.array(image.crop(box))
+        strip[..., :3] = table[joined(strip, np.asarray(low.crop(box)))]
+        image.paste(Image.fromarray(strip), box)

@@ -1,41 +1,40 @@
 """Recognises a file by its content, and brings it to a model's size."""
 
 import logging
+import math
 import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field
-from pydicom import Dataset
+from pydicom import Dataset, uid
 
 from ..errors import ConceptLensError, NotAnImage, NotFound, UnreadableImage
 from ..limits import check_bytes, check_pixels
+from ..machine import blame_the_machine
 from ..schema import Strict
-from . import dicom, raster
-from .header import DicomHeader
+from ..workers import WorkerCrashed
+from . import dicom, formats, jpegxl, raster
+from .header import DicomHeader, pixel_aspect, tag_text
+from .margins import without_margins
 
 ImageInput = str | os.PathLike[str] | bytes | Image.Image
 Pixels = NDArray[np.uint8]
 """(height, width, channels), or a batch of those."""
 
+Region = tuple[float, float, float, float]
+"""Left, top, right and bottom, as shares of an image's width and height."""
+WHOLE: Region = (0, 0, 1, 1)
+
+_UNREDUCED = 2**16  # the longest side that a JPEG can have
 _QUICK_BYTES, _QUICK_PIXELS = 2**18, 1024**2
-_OTHER_FILES = {
-    b"\0\0\0\1Bud1": "a macOS .DS_Store file",
-    b"\0\5\x16\7": "a macOS resource fork",
-    b"%PDF": "a PDF document",
-    b"PK\3\4": "a zip archive",
-    b"\x1f\x8b": "a gzip archive",
-    b"GIF8": "a GIF",
-    b"<": "XML or HTML",
-    b"{": "JSON",
-}
 
 
 class NotQuick(ConceptLensError):
@@ -56,10 +55,18 @@ class Preprocessing(Strict):
     box_reduce_factor: Literal[4] = 4
     """A large image is first averaged in blocks, down to this many times `size`."""
     resize: Literal["lanczos-stretch"] = "lanczos-stretch"
+    margins: Literal["kept", "trimmed"] = "kept"
+    """Whether flat margins are cut off before the resizing."""
 
     @property
     def mode(self) -> str:
         return "L" if self.channels == 1 else "RGB"
+
+
+class Decoded(NamedTuple):
+    image: Image.Image
+    box: raster.Box
+    """The part of it that is the picture: decoding at a reduced size adds some padding."""
 
 
 @dataclass(frozen=True)
@@ -78,37 +85,74 @@ class OpenedImage:
     def header(self) -> DicomHeader | None:
         return None if self.dataset is None else DicomHeader.of(self.dataset)
 
-    def decode(self, mode: str, at_least: int) -> tuple[Image.Image, raster.Box]:
-        """The image in that mode, perhaps reduced, and the part of it that is the picture."""
+    def decode(self, mode: str, at_least: int) -> Decoded:
+        """In that mode, and perhaps reduced, down to sides of `at_least`."""
         with _naming_the_damage(self.format):
             if isinstance(self.content, Dataset):
                 if self.quick_only and not dicom.is_quick(self.content, _QUICK_PIXELS):
                     raise NotQuick
                 image, box = dicom.decode(self.content, mode, at_least)
-            elif isinstance(self.content, bytes):
+            elif isinstance(self.content, Image.Image):
+                image, box = raster.as_shown(self.content, mode)
+            elif self.format == "JPEG XL":
+                if self.quick_only:
+                    raise NotQuick
+                image, box = raster.as_shown(jpegxl.decode(self.content), mode)
+            else:
                 header = raster.open_header(self.content, self.format)
                 if self.quick_only and not raster.is_quick(header, self.content, _QUICK_PIXELS):
                     raise NotQuick
                 image, box = raster.decode(header, self.content, mode, at_least)
-            else:
-                image, box = raster.as_shown(self.content)
+                del header  # it may hold the whole image
             converted = image if image.mode == mode else image.convert(mode)
             converted.load()
-        return converted, box or (0, 0, *image.size)
+        return Decoded(converted, box or (0, 0, *image.size))
 
-    def fitted(self, mode: str, side: int, least: int = 1) -> Image.Image:
-        """In its own proportions, with that longer side and at least `least` for the shorter."""
+    def _is_jpeg(self) -> bool:
+        if self.dataset is not None:
+            return tag_text(self.dataset.file_meta, "TransferSyntaxUID") == uid.JPEGBaseline8Bit
+        return self.format == "JPEG" and isinstance(self.content, bytes)
+
+    def _pixel_aspect(self) -> float:
+        with _naming_the_damage(self.format):
+            if isinstance(self.content, Dataset):
+                return pixel_aspect(self.content)
+            if isinstance(self.content, Image.Image):
+                return raster.pixel_aspect(self.content)
+            if self.format == "JPEG XL":
+                return 1
+            return raster.pixel_aspect(raster.open_header(self.content, self.format))
+
+    def fitted(self, mode: str, side: int) -> Image.Image:
+        """The whole image in its true proportions, with that longer side."""
         image, box = self.decode(mode, side)
-        extent = (box[2] - box[0], box[3] - box[1])
-        width, height = (max(least, round(side * each / max(extent))) for each in extent)
+        extent = (box[2] - box[0], (box[3] - box[1]) * self._pixel_aspect())
+        width, height = (max(1, round(side * each / max(extent))) for each in extent)
         return image.resize((width, height), Image.Resampling.LANCZOS, box, reducing_gap=3)
 
-    def pixels(self, recipe: Preprocessing) -> Pixels:
-        """The model's input."""
+    def framed(self, recipe: Preprocessing) -> tuple[Pixels, Region]:
+        """The model's input, and the part of the image that it shows."""
         size = recipe.size
-        image, box = self.decode(recipe.mode, size * recipe.jpeg_decode_factor)
+        image, whole = self.decode(recipe.mode, size * recipe.jpeg_decode_factor)
+        box = whole
+        if recipe.margins == "trimmed":
+            box = without_margins(image, whole, self._is_jpeg())
+        if box != whole and self._is_jpeg():  # at a reduced size, a margin's edge is blurred
+            image, whole = self.decode(recipe.mode, _UNREDUCED)
+            box = without_margins(image, whole, is_jpeg=True)
+        left, top, right, bottom = (
+            (box[edge] - whole[edge % 2]) / (whole[edge % 2 + 2] - whole[edge % 2])
+            for edge in range(4)
+        )
+        if box != whole:  # or the resizing would reach into the margin
+            cut = (int(box[0]), int(box[1]), math.ceil(box[2]), math.ceil(box[3]))
+            image = image.crop(cut)
+            box = (box[0] - cut[0], box[1] - cut[1], box[2] - cut[0], box[3] - cut[1])
         image = image.resize((size, size), Image.Resampling.LANCZOS, box, recipe.box_reduce_factor)
-        return np.asarray(image).reshape(size, size, recipe.channels)
+        return np.asarray(image).reshape(size, size, recipe.channels), (left, top, right, bottom)
+
+    def pixels(self, recipe: Preprocessing) -> Pixels:
+        return self.framed(recipe)[0]
 
 
 def open_image(source: ImageInput | OpenedImage, quick_only: bool = False) -> OpenedImage:
@@ -126,17 +170,13 @@ def open_image(source: ImageInput | OpenedImage, quick_only: bool = False) -> Op
     if quick_only and (len(data) > _QUICK_BYTES or dicom.may_be_deflated(data)):
         raise NotQuick
     # A DICOM preamble may hold a TIFF header, so DICOM comes first.
-    format = None if dicom.has_preamble(data) else raster.sniff(data)
+    format = None if dicom.has_preamble(data) else formats.sniff(data)
     if format:
         return OpenedImage(data, format, quick_only)
     if dicom.has_preamble(data) or dicom.is_bare(data):
         with _naming_the_damage("DICOM"):
             return OpenedImage(dicom.parse(data), "DICOM", quick_only)
-    if not data:
-        raise UnreadableImage("The file is empty.")
-    start = data[:64].removeprefix(b"\xef\xbb\xbf").lstrip()
-    kind = next((f"{k}, " for sign, k in _OTHER_FILES.items() if start.startswith(sign)), "")
-    raise NotAnImage(f"The file is {kind}not a PNG, JPEG, TIFF, BMP, WebP or DICOM image.")
+    raise formats.refusal(data)
 
 
 def read_file(path: Path) -> bytes:
@@ -147,7 +187,9 @@ def read_file(path: Path) -> bytes:
         return path.read_bytes()
     except FileNotFoundError:
         raise NotFound("There is no such file.") from None
-    except OSError as error:
+    except (OSError, MemoryError) as error:
+        blame_the_machine(error)
+        assert isinstance(error, OSError)
         raise UnreadableImage(f"The file can't be read: {error.strerror}.") from error
 
 
@@ -155,9 +197,10 @@ def read_file(path: Path) -> bytes:
 def _naming_the_damage(format: str) -> Iterator[None]:
     try:
         yield
-    except ConceptLensError:
+    except (ConceptLensError, ImportError, NameError, WorkerCrashed):  # the last three are ours
         raise
     except Exception as error:  # decoders raise nearly anything on damaged input
+        blame_the_machine(error)
         problem = f"The {format} file is damaged or cut short"
         raise UnreadableImage.caused_by(problem, error) from error
 

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -23,11 +24,16 @@ SPLITS = {
 NO_FINDING = "nofinding"
 
 
+@lru_cache(maxsize=4096)
 def fold(name: str) -> str:
-    """A name without the differences that people don't mean: case and what joins its words."""
-    return re.sub(
-        r"[\s_\ufeff\u200b]+|(?<=[^\W\d_])[.-](?=[^\W\d_])", "", unicodedata.normalize("NFC", name)
-    ).casefold()
+    """A name without the differences that people don't mean.
+
+    Those are case, the width of letters, a final stop, and what joins its words. Between two digits
+    a separator counts: `1_11` isn't `11_1`.
+    """
+    text = re.sub(r"[\ufeff\u200b]", "", unicodedata.normalize("NFKC", name)).casefold().strip()
+    text = re.sub(r"(?<=[^\W\d_])\.$|(?<=[^\W\d_])[.-](?=[^\W\d_])", "", text)
+    return re.sub(r"(?<!\d)_|_(?!\d)", "", re.sub(r"[\s_]+", "_", text))
 
 
 class UnknownLabels(InvalidData):
@@ -53,6 +59,10 @@ class Columns(Strict):
     split: str | None = None
     task: Literal["exclusive", "multilabel"] | None = None
     """Without it: multi-label, unless every image has exactly one label."""
+    blank: Literal["unknown", "absent"] = "unknown"
+    """What a blank in a 0/1 column means."""
+    encoding: str | None = None
+    """Of a CSV or TSV file. Without it, that is guessed."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +98,7 @@ class Dataset:
             targets=np.vstack([self.targets, unknown]),
             groups=self.groups + new.groups,
             splits=self.splits + new.splits,
+            notes=self.notes + other.notes,
             columns={name: cells + [""] * len(unknown) for name, cells in self.columns.items()},
         )
 
@@ -104,8 +115,8 @@ class Dataset:
     def rows_of(self, split: str) -> NDArray[np.intp]:
         return np.flatnonzero(np.array(self.splits) == split)
 
-    def noting(self, note: str) -> "Dataset":
-        return replace(self, notes=(*self.notes, note))
+    def noting(self, *notes: str) -> "Dataset":
+        return replace(self, notes=(*self.notes, *notes))
 
     def group_numbers(self) -> NDArray[np.intp]:
         """0, 1, 2...; an image without a group is a group of its own."""

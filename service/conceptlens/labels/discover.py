@@ -11,7 +11,7 @@ from ..errors import InvalidData, NotFound
 from .dataset import Columns, Dataset
 from .folders import read_folders
 from .paths import files_below, is_hidden
-from .spreadsheet import SUFFIXES, NoHeader, read_spreadsheet
+from .spreadsheet import NoHeader, is_table, read_spreadsheet
 from .table import file_headers, read_table
 
 
@@ -25,7 +25,11 @@ def read_dataset(
     path, columns = Path(data), columns or Columns()
     if not path.exists():
         raise NotFound(f"There is no file or folder {path}.")
-    tables = tables_in(path, file_headers(columns.file), meant="label") if path.is_dir() else [path]
+    tables = (
+        tables_in(path, file_headers(columns.file), "label", columns.encoding)
+        if path.is_dir()
+        else [path]
+    )
     if len(tables) > 1:
         names = ", ".join(table.name for table in tables)
         raise InvalidData(f"{path} has several label tables: {names}. Give the path of one.")
@@ -50,14 +54,16 @@ def read_images_or_dataset(data: str | os.PathLike[str], columns: Columns | None
     """As `read_dataset`, but a folder of loose files without a table gives them all, unlabelled."""
     path = Path(data)
     columns = columns or Columns()
-    if path.is_dir() and not tables_in(path, file_headers(columns.file), meant="label"):
+    if path.is_dir() and not tables_in(path, file_headers(columns.file), "label", columns.encoding):
         files = list(files_below(path))
         if any(file.parent == path for file in files):
             return Dataset.unlabelled(files, [""] * len(files), [""] * len(files))
     return read_dataset(path, columns, keep_unlabelled=True)
 
 
-def tables_in(place: Path, key_names: Collection[str], meant: str) -> list[Path]:
+def tables_in(
+    place: Path, key_names: Collection[str], meant: str, encoding: str | None
+) -> list[Path]:
     """The folder's tables that have such a column, or the file itself if it has.
 
     A folder's table with `meant` in its name is listed in any case, so that its fault is reported.
@@ -65,12 +71,12 @@ def tables_in(place: Path, key_names: Collection[str], meant: str) -> list[Path]
     if place.is_file():
         paths = [place]
     else:
-        paths = [path for path in sorted(place.iterdir()) if path.suffix.lower() in SUFFIXES]
+        paths = [path for path in sorted(place.iterdir()) if is_table(path)]
     tables = []
     for path in paths:
         if path == place or not (is_hidden(path.name) or path.name.startswith("~$")):
             with contextlib.suppress(NoHeader):
                 if path == place or meant not in path.stem.lower():
-                    read_spreadsheet(path, key_names)
+                    read_spreadsheet(path, key_names, encoding)
                 tables.append(path)
     return tables

@@ -4,13 +4,18 @@ from pathlib import Path
 
 from ..bundle.manifest import Task
 from ..errors import InvalidData
-from .cells import from_names, without_no_finding
+from ..text import counted
+from .cells import from_names, merged_spellings, without_no_finding
 from .dataset import SPLITS, Dataset, fold
 from .paths import files_below, is_hidden
 
 
 def _subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.is_dir() and not is_hidden(path.name))
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.is_file() and not is_hidden(path.name))
 
 
 def read_folders(root: Path, task: Task | None) -> Dataset:
@@ -30,7 +35,14 @@ def read_folders(root: Path, task: Task | None) -> Dataset:
     ]
     if not rows:
         raise InvalidData(f"{root} has neither a label table nor class folders with files in them.")
-    labels, targets = from_names([[label] for _, label, _ in rows])
+    names = [[label] for _, label, _ in rows]
+    labels, targets = from_names(names)
+    notes = merged_spellings(names, labels)
+    places = dict.fromkeys([root, *(parent for _, parent in parents)])
+    if loose := [each for place in places for each in _files_in(place)]:
+        notes.append(
+            f"Left out, in no class folder: {counted(len(loose), 'file')}, such as {loose[0]}."
+        )
     if task == "multilabel":
         labels, targets = without_no_finding(labels, targets)
     return Dataset(
@@ -40,4 +52,5 @@ def read_folders(root: Path, task: Task | None) -> Dataset:
         task=task or "exclusive",
         groups=[""] * len(rows),
         splits=[split for _, _, split in rows],
+        notes=tuple(notes),
     )

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..cores import usable_cores
-from ..errors import ConceptLensError, InvalidData
-from ..images import Pixels, Preprocessing, open_image
+from ..errors import ConceptLensError, InvalidData, MachineFault, NotFound
+from ..images import Pixels, Preprocessing, Region, open_image
 from ..images.header import tag_text
 from ..progress import Progress
 from .dataset import Dataset
+from .paths import is_lost
 
 _CHUNK = 256
 
@@ -24,6 +25,14 @@ class Skipped:
         return f"{self.file}: {self.reason}"
 
 
+@dataclass(frozen=True)
+class _Read:
+    pixels: Pixels
+    region: Region
+    patient: str
+    modality: str
+
+
 class ImageStream:
     """Yields the pixels of the readable images; `readable()` then gives their data set."""
 
@@ -34,18 +43,25 @@ class ImageStream:
         self._patients: list[str] = []
         self.rows: list[int] = []
         """The data set's row of each image that was yielded."""
+        self.regions: list[Region] = []
+        """The part of each that the recipe took."""
         self.skipped: list[Skipped] = []
         self.modalities: set[str] = set()
 
-    def _read(self, file: Path) -> tuple[Pixels, str, str] | Skipped:
+    def _read(self, file: Path) -> _Read | Skipped:
         try:
             image = open_image(file)
-            pixels = image.pixels(self._recipe)
+            pixels, region = image.framed(self._recipe)
+        except MachineFault as error:
+            raise MachineFault(f"{error} It happened with {file}.") from error
         except ConceptLensError as error:
+            if isinstance(error, NotFound) and is_lost(file):
+                raise MachineFault(f"{file.parent} has vanished. Is its disk mounted?") from error
             return Skipped(file, str(error))
         if image.dataset is None:
-            return pixels, "", ""
-        return pixels, tag_text(image.dataset, "PatientID"), tag_text(image.dataset, "Modality")
+            return _Read(pixels, region, patient="", modality="")
+        tags = image.dataset
+        return _Read(pixels, region, tag_text(tags, "PatientID"), tag_text(tags, "Modality"))
 
     def __iter__(self) -> Iterator[Sequence[Pixels]]:
         files = self._dataset.files
@@ -57,10 +73,11 @@ class ImageStream:
                     if isinstance(result, Skipped):
                         self.skipped.append(result)
                     else:
-                        chunk.append(result[0])
+                        chunk.append(result.pixels)
                         self.rows.append(row)
-                        self._patients.append(result[1])
-                        self.modalities.add(result[2].upper())
+                        self.regions.append(result.region)
+                        self._patients.append(result.patient)
+                        self.modalities.add(result.modality.upper())
                 if self._progress:
                     self._progress(min(start + _CHUNK, len(files)), len(files))
                 if chunk:

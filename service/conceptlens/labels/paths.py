@@ -30,40 +30,91 @@ def _plain(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()
 
 
+def is_lost(file: Path) -> bool:
+    """For a file that is gone: whether all around it is gone too, as when a disk is unmounted."""
+    nearest = next(folder for folder in file.absolute().parents if os.path.isdir(folder))
+    try:
+        with os.scandir(nearest) as entries:
+            return next(entries, None) is None
+    except OSError:
+        return True
+
+
+class _Candidates:
+    """Files whose paths end alike. They are sorted by the next folder up on demand."""
+
+    def __init__(self, files: list[str], depth: int) -> None:
+        self.files = files
+        """Relative to the table's folder."""
+        self._depth = depth
+
+    @cached_property
+    def by_folder(self) -> dict[str | None, "_Candidates"]:
+        """Under None are those whose paths have no further folder."""
+        groups = defaultdict(list)
+        for file in self.files:
+            parts = file.split(os.sep)
+            groups[_plain(parts[-1 - self._depth]) if len(parts) > self._depth else None].append(
+                file
+            )
+        return {folder: _Candidates(files, self._depth + 1) for folder, files in groups.items()}
+
+
 class FileFinder:
     """Paths are relative to the table. Failing that, a file below it whose path ends so will do.
 
-    NIH's table, for one, gives bare names for files in a dozen folders.
+    NIH's table, for one, gives bare names for files in a dozen folders. CheXpert's paths begin
+    with the name that the table's own folder had.
     """
 
     def __init__(self, sheet: Spreadsheet) -> None:
-        self._sheet, self._root = sheet, sheet.path.parent
+        self._sheet = sheet
+        self._root = sheet.path.parent
+        self._searched: list[int] = []
 
     @cached_property
-    def _by_name(self) -> dict[str, list[Path]]:
+    def _by_name(self) -> dict[str, _Candidates]:
         index = defaultdict(list)
+        skipped = len(str(self._root / "x")) - 1
         for path in files_below(self._root):
             for name in {path.name, path.stem}:
-                index[_plain(name)].append(path)
-        return index
+                index[_plain(name)].append(str(path)[skipped:])
+        return {name: _Candidates(files, depth=1) for name, files in index.items()}
+
+    def _search(self, cell: str) -> list[str]:
+        *folders, name = PurePosixPath(_plain(cell.replace("\\", "/"))).parts or ("",)
+        candidates = self._by_name.get(name)
+        shorter: list[str] = []
+        for matched, folder in enumerate(reversed(folders)):
+            if candidates is None:
+                break
+            # The cell may begin above the table. A bare name could be any folder's file, though.
+            if None in candidates.by_folder and (
+                matched or folder == _plain(self._root.resolve().name)
+            ):
+                shorter = candidates.by_folder[None].files
+            candidates = candidates.by_folder.get(folder)
+        return candidates.files if candidates else shorter
 
     def find(self, row: int, cell: str) -> Path:
-        for text in (cell, cell.replace("\\", "/")):
-            if os.path.isfile(self._root / text):
+        for text in dict.fromkeys((cell, cell.replace("\\", "/"))):
+            if os.path.isfile(os.path.join(self._root, text)):
                 return self._root / text
-        wanted = PurePosixPath(_plain(cell.replace("\\", "/")))
-        matches = [
-            path
-            for path in self._by_name.get(wanted.name, [])
-            if all(map(str.__eq__, map(_plain, path.parts[-2::-1]), wanted.parts[-2::-1]))
-        ]
+        matches = self._search(cell)
         if len(matches) > 1:
-            problem = f"{cell!r} could be {matches[0]} or {matches[1]}. Give its path."
-            raise self._sheet.error(row, problem)
+            first, second = (self._root / each for each in matches[:2])
+            raise self._sheet.error(row, f"{cell!r} could be {first} or {second}. Give its path.")
         if not matches:
             problem = f"there is no file {cell!r} in or below {self._root.resolve()}."
             raise self._sheet.error(row, problem if cell else "the file's name is missing.")
-        return matches[0]
+        self._searched.append(row)
+        return self._root / matches[0]
 
     def column(self, name: str) -> list[Path]:
         return [self.find(row, cell) for row, cell in enumerate(self._sheet.columns[name])]
+
+    def notes(self) -> list[str]:
+        """About the files that were found so far."""
+        return self._sheet.note(
+            self._searched, "the file was found below it by the end of its path"
+        )

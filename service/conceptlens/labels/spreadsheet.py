@@ -1,22 +1,26 @@
-"""A table file, as people and spreadsheets save it, read into a header and rows of text."""
+"""A table file, as people and spreadsheets save it, read into a header and rows of text.
 
-import csv
-import io
-from collections.abc import Collection, Iterator
+Every line of the file becomes a row, is empty, or is counted in a note.
+"""
+
+import contextlib
+import os
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
-from python_calamine import CalamineError, CalamineWorkbook
-
 from ..errors import InvalidData
-from ..files import from_cell, read_text
+from ..files import from_cell
+from ..limits import MAX_TABLE_BYTES
+from ..text import counted
+from ..textfiles import read_text
 from .dataset import fold
+from .delimited import DELIMITERS, Row, refuse_swallowed_rows, split_rows
+from .workbooks import WORKBOOKS, read_sheets
 
-WORKBOOKS = (".xlsx", ".xls", ".ods")
-SUFFIXES = (".csv", ".tsv", *WORKBOOKS)
+_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *WORKBOOKS)
 _HEADER_WITHIN = 30  # rows; titles and notes may come first
-
-Rows = list[tuple[int, list[str]]]
 
 
 class NoHeader(InvalidData):
@@ -29,9 +33,15 @@ class Spreadsheet:
     lines: list[int]
     """Each row's line in the file."""
     columns: dict[str, list[str]]
+    notes: tuple[str, ...]
+    """What was left out or guessed."""
 
     def error(self, row: int, message: str) -> InvalidData:
         return InvalidData(f"{self.path}, line {self.lines[row]}: {message}")
+
+    def note(self, rows: Sequence[int], what: str) -> list[str]:
+        """About those rows, if there are any."""
+        return _note(self.path, [self.lines[row] for row in rows], what)
 
     def find(self, chosen: str | None, usual: Collection[str], option: str) -> str | None:
         """The chosen column; without a choice, the one that has a usual name."""
@@ -49,63 +59,114 @@ class Spreadsheet:
         return found[0] if found else None
 
 
-def read_spreadsheet(path: Path, key_names: Collection[str]) -> Spreadsheet:
-    """The header is the first row that has one of `key_names`, which are folded."""
-    found = []
-    for rows in _readings(path):
-        headers = [
-            index
-            for index, (_, cells) in enumerate(rows[:_HEADER_WITHIN])
-            if any(fold(cell) in key_names for cell in cells)
-        ]
-        if headers:  # a title may be such a word too, but it has fewer cells
-            start = max(headers, key=lambda index: sum(map(bool, rows[index][1])))
-            found.append(rows[start:])
+def is_table(path: Path) -> bool:
+    return path.name.lower().endswith(_SUFFIXES)
+
+
+def _note(path: Path, lines: Sequence[int], what: str) -> list[str]:
+    if not lines:
+        return []
+    where = f"line {lines[0]}" if len(lines) == 1 else f"the first is line {lines[0]}"
+    return [f"{path.name}: {what}: {counted(len(lines), 'row')} ({where})."]
+
+
+def _clean(cell: str) -> str:
+    text = cell.strip().strip("\ufeff\u200b\x1a\0")
+    return from_cell(text) if text[:1] == "'" else text
+
+
+def _header(rows: Iterable[Row], key_names: Collection[str]) -> Row | None:
+    """The first row with such a name. A title may be that word too, but has far fewer cells."""
+    candidates = []
+    with contextlib.suppress(InvalidData):  # under another delimiter, quotes fall differently
+        for line, cells in islice((row for row in rows if any(row[1])), _HEADER_WITHIN):
+            if any(fold(cell) in key_names for cell in cells if len(cell) < 100):
+                candidates.append((line, list(map(_clean, cells))))
+    widest = max((sum(map(bool, cells)) for _, cells in candidates), default=0)
+    return next((row for row in candidates if 2 * sum(map(bool, row[1])) > widest), None)
+
+
+def _no_header(path: Path, key_names: Collection[str]) -> NoHeader:
+    return NoHeader(
+        f"{path} has no header row with a file column ({', '.join(list(key_names)[:4])}...)."
+        " Add a header, or name the column with --file-column."
+    )
+
+
+def _from_workbook(path: Path, key_names: Collection[str]) -> tuple[Row, list[Row], list[str]]:
+    sheets = read_sheets(path)
+    found = [(header, rows) for rows in sheets if (header := _header(rows, key_names))]
     if not found:
-        raise NoHeader(
-            f"{path} has no header row with a file column ({', '.join(list(key_names)[:4])}...)."
-            " Add a header, or name the column with --file-column."
-        )
-    if len(found) > 1 and path.suffix.lower() in WORKBOOKS:
+        raise _no_header(path, key_names)
+    if len(found) > 1:
         raise InvalidData(f"{path} has {len(found)} sheets that list files. Save one as CSV.")
-    return _by_column(path, max(found, key=lambda rows: len(rows[0][1])))
+    others = counted(len(sheets) - 1, "sheet")
+    notes = [f"{path.name}: left out, for lack of a file column: {others}."]
+    return *found[0], notes if len(sheets) > 1 else []
 
 
-def _readings(path: Path) -> Iterator[Rows]:
-    """A workbook's sheets, or a text file split by each usual delimiter."""
+def _from_text(
+    path: Path, key_names: Collection[str], encoding: str | None
+) -> tuple[Row, list[Row], list[str]]:
+    text = read_text(path, encoding, MAX_TABLE_BYTES)
+    start = text.content[: 2**20]
+    headers = {each: _header(split_rows(path, start, each), key_names) for each in DELIMITERS}
+    found = [(header, delimiter) for delimiter, header in headers.items() if header]
+    if not found:
+        raise _no_header(path, key_names)
+    header, delimiter = max(found, key=lambda each: len(each[0][1]))
+    key = next(index for index, name in enumerate(header[1]) if fold(name) in key_names)
+    rows, long_rows = [], []
+    for line, cells in split_rows(path, text.content, delimiter):
+        rows.append((line, cells))
+        if any("\n" in cell or "\r" in cell for cell in cells):
+            refuse_swallowed_rows(path, (line, cells), delimiter, key, len(header[1]))
+            long_rows.append(line)
+    notes = _note(path, long_rows, "a quoted cell runs over several lines")
+    return header, rows, [*text.notes, *notes]
+
+
+def read_spreadsheet(
+    path: Path, key_names: Collection[str], encoding: str | None = None
+) -> Spreadsheet:
+    """The header is the first row that has one of `key_names`, which are folded."""
     if path.suffix.lower() in WORKBOOKS:
-        try:
-            book = CalamineWorkbook.from_path(path)
-            for name in book.sheet_names:
-                cells = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-                yield [(line, [_text(cell) for cell in row]) for line, row in enumerate(cells, 1)]
-        except CalamineError as error:
-            raise InvalidData(f"{path} can't be read as a workbook: {error}") from error
-        return
-    text = read_text(path)
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, ""), delimiter=delimiter, skipinitialspace=True)
-        try:
-            yield [(reader.line_num, [_text(cell) for cell in row]) for row in reader]
-        except csv.Error as error:
-            raise InvalidData(f"{path}, line {reader.line_num}: {error}") from error
+        (header_line, header), rows, notes = _from_workbook(path, key_names)
+    else:
+        (header_line, header), rows, notes = _from_text(path, key_names, encoding)
 
-
-def _text(cell: object) -> str:
-    whole = isinstance(cell, float) and cell.is_integer()
-    text = str(cell).removesuffix(".0" if whole else "").strip().strip("\ufeff\u200b\x1a\0")
-    return from_cell(text)
-
-
-def _by_column(path: Path, rows: Rows) -> Spreadsheet:
-    header = rows[0][1]
-    body = [
-        (line, cells)
-        for line, cells in rows[1:]
-        if any(cells) and cells != header and not (cells[0][:1] == "#" and not any(cells[1:]))
-    ]
+    body: list[Row] = []
+    titles, repeated, comments = [], [], []
+    for line, cells in rows:
+        cells[:] = map(_clean, cells)
+        if line == header_line or not any(cells):
+            continue
+        if line < header_line:
+            titles.append(line)
+        elif cells == header:
+            repeated.append(line)
+        elif _is_comment(cells, path.parent):
+            comments.append(line)
+        else:
+            body.append((line, cells))
+    notes += _note(path, titles, "left out, being above the header")
+    notes += _note(path, repeated, "left out, being the header again")
+    notes += _note(path, comments, "left out, being comments")
     if not body:
         raise InvalidData(f"{path} has a header and no rows.")
+    columns = _by_column(path, header, body)
+    # A first column without a name is the row numbers that pandas and R write.
+    unnamed = [index for index, name in enumerate(header) if index and not name]
+    filled = [line for line, cells in body if any(any(cells[n : n + 1]) for n in unnamed)]
+    notes += _note(path, filled, "a cell is ignored, because its column has no name")
+    return Spreadsheet(path, [line for line, _ in body], columns, tuple(notes))
+
+
+def _is_comment(cells: list[str], folder: Path) -> bool:
+    return cells[0][:1] == "#" and not any(cells[1:]) and not os.path.isfile(folder / cells[0])
+
+
+def _by_column(path: Path, header: list[str], body: list[Row]) -> dict[str, list[str]]:
     width = max(index for index, name in enumerate(header) if name) + 1
     for line, cells in body:
         if any(cells[len(header) :]):
@@ -115,7 +176,8 @@ def _by_column(path: Path, rows: Rows) -> Spreadsheet:
             )
     columns: dict[str, list[str]] = {}
     for index, name in enumerate(header):
-        column = [cells[index] if index < len(cells) else "" for _, cells in body]
-        if name and columns.setdefault(name, column) != column:
-            raise InvalidData(f"{path} has two different columns named {name!r}.")
-    return Spreadsheet(path, [line for line, _ in body], columns)
+        if name:
+            column = [cells[index] if index < len(cells) else "" for _, cells in body]
+            if columns.setdefault(name, column) != column:
+                raise InvalidData(f"{path} has two different columns named {name!r}.")
+    return columns

@@ -9,15 +9,19 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InvalidData
+from ..text import counted
 from . import cells
 from .dataset import NO_FINDING, SPLITS, Columns, Dataset, fold, refuse_unknown_labels
 from .paths import FileFinder
 from .spreadsheet import Spreadsheet, read_spreadsheet
+from .studies import STUDY_NAME, by_image, patients_in
 
 FILE_NAMES = (
     *("file", "path", "image", "filename", "filepath"),
     *("imagepath", "imagefile", "imagename", "imageindex", "imageid"),
 )
+_FURTHER_KEYS = ("dicomid", STUDY_NAME)
+"""In MIMIC's tables. Each counts only where there is no better column of files."""
 _LABEL_NAMES = ("label", "labels", "class", "findinglabels", "findings", "diagnosis")
 _GROUP_NAMES = ("patient", "patientid", "subject", "subjectid")
 _SPLIT_NAMES = ("split", "subset", "partition")
@@ -42,7 +46,13 @@ def reading_for(labels: Sequence[str]) -> Iterator[None]:
 
 def file_headers(chosen: str | None) -> Sequence[str]:
     """What the column of files may be called, folded."""
-    return [fold(chosen)] if chosen else FILE_NAMES
+    return [fold(chosen)] if chosen else (*FILE_NAMES, *_FURTHER_KEYS)
+
+
+def file_column(sheet: Spreadsheet, chosen: str | None) -> str:
+    """Of a sheet that was read by `file_headers`."""
+    usual = (FILE_NAMES, *([name] for name in _FURTHER_KEYS))
+    return next(filter(None, (sheet.find(chosen, names, "--file-column") for names in usual)))
 
 
 def further_columns(dataset: Dataset, chosen: Columns) -> list[str]:
@@ -56,25 +66,34 @@ def read_table(
     path: Path, chosen: Columns, need_labels: bool = True, not_labels: Collection[str] = ()
 ) -> Dataset:
     """No 0/1 column is a label unasked if it is among `not_labels`, or without `need_labels`."""
-    sheet = read_spreadsheet(path, file_headers(chosen.file))
-    file = sheet.find(chosen.file, FILE_NAMES, "--file-column")
-    assert file  # the header was found by it
+    sheet = read_spreadsheet(path, file_headers(chosen.file), chosen.encoding)
+    file = file_column(sheet, chosen.file)
+    if fold(file) == STUDY_NAME and not chosen.file:
+        sheet, files = by_image(sheet, file)
+        notes = list(sheet.notes)
+    else:
+        finder = FileFinder(sheet)
+        files = finder.column(file)
+        notes = [*sheet.notes, *finder.notes()]
     group = sheet.find(chosen.group, ["group"], "--group-column")
     group = group or sheet.find(None, _GROUP_NAMES, "--group-column")
     split = sheet.find(chosen.split, _SPLIT_NAMES, "--split-column")
-    files = FileFinder(sheet).column(file)
 
     blank = [""] * len(files)
-    images = Dataset.unlabelled(
-        files,
-        groups=[cells.known(cell).casefold() for cell in sheet.columns[group]] if group else blank,
-        splits=read_splits(sheet, split) if split else blank,
-    )
-    dataset = replace(images, columns=sheet.columns)
+    groups = [cells.known(cell).casefold() for cell in sheet.columns[group]] if group else blank
+    if not group and (patients := patients_in(sheet.columns[file])):
+        groups = patients
+        notes.append(f"Groups are taken from the paths: {counted(len(set(groups)), 'patient')}.")
+    images = Dataset.unlabelled(files, groups, read_splits(sheet, split) if split else blank)
+    dataset = replace(images, columns=sheet.columns).noting(*notes)
     if need_labels or chosen.labels or sheet.find(None, _LABEL_NAMES, "--label-column"):
         spoken_for = {name for name in sheet.columns if fold(name) in map(fold, not_labels)}
         dataset = _with_labels(dataset, sheet, chosen, taken={file, group, split, *spoken_for})
-    return dataset.select(_first_mentions(sheet, dataset))
+    first = _first_mentions(sheet, dataset)
+    if len(first) == len(files):
+        return dataset
+    again = sorted(set(range(len(files))) - set(first))
+    return dataset.select(first).noting(*sheet.note(again, "left out, listing a file again"))
 
 
 def _with_labels(
@@ -82,10 +101,20 @@ def _with_labels(
 ) -> Dataset:
     names, as_flags = _label_columns(sheet, chosen, taken)
     if as_flags:
-        labels, targets = names, cells.from_flags(sheet, names)
+        labels = names
+        targets = cells.from_flags(sheet, names, 0 if chosen.blank == "absent" else np.nan)
+        dataset = dataset.noting(*cells.unknown_flags(sheet, names, targets))
     else:
-        labels, targets = cells.from_names(list(map(cells.split_list, sheet.columns[names[0]])))
-        cells.refuse_other_separators(sheet, names[0], labels)
+        column = sheet.columns[names[0]]
+        distinct = {cell: cells.split_list(cell) for cell in set(column)}
+        lists = [distinct[cell] for cell in column]
+        labels, targets = cells.from_names(lists)
+        dataset = dataset.noting(*cells.merged_spellings(lists, labels))
+        bracketed = [row for row, cell in enumerate(column) if cell[:2] in ("['", '["', "[]")]
+        if bracketed:
+            dataset = dataset.noting(*sheet.note(bracketed, "the labels are read as a list"))
+        else:
+            cells.refuse_other_separators(sheet, names[0], labels)
     labelled = ~np.isnan(targets).all(1)
     not_one = np.flatnonzero(labelled & (targets.sum(1) != 1))
     task = chosen.task or ("multilabel" if len(not_one) or as_flags and len(labels) == 1 else None)

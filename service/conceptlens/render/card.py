@@ -2,9 +2,10 @@
 
 import re
 
+from ..bundle.folder import EXAMPLES
 from ..bundle.manifest import Manifest
 from ..bundle.names import Annotations
-from ..bundle.store import EXAMPLES, Bundle
+from ..bundle.store import Bundle
 from ..concepts import Concepts, concepts_of
 from ..text import NOT_A_DEVICE, Table
 from . import tables
@@ -26,6 +27,7 @@ def _use(manifest: Manifest) -> list[str]:
     recipe = manifest.preprocessing
     parent = manifest.parent
     colours = "grey" if recipe.channels == 1 else "colour"
+    framing = "the whole image" if recipe.margins == "kept" else "the image without flat margins"
     rows = [
         ["Property", "Value"],
         ["Version", manifest.version()],
@@ -34,7 +36,7 @@ def _use(manifest: Manifest) -> list[str]:
         ["Backbone", manifest.backbone or ""],
         ["Made from", f"{parent.name} {parent.version}" if parent else ""],
         ["Feedback", "; ".join(parent.feedback) if parent else ""],
-        ["Input", f"the whole image, resized to {recipe.size} x {recipe.size} px, {colours}"],
+        ["Input", f"{framing}, resized to {recipe.size} x {recipe.size} px, {colours}"],
         ["Modality", ", ".join(use.modality)],
         ["Body part", ", ".join(use.body_part)],
         ["View", ", ".join(use.view)],

@@ -19,8 +19,9 @@ class EvidenceMap(Pictured):
     """The activation or the logit. Equals `offset` plus the sum of `cells`."""
     offset: float
     cells: list[list[float]]
-    """Rows from the top, over the whole image. For CLAP, each is relative to the training mean
-    there."""
+    """Rows from the top, over `region`. For CLAP, each is relative to the training mean there."""
+    region: tuple[float, float, float, float]
+    """Left, top, right and bottom, as shares of the image: all of it, but for trimmed margins."""
     warnings: list[Notice]
 
 
@@ -59,6 +60,7 @@ def locate(
         value=value,
         offset=offset,
         cells=cells.tolist(),
+        region=canvas.case.region,
         warnings=about_the_image(prediction.warnings),
     )
     mapped, full = overlay(model, canvas, cells)

@@ -11,7 +11,7 @@ from ..errors import NotFound
 from ..evaluation.encoding import choose_split, in_batches
 from ..explain.evidence import concept_cells
 from ..explain.examples import Example, ExampleFinder, patch, patch_box, spotlight
-from ..images import Pixels, open_image
+from ..images import Pixels, Region, open_image
 from ..labels import Columns, Dataset
 from ..labels.discover import read_images_or_dataset
 from ..labels.loading import ImageStream
@@ -98,6 +98,18 @@ def _label_text(dataset: Dataset, row: int) -> str:
     return ", ".join(name for name, target in labels if target == 1) or dataset.files[row].name
 
 
+def _within(outer: Region, inner: Region) -> Region:
+    """`inner` is given as shares of `outer`. The result is in the units of `outer`."""
+    left, top, right, bottom = outer
+    width, height = right - left, bottom - top
+    return (
+        left + inner[0] * width,
+        top + inner[1] * height,
+        left + inner[2] * width,
+        top + inner[3] * height,
+    )
+
+
 def examples(
     model: Model,
     data: str | os.PathLike[str],
@@ -125,7 +137,7 @@ def examples(
             ExamplePatch(
                 file=str(dataset.files[each.image]),
                 value=each.value,
-                box=patch_box(each.cells, share),
+                box=_within(stream.regions[each.image], patch_box(each.cells, share)),
             )
             for each in found
         ]
@@ -140,7 +152,7 @@ def examples(
 
     def image_at(position: int) -> Image.Image:
         image, _ = open_image(dataset.files[position]).decode("RGB", _DECODED_SIDE)
-        return image
+        return image.crop(_within((0, 0, *image.size), stream.regions[position]))
 
     result = Examples(model=model.id, concepts=results, notes=list(dataset.notes))
     result._sheet = example_sheet(rows, image_at, share)

@@ -4,16 +4,16 @@ import io
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+from PIL import Image, ImageDraw, PngImagePlugin
 from pydantic import PrivateAttr
 
 from ..errors import InvalidRequest
 from ..explain.canvas import SPEAKS_AGAINST, SPEAKS_FOR
-from ..files import write_atomically
+from ..files import check_replaceable, write_atomically
 from ..schema import Result
+from .fonts import Font
 
 SYNTHETIC = "SYNTHETIC: drawn or altered by a model. For research only; not a medical device."
 
@@ -28,8 +28,6 @@ _GAP = 8
 _LINE = 19
 _TITLE = 28
 _NARROWEST = 150
-
-Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 
 @dataclass(frozen=True)
@@ -54,22 +52,11 @@ class Strip:
     tiles: Sequence[Tile]
 
 
-@cache
-def _font(size: int) -> Font:
-    """A system font if there is one, for Pillow's own has few letters beyond English."""
-    for name in ("DejaVuSans.ttf", "Arial Unicode.ttf", "arial.ttf"):
-        try:
-            return ImageFont.truetype(name, size)
-        except OSError:
-            continue
-    return ImageFont.load_default(size + 1)
-
-
 def _shortened(text: str, font: Font, width: float) -> str:
     text = " ".join(text.split())[:200]
-    if font.getlength(text) <= width:
+    if font.width(text) <= width:
         return text
-    while text and font.getlength(text + "...") > width:
+    while text and font.width(text + "...") > width:
         text = text[:-1]
     return text + "..."
 
@@ -77,28 +64,28 @@ def _shortened(text: str, font: Font, width: float) -> str:
 def _wrapped(text: str, font: Font, width: int) -> list[str]:
     lines: list[str] = []
     for word in text.split():
-        if lines and font.getlength(f"{lines[-1]} {word}") <= width:
+        if lines and font.width(f"{lines[-1]} {word}") <= width:
             lines[-1] += f" {word}"
             continue
         lines.append("")
         for letter in word:  # a file's name may be wider than the sheet
-            if font.getlength(lines[-1] + letter) > width:
+            if font.width(lines[-1] + letter) > width:
                 lines.append("")
             lines[-1] += letter
     return lines
 
 
 def _draw_line(draw: ImageDraw.ImageDraw, line: Line, x: int, y: int, width: int) -> None:
-    font = _font(12)
+    font = Font(12)
     number = ""
     if line.probability is not None:
         number = f"{line.probability:.2f}" if line.reliable else f"{line.probability:.2f}*"
         draw.rectangle((x, y + 1, x + width - 1, y + _LINE - 2), _TRACK)
         if filled := round(width * line.probability):
             draw.rectangle((x, y + 1, x + filled - 1, y + _LINE - 2), _BAR)
-        draw.text((x + width - 3, y + 2), number, _INK, font, anchor="ra")
-    room = width - font.getlength(number) - 8
-    draw.text((x + 2, y + 2), _shortened(line.text, font, room), _INK, font)
+        font.write(draw, x + width - 3 - font.width(number), y + 2, number, _INK)
+    room = width - font.width(number) - 8
+    font.write(draw, x + 2, y + 2, _shortened(line.text, font, room), _INK)
 
 
 def bar_chart(bars: Sequence[tuple[str, str, float]], width: int) -> Image.Image:
@@ -111,9 +98,10 @@ def bar_chart(bars: Sequence[tuple[str, str, float]], width: int) -> Image.Image
     for row, (name, detail, value) in enumerate(bars):
         top = row * step
         ends = sorted((middle, middle + round(value * unit)))
-        draw.text((width - 3, top + 2), f"{value:+.2f}", _INK, _font(12), anchor="ra")
-        room = max(width - 52 - _font(12).getlength(detail), width / 3)
-        _draw_line(draw, Line(_shortened(name, _font(12), room) + detail), 0, top, width - 40)
+        number = f"{value:+.2f}"
+        Font(12).write(draw, width - 3 - Font(12).width(number), top + 2, number, _INK)
+        room = max(width - 52 - Font(12).width(detail), width / 3)
+        _draw_line(draw, Line(_shortened(name, Font(12), room) + detail), 0, top, width - 40)
         draw.rectangle((0, top + _LINE, width, top + _LINE + 8), _TRACK)
         colour = SPEAKS_FOR if value > 0 else SPEAKS_AGAINST
         draw.rectangle((ends[0], top + _LINE, ends[1], top + _LINE + 8), colour)
@@ -121,13 +109,13 @@ def bar_chart(bars: Sequence[tuple[str, str, float]], width: int) -> Image.Image
 
 
 def _paragraphs(texts: Sequence[str], width: int, colour: str, size: int) -> Image.Image:
-    font = _font(size)
+    font = Font(size)
     step = size * 4 // 3
     lines = [line for text in texts for line in _wrapped(text, font, width - 2 * _GAP)]
     height = step * len(lines) + _GAP if lines else 0
     block = Image.new("RGB", (width, height), "white")
     for number, line in enumerate(lines):
-        ImageDraw.Draw(block).text((_GAP, 3 + step * number), line, colour, font)
+        font.write(ImageDraw.Draw(block), _GAP, 3 + step * number, line, colour)
     return block
 
 
@@ -169,8 +157,8 @@ def lay_out(strips: Sequence[Strip], notes: Sequence[str], caption: bool) -> Ima
     draw = ImageDraw.Draw(sheet)
     top = 0
     for strip, height in zip(strips, heights, strict=True):
-        title = _shortened(strip.title, _font(14), sheet.width - 2 * _GAP)
-        draw.text((_GAP, top + 6), title, _INK, _font(14))
+        title = _shortened(strip.title, Font(14), sheet.width - 2 * _GAP)
+        Font(14).write(draw, _GAP, top + 6, title, _INK)
         for column, tile in enumerate(strip.tiles):
             x = _GAP + column * (width + _GAP)
             y = top + _TITLE
@@ -240,6 +228,7 @@ class Pictured(Result):
 def check_png_name(path: Path) -> None:
     if path.suffix.lower() != ".png":
         raise InvalidRequest(f"The picture is a PNG, so {path.name} must end in .png.")
+    check_replaceable(path)
 
 
 def save_png(image: Image.Image, path: Path) -> None:

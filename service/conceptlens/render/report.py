@@ -16,7 +16,7 @@ from ..errors import InvalidRequest
 from ..evaluation.encoding import EncodedDataset
 from ..evaluation.evaluate import Figures
 from ..evaluation.scores import Outcomes, calibration_curves, roc_curve
-from ..files import write_atomically
+from ..files import check_replaceable, write_atomically
 from ..images import open_image
 from ..labels import Dataset
 from ..runtime.model import Model
@@ -48,6 +48,7 @@ def with_report(model: Model, figures: Figures, encoded: EncodedDataset) -> Eval
 def check_report_name(path: Path) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise InvalidRequest(f"The report is a web page, so {path.name} must end in .html.")
+    check_replaceable(path)
 
 
 @dataclass(frozen=True)

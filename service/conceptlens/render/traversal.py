@@ -11,7 +11,7 @@ from pydantic import PrivateAttr, computed_field
 from ..choices import Span, View
 from ..explain.canvas import Canvas
 from ..explain.traversal import DrawnSweep, Step, draw_sweeps
-from ..files import write_atomically
+from ..files import write_result
 from ..images import ImageInput
 from ..runtime.assessment import about_the_image
 from ..runtime.model import Model
@@ -80,7 +80,7 @@ class Traversal(Pictured):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the sheet to a .png file, or the animation to a .gif file."""
         if Path(path).suffix.lower() == ".gif":
-            write_atomically(Path(path), self.gif())
+            write_result(Path(path), self.gif())
         else:
             super().save(path)
 

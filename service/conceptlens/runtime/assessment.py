@@ -3,28 +3,27 @@
 from collections.abc import Sequence
 
 from ..bundle.manifest import Manifest, Task
+from .intended_use import contradictions
 from .results import Assessment, Notice, Prediction
 
-OUTSIDE_INTENDED_USE = "outside_intended_use"
 _UNRELIABLE_LABEL = "unreliable_label"
 _UNFAMILIAR = "The image is unlike those that the model was trained on."
 
 
 def assess(
-    manifest: Manifest, predicted: Sequence[str], familiar: bool, contradictions: Sequence[str]
+    manifest: Manifest, predicted: Sequence[str], familiar: bool, about_use: Sequence[Notice]
 ) -> tuple[Assessment, list[Notice]]:
     """The assessment of an image with those predicted labels, and the warnings that go with it.
 
-    `contradictions` are sentences on how the image's tags contradict the intended use.
+    `about_use` is what `check_use` makes of the image's tags.
     """
     obstacles, warnings = [], []
     if not familiar:
         obstacles.append(_UNFAMILIAR)
         message = f"{_UNFAMILIAR} Don't rely on this result."
         warnings.append(Notice(code="unfamiliar_image", message=message))
-    for contradiction in contradictions:
-        obstacles.append(contradiction)
-        warnings.append(Notice(code=OUTSIDE_INTENDED_USE, message=contradiction))
+    obstacles += contradictions(about_use)
+    warnings += about_use
 
     unreliable = set()
     for label in manifest.labels:

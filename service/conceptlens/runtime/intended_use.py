@@ -1,27 +1,71 @@
-"""Compares a DICOM file's tags with what a model is for. A missing tag contradicts nothing."""
+"""Compares a DICOM file's tags with what a model is for. Only a known contradiction counts."""
+
+from collections.abc import Sequence
 
 from ..bundle.manifest import IntendedUse
-from ..images import DicomHeader
+from ..images.header import DicomHeader, Statement
+from .dicom_words import BODY_PARTS, MODALITIES, VIEWS, Vocabulary, meanings, names, says_nothing
+from .results import Notice
 
-_SAYS_NOTHING = ("", "OT", "SC", "UNKNOWN")  # "other", as exporters write it
+OUTSIDE_INTENDED_USE = "outside_intended_use"
 
 
-def contradictions(header: DicomHeader | None, use: IntendedUse) -> list[str]:
-    """A sentence for each tag that says that the model isn't for this image."""
+def _compare(
+    tag: str, statements: Sequence[Statement], allowed: Sequence[str], vocabulary: Vocabulary
+) -> Notice | None:
+    wanted = {each for term in allowed for each in meanings(Statement(term), vocabulary)}
+    confirmed = False
+    unknown = None
+    for statement in statements:
+        found = meanings(statement, vocabulary)
+        said = f"The file's {tag} is {(statement.text or statement.code)[:32]!r}"
+        if found & wanted or any(names(statement, term) for term in allowed):
+            confirmed = True
+        elif found:
+            message = f"{said}; the model is for {', '.join(allowed)}."
+            return Notice(code=OUTSIDE_INTENDED_USE, message=message)
+        elif not says_nothing(statement):
+            message = f"{said}, which isn't a known term. The model is for {', '.join(allowed)}."
+            unknown = Notice(code="unknown_term", message=message)
+    return None if confirmed else unknown
+
+
+def _presentation(header: DicomHeader, use: IntendedUse) -> list[Notice]:
+    """These tags are too often wrong to refuse an image by."""
+    notices = []
+    if header.for_processing:
+        message = "The file is FOR PROCESSING: its raw values don't look as a viewer shows them."
+        notices.append(Notice(code="for_processing", message=message))
+    frontal = bool(use.view) and {each.upper() for each in use.view} <= {"AP", "PA"}
+    directions = [each[:1] for each in header.orientation.split("\\")]
+    if frontal and len(directions) == 2 and all(directions) and directions != ["L", "F"]:
+        message = (
+            f"The file's Patient Orientation is {' and '.join(directions)}, not L and F: the image"
+            " may be mirrored or turned, or not be frontal."
+        )
+        notices.append(Notice(code="unusual_orientation", message=message))
+    return notices
+
+
+def check_use(header: DicomHeader | None, use: IntendedUse) -> list[Notice]:
+    """Contradictions, with the code `OUTSIDE_INTENDED_USE`, and doubts, with other codes."""
     if header is None:
         return []
-    found = []
-    for tag, value, allowed in (
-        ("modality", header.modality, use.modality),
-        ("body part", header.body_part, use.body_part),
-        ("view", header.view, use.view),
+    notices = []
+    for tag, statements, allowed, vocabulary in (
+        ("modality", header.modalities, use.modality, MODALITIES),
+        ("body part", header.body_parts, use.body_part, BODY_PARTS),
+        ("view", header.views, use.view, VIEWS),
     ):
-        if allowed and value not in _SAYS_NOTHING and value not in map(str.upper, allowed):
-            found.append(
-                f"The file's {tag} is {value[:16]!r}; the model is for {', '.join(allowed)}."
-            )
+        if allowed and (notice := _compare(tag, statements, allowed, vocabulary)):
+            notices.append(notice)
     if use.ages and header.age is not None:
         youngest, oldest = use.ages
         if not youngest <= header.age < oldest + 1:
-            found.append(f"The patient isn't of the model's ages, {youngest:g} to {oldest:g}.")
-    return found
+            message = f"The patient isn't of the model's ages, {youngest:g} to {oldest:g}."
+            notices.append(Notice(code=OUTSIDE_INTENDED_USE, message=message))
+    return notices + _presentation(header, use)
+
+
+def contradictions(notices: Sequence[Notice]) -> list[str]:
+    return [notice.message for notice in notices if notice.code == OUTSIDE_INTENDED_USE]

@@ -1,5 +1,6 @@
 """A loaded bundle: from pixels to explained predictions. Every caller gets its numbers here."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,20 +10,22 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+from PIL import Image
 
 from ..arrays import Flags, Floats
+from ..bundle.folder import CARD, read_file
 from ..bundle.manifest import Capability
 from ..bundle.names import AnnotationStore
-from ..bundle.store import CARD, Bundle, find
+from ..bundle.store import Bundle, find
 from ..choices import Device
 from ..concepts import Encoding, concepts_of
 from ..errors import ConceptLensError, InvalidBundle, NotFound
-from ..images import DicomHeader, ImageInput, OpenedImage, Pixels, open_image
+from ..images import WHOLE, DicomHeader, ImageInput, OpenedImage, Pixels, Region, open_image
 from ..images.depth import to_bytes
 from ..limits import MAX_BATCH_IMAGES
 from .assessment import assess
 from .classifier import Classifier
-from .intended_use import contradictions
+from .intended_use import check_use
 from .names import ConceptNames
 from .reason import give_reason
 from .results import LabelInfo, ModelId, ModelInfo, Prediction
@@ -37,6 +40,8 @@ class Case:
 
     pixels: Pixels
     header: DicomHeader | None = None
+    region: Region = WHOLE
+    """The part of the image that the pixels show."""
 
 
 class Model:
@@ -68,7 +73,8 @@ class Model:
 
     def read(self, image: ImageInput | OpenedImage) -> Case:
         opened = open_image(image)
-        return Case(opened.pixels(self.manifest.preprocessing), opened.header)
+        pixels, region = opened.framed(self.manifest.preprocessing)
+        return Case(pixels, opened.header, region)
 
     def blank_case(self) -> Case:
         """A black image, to try the model on."""
@@ -94,8 +100,8 @@ class Model:
         predictions = []
         for row, case in enumerate(cases):
             predicted = self.classifier.predicted(classification, row)
-            against_use = contradictions(case.header, self.manifest.intended_use)
-            assessment, warnings = assess(self.manifest, predicted, familiar[row], against_use)
+            about_use = check_use(case.header, self.manifest.intended_use)
+            assessment, warnings = assess(self.manifest, predicted, familiar[row], about_use)
             values = self.concepts.values(encoding.code[row])
             contributions = self.classifier.contributions_to(predicted, classification, row)
             predictions.append(
@@ -133,7 +139,8 @@ class Model:
         labels = []
         for index in self.concepts.sampled_labels():
             label = self.classifier.labels[index]
-            if label in self.predict([Case(to_bytes(self.concepts.sample(index)))])[0].predicted:
+            picture = Image.fromarray(to_bytes(self.concepts.sample(index)).squeeze())
+            if label in self.predict([self.read(picture)])[0].predicted:
                 labels.append(label)
         return labels
 
@@ -171,9 +178,10 @@ class Model:
 
     def card(self) -> str:
         """The model card, in Markdown."""
-        if self.folder is None or not (self.folder / CARD).is_file():
-            raise NotFound("The bundle has no model card.")
-        return (self.folder / CARD).read_text(encoding="utf-8-sig", errors="replace")
+        if self.folder:
+            with contextlib.suppress(FileNotFoundError):
+                return read_file(self.folder, CARD).decode("utf-8-sig", errors="replace")
+        raise NotFound("The bundle has no model card.")
 
     def _check_that_graphs_fit(self) -> None:
         problem = f"The manifest and the graphs of {self.id.name} don't fit each other."

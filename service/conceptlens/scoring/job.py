@@ -11,17 +11,20 @@ from filelock import FileLock, Timeout
 
 from ..errors import InvalidData, InvalidRequest
 from ..files import file_digest, replacing
+from ..machine import in_words
 from ..progress import Reporter
 from ..runtime.model import Model
 from ..schema import Result
+from ..text import counted
 from .ledger import Ledger, printable
-from .pools import score_here, score_on_cluster
+from .pools import Scored, score_here, score_on_cluster
 from .processes import Stopped
 from .records import FileResult, Item, Job
-from .sources import Source, open_source
+from .sources import IF_DELETED, Source, open_source
 from .tables import ResultTable, writer_for
 
 CHUNK = 32
+_MOST_OUT_OF_REACH = 32  # files in a row
 _COMMIT_SECONDS = 1
 _BLOCK = 2000  # rows of the table in memory
 
@@ -70,9 +73,12 @@ def run_job(
             _refuse_foreign(out, ledger)
             for stale in folder.glob("*.partial"):
                 stale.unlink()
+            known = sum(ledger.counts().values())
             if retry_failed:
                 ledger.forget_failures()
             _list_files(job, source, ledger, [out, folder], reporter)
+            if (gone := known - sum(ledger.counts().values())) > 0:
+                reporter.note(f"Left out, being no longer there: {counted(gone, 'file')}.")
             _score(job, ledger, folder, workers, cluster, reporter)
 
             reporter.task("Writing the table")
@@ -85,7 +91,7 @@ def run_job(
     except Timeout:
         raise InvalidRequest(f"Another job is writing {out}.") from None
     except (OSError, sqlite3.Error, Stopped) as error:
-        cause = str(error).rstrip(".")
+        cause = (in_words(error) if isinstance(error, OSError) else str(error)).rstrip(".")
         raise Stopped(
             f"{cause}. Mend that, then repeat the command: it goes on from here."
         ) from error
@@ -108,6 +114,8 @@ def _list_files(
     advance = reporter.task("Listing")
     for count in ledger.add(source.items(own)):
         advance(count, None)
+    for note in source.notes:
+        reporter.note(note)
     if not ledger.counts():
         which = " for that query" if request.query else ""
         raise InvalidData(f"{request.source} has no files{which}.")
@@ -121,6 +129,29 @@ def _keep_tracebacks(
             with log.open("a", encoding="utf-8", errors="backslashreplace") as file:
                 file.write(f"{item.name}\n{result.traceback}\n\n")
             reporter.note(f"{printable(item.name)} crashed a worker. The traceback is in {log}.")
+
+
+def _while_in_reach(scored: Scored) -> Scored:
+    """Holds back the files that couldn't be opened, until one after them could.
+
+    So a source that is lost stops the job, and those files stay open.
+    """
+    held: list[tuple[Item, FileResult]] = []
+    for items, results in scored:
+        settled = []
+        for item, result in zip(items, results, strict=True):
+            held.append((item, result))
+            if not result.out_of_reach:
+                settled += held
+                held = []
+        yield [item for item, _ in settled], [result for _, result in settled]
+        if len(held) >= _MOST_OUT_OF_REACH:
+            item, result = held[0]
+            raise Stopped(
+                f"{len(held)} files in a row can't be opened, from {printable(item.name)} on."
+                f" {result.reason} {IF_DELETED}"
+            )
+    yield [item for item, _ in held], [result for _, result in held]
 
 
 def _score(
@@ -138,7 +169,7 @@ def _score(
     scored = score_on_cluster(job, chunks, cluster) if cluster else score_here(job, chunks, workers)
     committed = time.monotonic()
     try:
-        for items, results in scored:
+        for items, results in _while_in_reach(scored):
             ledger.settle(items, results)
             _keep_tracebacks(items, results, folder / "crashes.log", reporter)
             done += len(items)

@@ -65,8 +65,9 @@ class Ledger:
         self._db.close()
 
     def forget_failures(self) -> None:
+        """And the files that are still open, so that those which are gone drop out."""
         with self._db:
-            self._db.execute("DELETE FROM files WHERE status = 'failed'")
+            self._db.execute("DELETE FROM files WHERE status = 'failed' OR status IS NULL")
 
     def add(self, items: Iterable[Item]) -> Iterator[int]:
         """Known names stay as they are. Yields the count so far."""
@@ -76,7 +77,8 @@ class Ledger:
             with self._db:
                 self._db.executemany(
                     "INSERT INTO files (name, place, status, reason) VALUES (?, ?, ?, ?)"
-                    " ON CONFLICT DO UPDATE SET place = excluded.place WHERE status IS NULL",
+                    " ON CONFLICT DO UPDATE SET place = excluded.place"
+                    " WHERE status IS NULL AND excluded.status IS NULL",
                     some,
                 )
             count += len(some)

@@ -33,9 +33,17 @@ class ScoringProcess:
                 results += self._attempt([item])
             except WorkerCrashed as crash:
                 self._check_not_closed()
-                reason = f"It crashed the decoder, or took over {self.job.file_seconds:g} s."
-                results.append(FileResult("failed", reason, traceback=crash.traceback))
+                results.append(FileResult("failed", self._reason(crash), traceback=crash.traceback))
         return results
+
+    def _reason(self, crash: WorkerCrashed) -> str:
+        if crash.cause == "bug":
+            return "ConceptLens failed on it, which isn't the file's fault. See crashes.log."
+        if crash.cause == "killed":
+            return (
+                "The system killed the worker, perhaps for lack of memory. The file may be sound."
+            )
+        return f"It crashed the decoder, or took over {self.job.file_seconds:g} s."
 
     def close(self) -> None:
         """Safe from any thread."""

@@ -21,6 +21,7 @@ class Request(Strict):
     """An absolute path or a URL."""
     query: dict[str, str] = {}
     file_column: str | None = None
+    encoding: str | None = None
     model_version: str
     tags: tuple[str, ...] = ()
     any_use: bool = False
@@ -64,3 +65,5 @@ class FileResult(NamedTuple):
     warnings: tuple[str, ...] = ()
     traceback: str = ""
     """Where the worker was when this file crashed it."""
+    out_of_reach: bool = False
+    """It failed before a byte of it was read. Many such in a row mean that the source is lost."""

@@ -5,23 +5,33 @@ import os
 import stat
 import zipfile
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
 
 from ..errors import InvalidData, InvalidRequest, NotFound, UnreadableImage
-from ..files import read_text
 from ..images.reader import read_file
-from ..labels.paths import FileFinder
-from ..labels.spreadsheet import SUFFIXES, NoHeader, read_spreadsheet
-from ..labels.table import FILE_NAMES, file_headers
-from ..limits import MAX_BYTES, check_bytes
+from ..labels.paths import FileFinder, is_lost
+from ..labels.spreadsheet import NoHeader, is_table, read_spreadsheet
+from ..labels.table import file_column, file_headers
+from ..limits import MAX_BYTES, MAX_TABLE_BYTES, check_bytes
+from ..machine import blame_the_machine
+from ..text import counted
+from ..textfiles import read_text
 from .records import Item, Request
+
+IF_DELETED = "A disk may be unmounted; if they were deleted, --retry-failed lists the files anew."
+
+
+class SourceLost(OSError):
+    """No file's own fault. The job stops, and can go on later."""
 
 
 class Source(ABC):
+    notes: Sequence[str] = ()
+    """What `items` has left out, merged or guessed."""
+
     @abstractmethod
     def items(self, own: Collection[str]) -> Iterator[Item]:
         """In any order. `own` are the real paths of the job's outputs, which are left out."""
@@ -44,13 +54,23 @@ def open_source(request: Request, token: str | None) -> Source:
         return Folder(path)
     if not path.exists():
         raise NotFound(f"There is no file or folder {path}.")
-    if path.suffix.lower() in (*SUFFIXES, ".txt"):
-        return PathTable(path, request.file_column)
+    if is_table(path) or path.suffix.lower() == ".txt":
+        return PathTable(path, request.file_column, request.encoding)
     if path.suffix.lower() == ".zip" or zipfile.is_zipfile(path):
         return Zip(path)
     raise InvalidRequest(
         f"{path} isn't a folder, a zip or a table of paths. For single images, use predict."
     )
+
+
+def _read_listed(path: Path) -> bytes:
+    """A lost mount mustn't turn into a million failed rows."""
+    try:
+        return read_file(path)
+    except NotFound:
+        if is_lost(path):
+            raise SourceLost(f"{path} has vanished, with all around it. {IF_DELETED}") from None
+        raise
 
 
 class Folder(Source):
@@ -102,9 +122,9 @@ class Folder(Source):
                 )
 
     def read(self, item: Item) -> bytes:
-        if not self._root.is_dir():  # a lost mount mustn't turn into a million failed rows
+        if not self._root.is_dir():
             raise SourceLost(f"{self._root} is gone.")
-        return read_file(self._root / item.name)
+        return _read_listed(self._root / item.name)
 
 
 class WebSource(Source):
@@ -124,36 +144,49 @@ class WebSource(Source):
         return self._server.fetch(item.name)
 
 
-class SourceLost(OSError):
-    """No file's own fault. The job stops, and can go on later."""
-
-
 class PathTable(Source):
     """A table with a file column, or a .txt file with one path on each line."""
 
-    def __init__(self, path: Path, column: str | None) -> None:
+    def __init__(self, path: Path, column: str | None, encoding: str | None) -> None:
         self._path = path
         self._column = column
+        self._encoding = encoding
 
     def items(self, own: Collection[str]) -> Iterator[Item]:
+        items, notes = self._listed()
+        if again := len(items) - len({item.name for item in items}):
+            notes.append(
+                f"{self._path.name}: left out, listing a file again: {counted(again, 'row')}."
+            )
+        self.notes = notes
+        return iter(items)
+
+    def _named(self, name: str) -> Item:
+        path = self._path.parent / name
+        if os.path.exists(path):
+            return Item(name, str(path))
+        return Item(name, "", "failed", "There is no such file.")
+
+    def _listed(self) -> tuple[list[Item], list[str]]:
         try:
-            sheet = read_spreadsheet(self._path, file_headers(self._column))
+            sheet = read_spreadsheet(self._path, file_headers(self._column), self._encoding)
         except NoHeader:
             if self._path.suffix.lower() != ".txt" or self._column:
                 raise
-            lines = (line.strip().strip('"') for line in read_text(self._path).splitlines())
-            yield from (Item(line, str(self._path.parent / line)) for line in lines if line)
-            return
+            text = read_text(self._path, self._encoding, MAX_TABLE_BYTES)
+            lines = (line.strip().strip('"') for line in text.content.splitlines())
+            return [self._named(line) for line in lines if line], list(text.notes)
         finder = FileFinder(sheet)
-        column = sheet.find(self._column, FILE_NAMES, "--file-column")
-        for row, cell in enumerate(sheet.columns[column or ""]):
+        items = []
+        for row, cell in enumerate(sheet.columns[file_column(sheet, self._column)]):
             try:
-                yield Item(cell, str(finder.find(row, cell)))
+                items.append(Item(cell, str(finder.find(row, cell))))
             except InvalidData as error:
-                yield Item(cell or f"(line {sheet.lines[row]})", "", "failed", str(error))
+                items.append(Item(cell or f"(line {sheet.lines[row]})", "", "failed", str(error)))
+        return items, [*sheet.notes, *finder.notes()]
 
     def read(self, item: Item) -> bytes:
-        return read_file(Path(item.place))
+        return _read_listed(Path(item.place))
 
 
 _MEMBER = ("header_offset", "compress_type", "compress_size", "file_size", "flag_bits", "CRC")
@@ -166,6 +199,22 @@ class _Unlisted(zipfile.ZipFile):
         pass
 
 
+def _distinct(names: Sequence[str]) -> list[str]:
+    """A name that comes again gets a number, which gives no other's name."""
+    taken = set(names)
+    numbers: dict[str, int] = {}
+    result = []
+    for name in names:
+        distinct = name
+        while name in numbers and distinct in taken:
+            numbers[name] += 1
+            distinct = f"{name} ({numbers[name]})"
+        numbers.setdefault(name, 1)
+        taken.add(distinct)
+        result.append(distinct)
+    return result
+
+
 class Zip(Source):
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -176,11 +225,11 @@ class Zip(Source):
                 members = archive.infolist()
         except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
             raise InvalidData(f"{self._path} is a damaged or incomplete zip: {error}") from error
-        seen = Counter[str]()
-        for member in (each for each in members if not each.is_dir()):
-            seen[member.filename] += 1
-            count = seen[member.filename]
-            name = f"{member.filename} ({count})" if count > 1 else member.filename
+        members = [each for each in members if not each.is_dir()]
+        names = _distinct([member.filename for member in members])
+        if renamed := sum(each.filename != name for each, name in zip(members, names, strict=True)):
+            self.notes = [f"Numbered, having an earlier one's name: {counted(renamed, 'file')}."]
+        for member, name in zip(members, names, strict=True):
             if stat.S_ISLNK(member.external_attr >> 16):
                 yield Item(name, "", "skipped", "It is a link.")
             else:
@@ -203,6 +252,7 @@ class Zip(Source):
             with archive.open(member) as file:
                 return file.read(MAX_BYTES + 1)
         except Exception as error:  # each compression method has errors of its own
+            blame_the_machine(error)
             raise UnreadableImage.caused_by(
                 "The file can't be taken from the zip", error
             ) from error

@@ -12,10 +12,12 @@ from ..dicom import UID_TAGS
 from ..errors import InvalidRequest
 from ..extras import need_extra
 from ..files import as_cell
-from ..runtime.assessment import OUTSIDE_INTENDED_USE, assess
+from ..runtime.assessment import assess
 from ..runtime.classifier import Classification
+from ..runtime.intended_use import OUTSIDE_INTENDED_USE
 from ..runtime.model import Model
 from ..runtime.reason import give_reason
+from ..runtime.results import Notice
 from .ledger import printable
 from .outputs import sheet_path
 from .records import FileResult, Request
@@ -89,7 +91,11 @@ class ResultTable:
     ) -> list[Any]:
         model = self._model
         # A job keeps a warning's code, and not the tag that caused it.
-        against_use = [_AGAINST_USE] if OUTSIDE_INTENDED_USE in result.warnings else []
+        against_use = (
+            [Notice(code=OUTSIDE_INTENDED_USE, message=_AGAINST_USE)]
+            if OUTSIDE_INTENDED_USE in result.warnings
+            else []
+        )
         assessment, _ = assess(model.manifest, predicted, bool(result.familiar), against_use)
         contributions = model.classifier.contributions_to(predicted, classification, row)
         reason = give_reason(model.concepts, self._annotations, values, assessment, contributions)

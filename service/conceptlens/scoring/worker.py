@@ -7,13 +7,20 @@ from typing import TypeVar
 
 from ..arrays import Floats
 from ..dicom import MANUFACTURER, UID_TAGS
-from ..errors import ConceptLensError, NotAnImage, UnreadableImage, Unsupported
+from ..errors import (
+    ConceptLensError,
+    MachineFault,
+    NotAnImage,
+    NotFound,
+    UnreadableImage,
+    Unsupported,
+)
 from ..images import OpenedImage, open_image, silence_decoders
 from ..images.header import tag_text
 from ..render.case_sheet import MARK, CaseSheet
 from ..render.examples import REAL_PATCHES
 from ..render.layout import SYNTHETIC
-from ..runtime.intended_use import contradictions
+from ..runtime.intended_use import check_use, contradictions
 from ..runtime.model import load_model
 from ..runtime.results import Prediction
 from ..workers import deadline
@@ -66,7 +73,7 @@ class Scorer:
         result = _filled(result, sheet.canvas.encoding.code, sheet.prediction)
         try:
             return self._outputs.write(item, sheet, result)
-        except OSError:
+        except (OSError, MemoryError):
             raise
         except Exception as error:  # highdicom raises many kinds on tags it dislikes
             reason = str(UnreadableImage.caused_by("Its results can't be written", error))
@@ -78,6 +85,11 @@ class Scorer:
         tags = ("",) * len(keywords)
         try:
             content = self._source.read(item)
+        except (NotFound, MachineFault) as error:
+            return FileResult("failed", str(error), tags, out_of_reach=True), None
+        except ConceptLensError as error:
+            return _refused(error, tags), None
+        try:
             with deadline(self._job.file_seconds):
                 image = open_image(content)
                 if image.dataset is not None:
@@ -85,17 +97,19 @@ class Scorer:
                 if reason := self._reason_to_skip(image):
                     return FileResult("skipped", reason, tags), None
                 return FileResult("scored", "", tags), decode(image)
-        except NotAnImage as error:
-            return FileResult("skipped", str(error), tags), None
         except ConceptLensError as error:
-            return FileResult("failed", str(error), tags), None
+            return _refused(error, tags), None
 
     def _reason_to_skip(self, image: OpenedImage) -> str:
         if _is_our_own(image):
             return "It is one of ConceptLens's own results."
         if self._job.request.any_use:
             return ""
-        return " ".join(contradictions(image.header, self._model.manifest.intended_use))
+        return " ".join(contradictions(check_use(image.header, self._model.manifest.intended_use)))
+
+
+def _refused(error: ConceptLensError, tags: tuple[str, ...]) -> FileResult:
+    return FileResult("skipped" if isinstance(error, NotAnImage) else "failed", str(error), tags)
 
 
 def _filled(result: FileResult, code: Floats, prediction: Prediction) -> FileResult:

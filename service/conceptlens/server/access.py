@@ -13,7 +13,7 @@ import psutil
 from starlette.datastructures import Headers
 
 from ..errors import Forbidden, InvalidRequest, Unauthorized
-from ..files import read_text
+from ..textfiles import read_text
 
 _VARIABLE, _FILE_VARIABLE = "CONCEPTLENS_API_KEYS", "CONCEPTLENS_API_KEY_FILE"
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
@@ -27,7 +27,7 @@ def read_keys(file: Path | None) -> list[str]:
         raise InvalidRequest(f"{_FILE_VARIABLE} is empty. Name a file of keys, or unset it.")
     if file:
         try:
-            sources[str(file)] = re.sub(r"(?m)^\s*#.*", "", read_text(file))
+            sources[str(file)] = re.sub(r"(?m)^\s*#.*", "", read_text(file).content)
         except OSError as error:
             raise InvalidRequest(f"The key file {file} can't be read: {error.strerror}.") from error
     keys = []

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ..bundle.store import CARD
+from ..bundle.folder import CARD
 from ..errors import ConceptLensError
 from .catalogue import load_models
 from .settings import Settings

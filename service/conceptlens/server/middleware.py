@@ -9,13 +9,15 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..engine.metrics import Metrics
-from ..errors import ConceptLensError, Overloaded
-from ..limits import MAX_HELD_BYTES, MAX_UPLOADS, STALL_SECONDS
+from ..errors import ConceptLensError, MachineFault, Overloaded
+from ..limits import LEAST_UPLOAD_RATE, MAX_HELD_BYTES, MAX_UPLOADS, STALL_SECONDS
+from ..machine import in_words
 from .access import Access
 from .logs import describe_failure, log, request_id
 from .responses import as_failure
 
 _BUSY = "The server is busy. Try again shortly."
+_GRACE = 2  # seconds for which a new upload keeps its place, however slow it is
 _METHODS = {"GET", "HEAD", "POST", "PATCH", "PUT", "DELETE", "OPTIONS"}
 
 
@@ -44,6 +46,18 @@ class Supervision:
         self._uploads = 0
         self._held = 0
         """The bytes of all unanswered uploads."""
+        self._waiting: dict[asyncio.Timeout, float] = {}
+        """The uploads that wait for more of their body, each with the time when that is due."""
+
+    def _drop_slowest(self) -> bool:
+        """Frees the place of an upload that has fallen behind the least rate, if there is one."""
+        slowest = min(self._waiting, key=self._waiting.__getitem__, default=None)
+        if slowest is None or self._waiting[slowest] - STALL_SECONDS + _GRACE > perf_counter():
+            return False
+        del self._waiting[slowest]
+        if not slowest.expired():
+            slowest.reschedule(0)
+        return True
 
     def around(self, app: ASGIApp) -> ASGIApp:
         return partial(self._supervise, app)
@@ -61,11 +75,17 @@ class Supervision:
             nonlocal held
             if not upload:
                 return await receive()
+            # Each byte buys a little time. So an upload can neither stall nor trickle for ever.
+            due = started + STALL_SECONDS + held / LEAST_UPLOAD_RATE
             try:
-                async with asyncio.timeout(STALL_SECONDS):
-                    message = await receive()
+                async with asyncio.timeout(min(STALL_SECONDS, due - perf_counter())) as wait:
+                    self._waiting[wait] = due
+                    try:
+                        message = await receive()
+                    finally:
+                        self._waiting.pop(wait, None)
             except TimeoutError:
-                raise _Stalled(f"Nothing of the upload came for {STALL_SECONDS} s.") from None
+                raise _Stalled("The upload stalled, or came too slowly.") from None
             size = len(message.get("body", b""))
             held += size
             self._held += size
@@ -87,7 +107,7 @@ class Supervision:
         try:
             if self._access.needs_key and not _is_page_file(scope):
                 self._access.check_key(headers)
-            if upload and self._uploads > MAX_UPLOADS:
+            if upload and self._uploads > MAX_UPLOADS and not self._drop_slowest():
                 raise Overloaded(_BUSY)
             await app(scope, receiving, sending)
         except Exception as error:
@@ -126,6 +146,8 @@ class Supervision:
 def _as_known(error: Exception) -> ConceptLensError:
     if isinstance(error, ConceptLensError):
         return error
+    if isinstance(error, MemoryError):
+        return MachineFault(in_words(error))
     if isinstance(error, ClientDisconnect):
         return _Disconnected("The upload was cut short.")
     return _InternalError("The server failed. Its log says where, under this request's id.")

@@ -8,6 +8,7 @@ from starlette.concurrency import run_in_threadpool
 
 from ..bundle.names import Annotation
 from ..errors import Forbidden, InvalidRequest
+from ..limits import MAX_NAMING_BYTES
 from ..schema import describe
 from .responses import as_json
 from .state import engine_and_model
@@ -27,7 +28,7 @@ async def _change(
     request.app.state.access.check_write(request.headers)
     _, model = engine_and_model(request, name)
     try:
-        given = Annotation.model_validate_json(await read_body(request))
+        given = Annotation.model_validate_json(await read_body(request, MAX_NAMING_BYTES))
     except ValidationError as error:
         raise InvalidRequest(describe(error)) from error
     changes = given.model_dump(exclude_unset=True)

@@ -7,6 +7,8 @@ copy uploads to temporary files, and fail a whole batch for one bad image.
 import gc
 import os
 import sys
+import threading
+import time
 
 import bentoml
 from bentoml._internal.utils.analytics import usage_stats
@@ -23,9 +25,17 @@ os.environ["BENTOML_DO_NOT_TRACK"] = "true"
 usage_stats.do_not_track.cache_clear()
 use_bounded_parser()
 
+_SUPERVISOR = os.getppid()
 _HEALTH = {"/livez", "/readyz", "/healthz"}
 
 _settings = Settings.from_environment()
+
+
+def _end_with(supervisor: int) -> None:
+    """A worker that outlived a killed supervisor would hold the port against the next server."""
+    while os.getppid() == supervisor:
+        time.sleep(0.2)
+    os._exit(1)
 
 
 class _Routes:
@@ -71,6 +81,7 @@ class ConceptLens:
         from .gpus import take_gpu
 
         take_over_logging()
+        threading.Thread(target=_end_with, args=[_SUPERVISOR], daemon=True).start()
         if _settings.device != "cpu":
             take_gpu((bentoml.server_context.worker_index or 1) - 1)
         try:

@@ -33,19 +33,19 @@ class _FormParser(MultiPartParser):
         self.complete = True
 
 
-async def _limited_stream(request: Request) -> AsyncGenerator[bytes, None]:
+async def _limited_stream(request: Request, most: int = MAX_BYTES) -> AsyncGenerator[bytes, None]:
     declared = request.headers.get("content-length", "")
     if declared.isdecimal():
-        check_bytes(int(declared))
+        check_bytes(int(declared), most)
     size = 0
     async for chunk in request.stream():
         size += len(chunk)
-        check_bytes(size)
+        check_bytes(size, most)
         yield chunk
 
 
-async def read_body(request: Request) -> bytes:
-    return b"".join([chunk async for chunk in _limited_stream(request)])
+async def read_body(request: Request, most: int = MAX_BYTES) -> bytes:
+    return b"".join([chunk async for chunk in _limited_stream(request, most)])
 
 
 async def read_images(request: Request) -> list[bytes]:
@@ -54,7 +54,9 @@ async def read_images(request: Request) -> list[bytes]:
         return await _images_of_form(request)
     body = await read_body(request)
     if not body:
-        raise InvalidRequest("Send an image as the body, or as the multipart field 'image'.")
+        raise InvalidRequest(
+            "The body is empty. Send an image as the body, or as the multipart field 'image'."
+        )
     return [body]
 
 

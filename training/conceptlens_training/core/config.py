@@ -1,20 +1,23 @@
 """The settings that every method has, and reading TOML. See docs/training.md."""
 
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
 from conceptlens.bundle.manifest import About, IntendedUse, TrainingSettings
 from conceptlens.errors import InvalidData, NotFound
-from conceptlens.files import read_text
 from conceptlens.labels import Columns
 from conceptlens.schema import Strict
+from conceptlens.textfiles import read_text
 
 from ..data.augment import AugmentConfig
 from ..data.splitting import SplitConfig
 from .migrations import SETTINGS_FORMAT
+
+BatchSize = Annotated[int, Field(ge=4, le=16_384)]
 
 
 class TrainConfig(Strict):
@@ -22,7 +25,7 @@ class TrainConfig(Strict):
 
     seed: int = Field(default=0, ge=0, lt=2**32)
     steps: int = Field(default=4000, ge=1)
-    batch_size: int = Field(default=64, ge=4)
+    batch_size: BatchSize = 64
     optimizer: Literal["muon", "adam"] = "muon"
     learning_rate: float = Field(default=6e-3, gt=0)
     schedule: Literal["linear", "constant"] = "linear"
@@ -34,6 +37,8 @@ class TrainConfig(Strict):
     """Use torch.compile: a slower start and faster steps. It needs a C++ compiler."""
     mixed_precision: bool = True
     """On a GPU that has bfloat16."""
+    margins: Literal["auto", "trimmed", "kept"] = "auto"
+    """`auto` trims flat margins, unless most images are a small thing on a flat ground."""
     columns: Columns = Columns()
     split: SplitConfig = SplitConfig()
     augment: AugmentConfig = AugmentConfig()
@@ -68,10 +73,18 @@ def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, note: Callable[[str], None]) -> dict[str, Any]:
     if not path.is_file():
         raise NotFound(f"There is no config file {path}.")
+    text = read_text(path)
     try:
-        return tomllib.loads("\n".join(read_text(path).splitlines()))
+        settings = tomllib.loads("\n".join(text.content.splitlines()))
+    except RecursionError:
+        raise InvalidData(f"{path} is nested too deeply to be a config.") from None
     except tomllib.TOMLDecodeError as error:
         raise InvalidData(f"{path} isn't valid TOML: {error}") from error
+    for each in text.notes:
+        note(each)
+    if not settings:
+        note(f"{path} holds no settings, so the defaults apply.")
+    return settings

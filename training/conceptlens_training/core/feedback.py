@@ -7,8 +7,8 @@ from pydantic import Field, StrictInt, ValidationError, field_validator
 
 from conceptlens.bundle.names import Name
 from conceptlens.errors import InvalidData, NotFound
-from conceptlens.files import read_text
 from conceptlens.schema import Strict, describe
+from conceptlens.textfiles import read_text
 
 Images = Annotated[tuple[str, ...], Field(min_length=1)]
 """Paths, or SHA-256 digests of the files."""
@@ -113,6 +113,6 @@ def read_feedback(path: Path) -> Feedback:
     if not path.is_file():
         raise NotFound(f"There is no feedback file {path}.")
     try:
-        return Feedback.model_validate_json(read_text(path))
+        return Feedback.model_validate_json(read_text(path).content)
     except ValidationError as error:
         raise InvalidData(f"{path} isn't valid feedback: {describe(error)}") from error

@@ -10,8 +10,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
+from conceptlens.bundle.folder import PICTURES
 from conceptlens.bundle.manifest import Parent, Task, TrainingSettings
-from conceptlens.bundle.store import PICTURES
 from conceptlens.choices import Kind
 from conceptlens.errors import InvalidData, NotFound
 from conceptlens.files import write_atomically

@@ -9,10 +9,10 @@ from typing import Literal
 import numpy as np
 from PIL import Image, ImageDraw
 
-from conceptlens.files import write_csv
+from conceptlens.files import filling_folder, write_csv
 from conceptlens.progress import Progress
 
-from .writing import label_cell, new_folder
+from .writing import label_cell
 
 Variant = Literal["plain", "half-circle", "nospot", "spot"]
 
@@ -83,7 +83,7 @@ def write_ecr(
     def any_thing() -> Thing:
         return things[random.integers(len(things))]
 
-    with new_folder(out) as folder:
+    with filling_folder(out) as folder:
 
         def saved(thing: Thing) -> str:
             number = next(numbers)

@@ -1,6 +1,5 @@
 """Reads a run's images into its cache, and writes which went where."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,20 +19,32 @@ from .cache import INDEX_FILE, PIXELS_FILE, TrainingData
 from .splitting import ADDED, SplitConfig, with_splits
 from .writing import label_cell
 
-_COLOUR_SAMPLE = 200
+_SAMPLE = 200
+_LEAST_FILLED = 0.75  # of the frame, along its better filled side
 
 
-def choose_recipe(dataset: Dataset, size: int, colour: str) -> Preprocessing:
-    """With `auto`: grey, unless more than one in twenty of a sample of the images has colour."""
-    coloured = colour == "rgb"
-    if colour == "auto":
-        rows = np.unique(np.linspace(0, len(dataset.files) - 1, _COLOUR_SAMPLE).astype(np.intp))
-        stream = ImageStream(dataset.select(rows), Preprocessing(size=64, channels=3))
+def choose_recipe(dataset: Dataset, size: int, colour: str, margins: str) -> Preprocessing:
+    """A sample of the images settles what is `auto`.
+
+    They are grey unless more than one in twenty has colour. Their margins are trimmed unless those
+    are most of a typical image: then a thing's size and place in the frame would be lost.
+    """
+    coloured, trimmed = colour == "rgb", margins == "trimmed"
+    if "auto" in (colour, margins):
+        rows = np.unique(np.linspace(0, len(dataset.files) - 1, _SAMPLE).astype(np.intp))
+        recipe = Preprocessing(size=64, channels=3, margins="trimmed")
+        stream = ImageStream(dataset.select(rows), recipe)
         has_colour = [
             (np.ptp(pixels, axis=2) > 8).mean() > 0.01 for chunk in stream for pixels in chunk
         ]
-        coloured = bool(np.mean(has_colour) > 0.05)
-    return Preprocessing(size=size, channels=3 if coloured else 1)
+        if colour == "auto":
+            coloured = bool(np.mean(has_colour) > 0.05)
+        if margins == "auto":
+            left, top, right, bottom = np.array(stream.regions).T
+            trimmed = bool(np.median(np.maximum(right - left, bottom - top)) > _LEAST_FILLED)
+    return Preprocessing(
+        size=size, channels=3 if coloured else 1, margins="trimmed" if trimmed else "kept"
+    )
 
 
 def build_cache(
@@ -52,11 +63,7 @@ def build_cache(
             augment.refuse_flips_for(stream.modalities)
             file.write(np.stack(chunk).tobytes())
         readable = stream.readable()
-        dataset = with_splits(readable, split)
-    taught = set(map(os.path.abspath, data.taught_files))
-    for row, path in enumerate(dataset.files):
-        if os.path.abspath(path) in taught:
-            dataset.splits[row] = "train"
+        dataset = with_splits(readable, split, data.taught_files)
 
     _write_split(run / "split.csv", dataset, columns)
     _write_skipped(run / "skipped.csv", stream.skipped)

@@ -1,7 +1,10 @@
 """Makes the splits that the data lacks, keeping each group whole."""
 
+import os
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from pydantic import Field
@@ -25,8 +28,11 @@ def as_added(dataset: Dataset) -> Dataset:
     return replace(dataset, splits=[ADDED + split for split in dataset.splits])
 
 
-def with_splits(dataset: Dataset, config: SplitConfig) -> Dataset:
-    """The same for every training seed, so that runs can be compared."""
+def with_splits(dataset: Dataset, config: SplitConfig, taught: Sequence[Path] = ()) -> Dataset:
+    """The same for every training seed, so that runs can be compared.
+
+    Images that feedback has `taught` with are never held out, and neither are their groups.
+    """
     given = {split for split in dataset.splits if not split.startswith(ADDED)}
     if not any(dataset.groups):
         dataset = dataset.noting(
@@ -37,6 +43,7 @@ def with_splits(dataset: Dataset, config: SplitConfig) -> Dataset:
         shares = {"val": config.val, "test": 0 if any(given) else config.test}
         dataset = replace(dataset, splits=_deal(dataset, shares))
     dataset = replace(dataset, splits=[each.lstrip(ADDED) or "train" for each in dataset.splits])
+    dataset = _with_in_training(dataset, taught)
     for split in ("train", "val"):
         if split not in dataset.splits:
             raise InvalidData(
@@ -49,6 +56,22 @@ def with_splits(dataset: Dataset, config: SplitConfig) -> Dataset:
             f"{crossing} groups have images in more than one split, which flatters the figures."
         )
     return dataset
+
+
+def _with_in_training(dataset: Dataset, files: Sequence[Path]) -> Dataset:
+    if not files:
+        return dataset
+    wanted = set(map(os.path.abspath, files))
+    groups = dataset.group_numbers()
+    named = [os.path.abspath(file) in wanted for file in dataset.files]
+    splits = np.array(dataset.splits)
+    moved = np.isin(groups, groups[named]) & (splits != "train")
+    if not moved.any():
+        return dataset
+    return replace(dataset, splits=np.where(moved, "train", splits).tolist()).noting(
+        f"{moved.sum()} held-out images are now training images, because the feedback teaches with"
+        " them or with others of their groups."
+    )
 
 
 def _deal(dataset: Dataset, shares: dict[str, float]) -> list[str]:

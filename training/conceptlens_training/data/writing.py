@@ -1,23 +1,15 @@
 """Writes images with known factors as a folder that `train` reads."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 
 from PIL import Image
 
-from conceptlens.files import check_new_folder, replacing_folder, write_csv
+from conceptlens.files import filling_folder, write_csv
 from conceptlens.progress import Progress
 
 Example = tuple[Image.Image, Sequence[object], Mapping[str, object], str]
 """An image, its factors, whether each label holds, and its split."""
-
-
-@contextmanager
-def new_folder(out: Path) -> Iterator[Path]:
-    check_new_folder(out)
-    with replacing_folder(out) as folder:
-        yield folder
 
 
 def label_cell(labels: Mapping[str, object]) -> str:
@@ -35,5 +27,5 @@ def write_examples(
             progress(number + 1, count)
             yield [file, *map(str, values), label_cell(labels), split]
 
-    with new_folder(out) as folder:
+    with filling_folder(out) as folder:
         write_csv(folder / "labels.csv", ["file", *factors, "label", "split"], rows(folder))

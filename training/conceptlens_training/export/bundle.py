@@ -12,6 +12,7 @@ from conceptlens.bundle.concepts import membership_of
 from conceptlens.bundle.graphs import familiarity_graph, head_graph
 from conceptlens.bundle.manifest import FORMAT, HeadWeights, Label, Manifest
 from conceptlens.bundle.measures import SampleQuality
+from conceptlens.bundle.names import AnnotationStore
 from conceptlens.bundle.store import Bundle, digests
 from conceptlens.errors import InvalidData
 from conceptlens.evaluation.calibration import calibrated
@@ -27,7 +28,7 @@ from ..core.graph_weights import WEIGHTS, weights_beyond
 from ..core.run import Run
 from ..data.cache import Cache
 from ..methods import METHODS, open_run
-from ..parents import names_for, remember_export
+from ..parents import remember_export
 from .examples import example_patches
 from .graphs import to_onnx
 from .measure import with_scores
@@ -161,6 +162,6 @@ def export(
     regions = run.config.augment.shortcuts
     bundle = bundle.changed(metrics=with_scores(figures, model, cache, split, regions))
     with_examples = replace(bundle, examples=example_patches(model, cache)) if examples else bundle
-    publish(with_examples, out, names_for(run, out))
+    publish(with_examples, out, AnnotationStore(run.folder, run.record.concept_space).read())
     remember_export(run, bundle, out)
     advance(4, 4)

@@ -1,5 +1,6 @@
 """The kinds of model. Each owns its settings, data, losses, export and revision."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,11 @@ def _validated(kind: Kind, values: dict[str, Any], origin: object) -> TrainConfi
 
 
 def read_config(
-    kind: Kind, path: Path | None, flags: dict[str, Any], base: dict[str, Any] | None = None
+    kind: Kind,
+    path: Path | None,
+    flags: dict[str, Any],
+    base: dict[str, Any] | None = None,
+    note: Callable[[str], None] = lambda text: None,
 ) -> TrainConfig:
     """The kind's defaults, then `base`, then the file, then the command's flags.
 
@@ -41,7 +46,7 @@ def read_config(
     """
     own = METHODS[kind].config_type.model_fields
     anyones = {name for method in METHODS.values() for name in method.config_type.model_fields}
-    in_file = read_toml(path) if path else {}
+    in_file = read_toml(path, note) if path else {}
     in_file = {name: each for name, each in in_file.items() if name in own or name not in anyones}
     values = merged(merged(base or {}, in_file), flags)
     return _validated(kind, values, path or "The settings")

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from conceptlens.labels.dataset import fold
 from conceptlens.schema import Strict
 
-from ...core.config import TrainConfig
+from ...core.config import BatchSize, TrainConfig
 
 
 class ClapConfig(Strict):
@@ -61,7 +61,7 @@ class ClapConfig(Strict):
 class EditorConfig(Strict):
     steps_ratio: float = Field(default=0.5, ge=0)
     """The editor's steps for each of the model's. With 0, pictures show the decoder's change."""
-    batch_size: int = Field(default=32, ge=4)
+    batch_size: BatchSize = 32
     learning_rate: float = Field(default=1.5e-3, gt=0)
     width: int = Field(default=24, ge=4, le=256)
     """Channels of the editor's and the critic's first layers."""

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from conceptlens.schema import Strict
 
-from ...core.config import TrainConfig
+from ...core.config import BatchSize, TrainConfig
 from ...data.augment import AugmentConfig
 
 SlotCount = Annotated[int, Field(ge=2, le=64)]
@@ -49,7 +49,7 @@ class IcsnAugment(AugmentConfig):
 
 class IcsnTraining(TrainConfig):
     steps: int = Field(default=400, ge=1)
-    batch_size: int = Field(default=32, ge=4)
+    batch_size: BatchSize = 32
     """In pairs."""
     image_size: Literal[64, 128, 256] = 64
     augment: IcsnAugment = IcsnAugment()

@@ -36,6 +36,7 @@ class PairTable:
     concepts: list[str]
     shared: NDArray[np.float32]
     splits: list[str]
+    notes: tuple[str, ...] = ()
 
     def images(self) -> Dataset:
         """Unlabelled. Images that pairs link form a group, unless that leaves nothing to split."""
@@ -50,7 +51,7 @@ class PairTable:
             for row in rows[np.array(self.splits) == split].ravel():
                 splits[row] = split
         groups = [f"pair {each}" if separable else "" for each in components]
-        return Dataset.unlabelled(files, groups, splits)
+        return Dataset.unlabelled(files, groups, splits).noting(*self.notes)
 
     def among(self, files: Sequence[Path]) -> Pairs:
         """The pairs whose two images are among these files."""
@@ -75,8 +76,8 @@ class PairTable:
         return replace(self, concepts=list(concepts), shared=shared)
 
 
-def read_pair_table(path: Path) -> PairTable:
-    sheet = read_spreadsheet(path, _FIRST)
+def read_pair_table(path: Path, encoding: str | None = None) -> PairTable:
+    sheet = read_spreadsheet(path, _FIRST, encoding)
     first, second = (sheet.find(None, names, "other names") for names in (_FIRST, _SECOND))
     if not first or not second:
         raise InvalidData(f"{path} needs the columns file_a and file_b.")
@@ -84,7 +85,8 @@ def read_pair_table(path: Path) -> PairTable:
     concepts, shared = _shared(sheet, taken={first, second, split})
     finder = FileFinder(sheet)
     splits = read_splits(sheet, split) if split else [""] * len(shared)
-    return PairTable(finder.column(first), finder.column(second), concepts, shared, splits)
+    firsts, seconds = finder.column(first), finder.column(second)
+    return PairTable(firsts, seconds, concepts, shared, splits, (*sheet.notes, *finder.notes()))
 
 
 def _shared(sheet: Spreadsheet, taken: set[str | None]) -> tuple[list[str], NDArray[np.float32]]:
@@ -105,9 +107,9 @@ def _shared(sheet: Spreadsheet, taken: set[str | None]) -> tuple[list[str], NDAr
 
 
 def _from_pair_table(
-    path: Path, labelled: Dataset | None, inherited: Sequence[str]
+    path: Path, labelled: Dataset | None, inherited: Sequence[str], encoding: str | None
 ) -> TrainingData:
-    table = read_pair_table(path)
+    table = read_pair_table(path, encoding)
     table = table.for_concepts(inherited, path) if inherited else table
     dataset = labelled.joined(table.images()) if labelled else table.images()
     listed = np.nan_to_num(table.shared, nan=-1).tobytes()
@@ -169,8 +171,9 @@ def read_pairs(data: Path, config: IcsnTraining, inherited: Sequence[str]) -> Tr
     if not data.exists():
         raise NotFound(f"There is no file or folder {data}.")
     file_names = file_headers(config.columns.file)
-    pair_tables = tables_in(data, _FIRST, meant="pair")
-    others = [t for t in tables_in(data, file_names, meant="label") if t not in pair_tables]
+    encoding = config.columns.encoding
+    pair_tables = tables_in(data, _FIRST, "pair", encoding)
+    others = [t for t in tables_in(data, file_names, "label", encoding) if t not in pair_tables]
     if max(len(pair_tables), len(others)) > 1 or not (pair_tables or others):
         found = ", ".join(each.name for each in pair_tables + others) or "none"
         raise InvalidData(
@@ -179,7 +182,7 @@ def read_pairs(data: Path, config: IcsnTraining, inherited: Sequence[str]) -> Tr
         )
     dataset = read_table(others[0], config.columns, need_labels=False) if others else None
     if pair_tables:
-        return _from_pair_table(pair_tables[0], dataset, inherited)
+        return _from_pair_table(pair_tables[0], dataset, inherited, encoding)
     assert dataset is not None
     concepts = list(inherited or config.icsn.attributes) or _attribute_columns(
         dataset, config, others[0]

@@ -7,7 +7,7 @@ from pydantic import Field
 from conceptlens.schema import Strict
 
 from ...backbones.sources import DEFAULT_BACKBONE
-from ...core.config import TrainConfig
+from ...core.config import BatchSize, TrainConfig
 from ...data.augment import AugmentConfig
 
 
@@ -19,7 +19,7 @@ class BackboneConfig(Strict):
     tuning_steps: int = Field(default=0, ge=0)
     """Steps in which its upper blocks learn the labels, before the concepts are looked for."""
     tuned_blocks: int = Field(default=2, ge=1)
-    batch_size: int = Field(default=16, ge=4)
+    batch_size: BatchSize = 16
     learning_rate: float = Field(default=5e-4, gt=0)
 
 
@@ -53,14 +53,16 @@ class PicturesConfig(Strict):
     """With 0, the model draws nothing."""
     sketcher_steps: int = Field(default=3000, ge=0)
     """With 0, it has no samples and no pictures of its concepts."""
+    substitute: bool = False
+    """Put another label's concept where one is removed. For things that have no plain tissue."""
     upright: bool = True
     """Whether the sketcher sees the images only the way up that they are. Shapes come sooner."""
     candidates: int = Field(default=16, ge=1, le=256)
     """Pictures that `export` makes up for each label, to choose the samples from."""
     width: int = Field(default=24, ge=4, le=128)
     """The channels of both networks' first layers are in proportion to this."""
-    batch_size: int = Field(default=8, ge=4)
-    learning_rate: float = Field(default=1e-3, gt=0)
+    batch_size: BatchSize = 8
+    learning_rate: float = Field(default=1.5e-3, gt=0)
     """Like `batch_size`, the painter's."""
 
 
@@ -84,7 +86,7 @@ class PartsAugment(AugmentConfig):
 
 class PartsTraining(TrainConfig):
     steps: int = Field(default=600, ge=1)
-    batch_size: int = Field(default=16, ge=4)
+    batch_size: BatchSize = 16
     """Images. Each is taken in two of its views."""
     learning_rate: float = Field(default=0.01, gt=0)
     weight_decay: float = Field(default=0.0, ge=0)

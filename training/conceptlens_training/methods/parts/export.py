@@ -109,7 +109,7 @@ def exportable_parts(
     capabilities: list[Capability] = ["predict", "intervene", "counterfactual", "locate", "retire"]
     if painter := trained_painter(run):
         weights |= WEIGHT_NAMES.dump(painter.half(), prefix="painter.")
-        planner = fitted_planner(model, cache, embedded)
+        planner = fitted_planner(model, cache, embedded, run.config.pictures.substitute)
         repainting = Repainting(model, planner, painter.float(), size=pixels.shape[1])
         others_code = codebooks(patches)[0].roll(1, 0)
         inputs = {"pixels": pixels, "patches": patches, "code": others_code}

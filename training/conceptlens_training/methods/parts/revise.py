@@ -13,6 +13,7 @@ from torch import Tensor
 from conceptlens.bundle.manifest import Manifest
 from conceptlens.bundle.names import Annotation
 from conceptlens.errors import InvalidData
+from conceptlens.images import Region, open_image
 from conceptlens.labels import Dataset
 from conceptlens.progress import Reporter
 
@@ -38,6 +39,13 @@ from .training import Workbench, untuned_backbone
 
 def _number(concept: str) -> int:
     return int(concept.removeprefix("c"))
+
+
+def _as_seen(box: Sequence[float], region: Region) -> list[float]:
+    """From shares of the user's image to shares of the part that the model sees."""
+    start = np.array(region[:2] * 2)
+    extent = np.array(region[2:] * 2) - start
+    return ((np.array(box) - start) / extent).clip(0, 1 - 1e-6).tolist()
 
 
 class PartsRevision(Revision[PartsTraining]):
@@ -82,11 +90,16 @@ class PartsRevision(Revision[PartsTraining]):
         names = [box.image for _, box in boxes]
         found = files.find_images(names, data.dataset.files, self.manifest.preprocessing)
         paths: list[Path] = list(dict.fromkeys(found.values()))
+        regions = {path: open_image(path).framed(self.manifest.preprocessing)[1] for path in paths}
 
         def arrays(readable: Dataset) -> MethodArrays:
             row_of = {os.path.abspath(path): row for row, path in enumerate(readable.files)}
             table = [
-                (lesson, row_of[os.path.abspath(found[box.image])], *box.box)
+                (
+                    lesson,
+                    row_of[os.path.abspath(found[box.image])],
+                    *_as_seen(box.box, regions[found[box.image]]),
+                )
                 for lesson, box in boxes
             ]
             return {"boxes": np.array(table, np.float64).reshape(-1, 6)}

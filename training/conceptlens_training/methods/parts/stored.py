@@ -10,7 +10,7 @@ WEIGHT_NAMES = WeightNames(
     *("painter", "sketcher", "learner", "condition", "middle", "output"),
     *("down", "down_blocks", "up", "up_blocks", "first", "modulation", "second"),
     *("grain", "finish", "critic", "heads", "layers"),
-    *("planner", "members", "standing", "depth", "places", "plainness", "scatter", "noise"),
+    *("planner", "members", "standing", "depth", "places", "plainness", "kin", "scatter", "noise"),
     # Only while the backbone is tuned, and only in a bundle.
     *("classifier", "norm", "linear", "selection"),
 )

@@ -33,11 +33,11 @@ def presence_of(match: Match, numbers: list[int]) -> Tensor:
 
 
 @torch.no_grad()
-def fitted_planner(model: Parts, cache: Cache, patches: Views) -> Planner:
+def fitted_planner(model: Parts, cache: Cache, patches: Views, substitute: bool) -> Planner:
     device = model.head.links.device
     rows = cache.labelled("train", most=_MOST_TO_FIT)
     layouts = (layout_of(model.codebook(each.to(device))).cpu() for each in patches.batches(rows))
-    planner = Planner(model, grid=patches.array.shape[1])
+    planner = Planner(model, patches.array.shape[1], substitute)
     retired = (model.codebook.membership @ model.codebook.retired).cpu()
     planner.fit(layouts, torch.tensor(cache.targets[rows]).nan_to_num(), retired)
     return planner.to(device)
@@ -47,7 +47,7 @@ def _wish(code: Tensor, highs: Tensor, weights: Tensor) -> Tensor:
     """For one image's code, another: a concept less, a concept more, or another label's."""
     wished = code.clone()
     kind, extent = torch.rand(2).tolist()
-    if kind < 0.35 and code.any():
+    if kind < 0.4 and code.any():
         wished[torch.multinomial(code, 1)] *= max(0, 2 * extent - 1.4)
     elif kind < 0.7:
         index = torch.randint(len(code), ())

@@ -34,7 +34,9 @@ class Block(nn.Module):
 
     def forward(self, features: Tensor, condition: Tensor) -> Tensor:
         scale, shift = resized(self.modulation(condition), features).chunk(2, dim=1)
-        hidden = torch.addcmul(shift, self.first(F.silu(features)), 1 + scale)
+        # Place by place too, so that a square of an image gives what the whole image does.
+        normal = F.layer_norm(features.movedim(1, 3), features.shape[1:2]).movedim(3, 1)
+        hidden = torch.addcmul(shift, self.first(F.silu(normal)), 1 + scale)
         return features + self.second(F.silu(hidden))
 
 

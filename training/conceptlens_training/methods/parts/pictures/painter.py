@@ -21,12 +21,15 @@ def changed_cells(old: Tensor, new: Tensor) -> Tensor:
     return (2 * (new - old).abs().sum(1, keepdim=True)).clamp(max=1)
 
 
+def _softened(maps: Tensor) -> Tensor:
+    return F.avg_pool2d(F.pad(maps, (1, 1, 1, 1), mode="replicate"), 3, stride=1)
+
+
 def brush(changed: Tensor, like: Tensor) -> Tensor:
     """For each pixel, how far it may change. It fades to 0 within a cell of the changed ones."""
     quarters = F.interpolate(changed, scale_factor=4.0)
     widened = F.max_pool2d(quarters, 5, stride=1, padding=2)
-    softened = F.avg_pool2d(F.pad(widened, (1, 1, 1, 1), mode="replicate"), 3, stride=1)
-    return resized(softened, like)
+    return resized(_softened(widened), like)
 
 
 class Painter(nn.Module):
@@ -34,6 +37,7 @@ class Painter(nn.Module):
 
     def __init__(self, channels: int, embedding: int, width: int) -> None:
         super().__init__()
+        self._embedding = embedding
         widths = [width, 2 * width, 3 * width, 4 * width]
         condition = 3 * width
         self.condition = nn.Sequential(nn.Conv2d(2 * embedding, condition, 1), nn.SiLU())
@@ -73,22 +77,15 @@ class Painter(nn.Module):
                 features = self.up_blocks[level](features, condition)
         features = features + self.finish(F.silu(features))
         output = F.pixel_shuffle(self.output(F.silu(features)), 2).float()
-        push, kept = (
-            output[:, 1:],
-            torch.sigmoid(
-                1.5
-                + 3
-                * F.avg_pool2d(F.pad(output[:, :1], (1, 1, 1, 1), mode="replicate"), 3, stride=1)
-            ),
-        )
-        # Between black and white, so that no gradient can drive a pixel ever further beyond them.
-        inside = 0.04 + 0.92 * images.clamp(0, 1)
-        painted = torch.sigmoid(1.22 * kept * (inside / (1 - inside)).log() + push)
-        return mask * (painted - inside) / 0.92
+        # Each pixel keeps some of its own colour, and gets a push. Both are in logits, so that
+        # no gradient can drive it ever further beyond black or white.
+        kept = 1.22 * torch.sigmoid(1.5 + 3 * _softened(output[:, :1]))  # 1 before any training
+        own = 0.04 + 0.92 * images.clamp(0, 1)
+        painted = torch.sigmoid(kept * (own / (1 - own)).log() + output[:, 1:])
+        return mask * (painted - own) / 0.92
 
     def finished(self, sketches: Tensor, grid: int, noise: Tensor) -> Tensor:
         """Whole pictures in 0..1, of the noise's size, from the sketcher's small ones."""
         images = F.interpolate(sketches, noise.shape[2:], mode="bicubic")
-        embedding = self.condition[0].weight.shape[1] // 2  # type: ignore[index]
-        nothing = images.new_zeros(len(images), embedding, grid, grid)
+        nothing = images.new_zeros(len(images), self._embedding, grid, grid)
         return images + self(images, nothing, nothing, torch.ones_like(noise), noise)

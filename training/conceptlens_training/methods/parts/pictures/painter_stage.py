@@ -1,12 +1,9 @@
 """Trains the painter against its critic. The backbone and the codebook stay as they are."""
 
 import copy
-import io
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor, nn
 
 from ....backbones.backbone import Backbone
@@ -15,7 +12,7 @@ from ....core.loop import Stage
 from ....core.optimizer import Optimizer
 from ....core.precision import autocast
 from ....core.run import Run
-from ....data.cache import Rows, to_pixels, to_tensor
+from ....data.cache import Rows
 from ..config import PartsTraining
 from ..stage import activations_of
 from ..stored import WEIGHT_NAMES
@@ -36,8 +33,8 @@ _MOST_SHOWN = 24  # concepts, on a training sheet
 _FRAMES = 4
 
 # The weights of the painter's terms, beside the critic's verdict.
-_READING = 0.5
-_KEEPING = 1.5
+_READING = 0.25
+_KEEPING = 0.5
 _KEEPING_BESIDE = 10.0
 _LIKENESS = 3.0
 
@@ -45,18 +42,6 @@ _LIKENESS = 3.0
 def new_painter(run: Run[PartsTraining]) -> Painter:
     config = run.config
     return Painter(run.record.preprocessing.channels, config.parts.embedding, config.pictures.width)
-
-
-def _through_jpeg(images: Tensor) -> Tensor:
-    """As they come back from a JPEG file, with the gradient of the images themselves."""
-    images = images.clamp(0, 1)
-    quality = int(torch.randint(70, 96, ()))
-    read = []
-    for pixels in to_pixels(images.detach()):
-        file = io.BytesIO()
-        Image.fromarray(pixels.squeeze()).save(file, "JPEG", quality=quality)
-        read.append(np.atleast_3d(np.asarray(Image.open(file))))
-    return images + (to_tensor(np.stack(read), images.device) - images).detach()
 
 
 def _mean(values: Tensor, weights: Tensor) -> Tensor:
@@ -126,7 +111,10 @@ class PainterStage(Stage):
             return images + painter(images, old, new, mask, torch.randn_like(mask))
 
     def _seen(self, images: Tensor) -> list[Tensor]:
-        """What the critic sees: the images as a user would save them, and the backbone's maps."""
+        """What the critic sees: the images, and the backbone's maps.
+
+        The noise hides what is too faint to outlast a JPEG file.
+        """
         images = (images + 0.01 * torch.randn_like(images)).contiguous(
             memory_format=torch.channels_last
         )
@@ -206,7 +194,7 @@ class PainterStage(Stage):
         return 3 * colours + torch.stack(features).mean()
 
     def validate(self, progress: float) -> dict[str, float]:
-        """`followed` is the share of the changed cells in which the encoder finds the new layout."""
+        """`followed` is the share of the changed cells where the encoder finds the new layout."""
         torch.manual_seed(0)
         rows = self._book.cache.rows("val", most=32)
         batch = self._book.exercises(rows, self._backbone.grid, sketched=0)

@@ -16,6 +16,7 @@ from ..model import Parts
 
 _LEAST_STANDING = 0.3  # a cell with less is ground, where nothing is ever put
 _LEAST_USED = 0.002  # of the cells; nobody knows what a rarer prototype looks like
+_AT_THE_RIM = 0.25  # of their mean; if concepts are commoner at the frame, there is no ground
 _TRACE = 0.02  # of a cell; less of a concept isn't worth repainting
 
 # What makes a cell an early choice for a concept, beside being at its usual depth. In nats.
@@ -58,11 +59,15 @@ class Planner(nn.Module):
     """(concepts, rows, columns): where in the frame each concept is usual, as a logarithm."""
     plainness: Tensor
     """For each prototype, how well it serves to heal with, as a logarithm."""
+    kin: Tensor
+    """(concepts, concepts): 1 for those that speak for one label."""
     scatter: Tensor
     """(concepts, rows, columns): fixed, smooth noise, so that a new concept comes in patches."""
 
-    def __init__(self, model: Parts, grid: int) -> None:
+    def __init__(self, model: Parts, grid: int, substitute: bool) -> None:
+        """With `substitute`, what is removed becomes another concept, and not plain tissue."""
         super().__init__()
+        self._substitute = substitute
         self._numbers = model.concepts()
         members = model.codebook.membership.T[self._numbers].cpu()
         concepts, prototypes = members.shape
@@ -71,6 +76,8 @@ class Planner(nn.Module):
         self.register_buffer("depth", torch.ones(2, prototypes))
         self.register_buffer("places", torch.zeros(concepts, grid, grid))
         self.register_buffer("plainness", torch.zeros(prototypes))
+        links = model.head.weights()[:, self._numbers].cpu()
+        self.register_buffer("kin", (links.T @ links + torch.eye(concepts) > 0).float())
         noise = torch.randn(concepts, grid, grid, generator=torch.Generator().manual_seed(0))
         self.register_buffer("scatter", 3 * blurred(blurred(noise)))
 
@@ -87,7 +94,12 @@ class Planner(nn.Module):
             chance = torch.where(is_concept, 1, steps @ chance)
         others = cells * ~is_concept
         usual = (chance * others).sum() / (others.sum() + 1e-6)
-        self.standing[:] = ((chance - usual) / (1 - usual + 1e-6)).clamp(0, 1) * (1 - retired)
+        self.standing[:] = ((chance - usual) / (1 - usual + 1e-6)).clamp(0, 1)
+        concepts = self._of_concepts(layout).sum(1).mean(0)
+        rim = torch.cat([concepts[0], concepts[-1], concepts[:, 0], concepts[:, -1]])
+        if rim.mean() > _AT_THE_RIM * concepts.mean():  # the tissue fills the frame
+            self.standing[:] = 1
+        self.standing *= 1 - retired
 
         depth = self._depth(layout)
         mean = (layout * depth).sum((0, 2, 3)) / cells
@@ -102,7 +114,7 @@ class Planner(nn.Module):
         by_label = labels.T @ layout.mean((2, 3)) / labels.sum(0).clamp(min=1)[:, None] + 1e-9
         entropy = torch.special.entr(by_label / by_label.sum(0)).sum(0)
         share = cells / cells.sum()
-        unfit = is_concept | (retired > 0) | (share < _LEAST_USED)
+        unfit = (is_concept != self._substitute) | (retired > 0) | (share < _LEAST_USED)
         self.plainness[:] = 2 * entropy + 0.5 * share.log() - 1000 * unfit
 
     def _of_concepts(self, layout: Tensor) -> Tensor:
@@ -112,10 +124,10 @@ class Planner(nn.Module):
         """0 on the ground, and 1 well inside the object."""
         return blurred(_weighted(layout, ((self.standing - 0.2) / 0.4).clamp(0, 1)))
 
-    def _fits(self, layout: Tensor) -> Tensor:
+    def _fits(self, depth: Tensor) -> Tensor:
         """How well each prototype suits each cell's depth: 0 at best, and otherwise negative."""
         mean, spread = self.depth[:, :, None, None]
-        return -0.5 * ((self._depth(layout) - mean) / spread).square()
+        return -0.5 * ((depth - mean) / spread).square()
 
     def forward(self, layout: Tensor, presence: Tensor, code: Tensor, scatter: Tensor) -> Tensor:
         """The layout in which the concepts have the activations of `code`.
@@ -126,7 +138,7 @@ class Planner(nn.Module):
         wanted = code * (code + 2 * SHARE_OFFSET**0.5) * cell_count
         lacking = wanted - presence.sum((2, 3))
         lacking = lacking * (lacking.abs() > 1e-3)  # or rounding would count as a request
-        fits = self._fits(layout)
+        fits = self._fits(self._depth(layout))
         nearby = blurred(presence)
 
         # A concept shrinks from its rim. What takes its place suits the depth and the image.
@@ -135,8 +147,14 @@ class Planner(nn.Module):
         leaving = leaving * (self._of_concepts(layout) > _TRACE)
         gone = torch.einsum("kp,nkrc->nprc", self.members, leaving) * layout
         freed = gone.sum(1, keepdim=True)
-        in_the_image = (layout.mean((2, 3), keepdim=True) + 0.02).log()
-        healing = 4 * (fits + self.plainness[:, None, None] + 0.5 * in_the_image)
+        if self._substitute:
+            suits = self._fits(_weighted(gone, self.depth[0]) / (freed + 1e-6))
+            welcome = 5 * (lacking > 0).float() - 50 * (lacking < 0).float() @ self.kin
+            welcome = (welcome - 50 * (lacking < 0).float()) @ self.members
+        else:
+            suits = fits
+            welcome = 0.5 * (layout.mean((2, 3)) + 0.02).log()
+        healing = 4 * (suits + (self.plainness + welcome)[:, :, None, None])
         planned = layout - gone + freed * healing.softmax(1)
 
         order = (

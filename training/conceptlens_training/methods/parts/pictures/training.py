@@ -44,7 +44,8 @@ def exercise_book(run: Run[PartsTraining], cache: Cache, finished: FinishedModel
     codes = activations_of(model, patches, rows)[:, model.concepts()]
     highs = codes.new_tensor([range_top(each) for each in codes.T.cpu().numpy()])
     flips = run.config.augment.resolved(run.record.preprocessing.channels).flips
-    return ExerciseBook(model, fitted_planner(model, cache, patches), cache, patches, highs, flips)
+    planner = fitted_planner(model, cache, patches, run.config.pictures.substitute)
+    return ExerciseBook(model, planner, cache, patches, highs, flips)
 
 
 def train_pictures(

@@ -14,7 +14,7 @@ const LOWERS = [5, 113, 176];
 
 const MAP_SIDE = 256; // enlarged here, because a printer would show blocks
 
-function evidenceMap(concept, { cells }, preview) {
+function evidenceMap(concept, { cells, region }, preview) {
   const values = cells.flat();
   const full = Math.max(typeOf(concept).leastFullColour, ...values.map(Math.abs));
   const pixels = values.flatMap((value) => [
@@ -26,7 +26,8 @@ function evidenceMap(concept, { cells }, preview) {
     .getContext("2d")
     .putImageData(new ImageData(Uint8ClampedArray.from(pixels), small.width), 0, 0);
   const canvas = h("canvas", { width: MAP_SIDE, height: MAP_SIDE });
-  canvas.getContext("2d").drawImage(small, 0, 0, MAP_SIDE, MAP_SIDE);
+  const [left, top, right, bottom] = region.map((share) => share * MAP_SIDE);
+  canvas.getContext("2d").drawImage(small, left, top, right - left, bottom - top);
   const sum = (sign) => values.reduce((total, value) => total + (sign * value > 0 ? value : 0), 0);
   const keys = typeOf(concept).mapLegend(sum(1), sum(-1));
   return h(
