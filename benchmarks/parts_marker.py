@@ -96,7 +96,7 @@ def main() -> None:
 
     if not (work / "marked").exists():
         write_marked(data, options.label, work / "images")
-        command("train", "parts", work / "images", "--out", work / "run")
+        command("train", "parts", work / "images", "--no-pictures", "--out", work / "run")
         command("export", work / "run", "--out", work / "marked")
     if not (work / "revised").exists():
         retire_the_marker(work, data)

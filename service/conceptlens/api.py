@@ -10,7 +10,9 @@ from .choices import DEFAULT_SIDE, DEFAULT_STEPS, Device, Span, View
 from .errors import ConceptLensError
 from .evaluation.calibrate import run_calibration
 from .evaluation.evaluate import run_evaluation
+from .evaluation.thresholds import Aims
 from .images import ImageInput
+from .labels import Columns
 from .publish import publish
 from .render import evidence, samples, traversal, whatif
 from .render.examples import Examples, examples
@@ -152,11 +154,14 @@ def evaluate(
     *,
     split: str | None = None,
     by: str | Sequence[str] = (),
+    boxes: str | os.PathLike[str] | None = None,
+    weight_column: str | None = None,
 ) -> Evaluation:
     """Scores the data's test split, or all of it if it has no splits. `by` names table columns."""
     loaded = _loaded(model)
-    columns = [by] if isinstance(by, str) else by
-    figures, encoded = run_evaluation(loaded, data, split, columns)
+    subgroups = [by] if isinstance(by, str) else by
+    columns, table = Columns(weight=weight_column), Path(boxes) if boxes else None
+    figures, encoded = run_evaluation(loaded, data, split, subgroups, columns, boxes=table)
     return with_report(loaded, figures, encoded)
 
 
@@ -167,9 +172,21 @@ def calibrate(
     *,
     split: str | None = None,
     sensitivity: float | None = None,
+    specificity: float | None = None,
+    ppv: float | None = None,
+    npv: float | None = None,
+    youden: bool = False,
+    labels: Mapping[str, str] | None = None,
+    uncertain: str | None = None,
+    weight_column: str | None = None,
 ) -> Model:
-    """Fits to the data's validation split, or to all of it if it has no splits."""
+    """Fits to the data's validation split, or to all of it if it has no splits.
+
+    `labels` has settings for single labels, as `uncertain` has one: such as "specificity:0.95".
+    """
+    shares = {"sensitivity": sensitivity, "specificity": specificity, "ppv": ppv, "npv": npv}
+    aims = Aims.of(shares, youden, labels or {}, uncertain)
     loaded = _loaded(model)
-    bundle, _ = run_calibration(loaded, data, Path(out), split, sensitivity)
+    bundle, _ = run_calibration(loaded, data, Path(out), split, aims, Columns(weight=weight_column))
     publish(bundle, Path(out), loaded.names.read())
     return load(Path(out))

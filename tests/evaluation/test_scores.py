@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 from scipy.stats import binomtest
-from sklearn.metrics import recall_score, roc_auc_score, roc_curve
+from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
 import conceptlens
 from conceptlens.bundle.graphs import Head
 from conceptlens.bundle.manifest import Label
-from conceptlens.evaluation.calibration import _fit_affine, _threshold, calibrated
+from conceptlens.evaluation.calibration import _fit_affine, calibrated
 from conceptlens.evaluation.scores import Outcomes, score
 from conceptlens.render.tables import figure
 from conceptlens.runtime.classifier import to_probabilities
@@ -33,6 +33,8 @@ def test_figures_match_scikit_learn_and_leave_out_unknown_targets():
         assert result.auroc == pytest.approx(roc_auc_score(truth, scores))
         assert result.sensitivity == pytest.approx(recall_score(truth, scores > 0.5))
         assert result.specificity == pytest.approx(recall_score(truth, scores > 0.5, pos_label=0))
+        assert result.ppv == pytest.approx(precision_score(truth, scores > 0.5))
+        assert result.npv == pytest.approx(precision_score(truth, scores > 0.5, pos_label=0))
         assert result.constant_accuracy == pytest.approx(max(truth.mean(), 1 - truth.mean()))
         assert result.auroc_interval[0] < result.auroc < result.auroc_interval[1]
 
@@ -88,16 +90,10 @@ def test_calibration_recovers_the_true_probabilities(task):
     targets = random.multinomial(1, expected) if exclusive else random.binomial(1, expected)
     overconfident = Head(true.weights * 3, np.zeros(3), true.centre)
     logits = overconfident.logits(codes)
-    slopes, baseline = _fit_affine(overconfident, logits, targets.astype(float), task)
+    slopes, baseline = _fit_affine(
+        overconfident, logits, targets.astype(float), task, np.ones((8000, 3))
+    )
     assert np.abs(to_probabilities(logits * slopes + baseline, task) - expected).max() < 0.04
-
-
-def test_thresholds_follow_youden_or_the_wanted_sensitivity():
-    truth, scores = outcomes().targets[:, 0], outcomes().probabilities[:, 0]
-    false, true, _ = roc_curve(truth, scores)
-    said = scores >= _threshold(truth, scores, None)
-    assert said[truth == 1].mean() - said[truth == 0].mean() == pytest.approx((true - false).max())
-    assert 0.95 <= (scores >= _threshold(truth, scores, 0.95))[truth == 1].mean() < 0.97
 
 
 def test_a_flawless_ranking_of_few_groups_stays_reliable():

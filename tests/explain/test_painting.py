@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from PIL import Image
 import conceptlens
 from conceptlens.errors import Unsupported
 from conceptlens_training.core.graph_weights import recover_weights
-from helpers import command, encoded, serving, total
+from helpers import command, encoded, exported, serving, total, trained
 from signs import SIGNS, leaf
 
 RUST, RUST_BOXES = leaf(["rust"], 9999)
@@ -119,3 +120,17 @@ def test_a_revision_keeps_the_painter_and_the_samples(painting, painting_bundle,
     assert "traverse" in revised.info().capabilities and revised.info().samples
     weights = [recover_weights(each._model.bundle.files) for each in (painting, revised)]
     assert weights[0]["painter.output.weight"].equal(weights[1]["painter.output.weight"])
+
+
+def test_a_bundle_gets_pictures_later_and_keeps_its_numbers_and_names(
+    signs, signs_bundle, tmp_path
+):
+    parent = conceptlens.load(shutil.copytree(signs_bundle, tmp_path / "parent"))
+    parent._model.names.change("c0", {"name": "brown spot"})
+    pictures = {"painter_steps": 2, "sketcher_steps": 0}
+    start = str(tmp_path / "parent")
+    trained("parts", signs / "data", tmp_path / "run", start=start, steps=0, pictures=pictures)
+    new = conceptlens.load(exported(tmp_path / "run", tmp_path / "new"))
+    before, after = parent.predict(RUST), new.predict(RUST)
+    assert (after.labels, after.concepts) == (before.labels, before.concepts)
+    assert "traverse" in new.info().capabilities and new.info().parent is None

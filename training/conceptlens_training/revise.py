@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from conceptlens.bundle.manifest import Parent
+from conceptlens.bundle.names import Annotations
 from conceptlens.choices import Device
 from conceptlens.files import write_atomically
 from conceptlens.progress import Reporter
@@ -15,6 +16,15 @@ from .core.heads import Comparison
 from .methods import METHODS, read_config
 from .parents import ParentModel
 from .starting import choose_device, new_run, running
+
+
+def _with_names(summary: list[str], names: Annotations) -> tuple[str, ...]:
+    """A retired concept is in no table of the new card, so its name must stand here."""
+    lines = []
+    for line in summary:
+        name = names.of(line.removeprefix("retire ")).marked()
+        lines.append(f"{line}: {name}" if name else line)
+    return tuple(lines)
 
 
 def revise(
@@ -37,7 +47,11 @@ def revise(
     training_data = replace(training_data, identity=identity)
 
     wanted = new_run(out, manifest.kind, training_data, config, parent)
-    lineage = Parent(name=parent.name, version=manifest.version(), feedback=tuple(revision.summary))
+    lineage = Parent(
+        name=parent.name,
+        version=manifest.version(),
+        feedback=_with_names(revision.summary, parent.names),
+    )
     inherited = {"concept_space": manifest.concept_space, "parent": lineage}
     wanted = replace(wanted, record=wanted.record.model_copy(update=inherited))
     with running(wanted, training_data, parent, reporter) as (run, cache):

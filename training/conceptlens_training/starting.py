@@ -108,7 +108,7 @@ def _prepare(
         run.discard_preparations()
     run.write_record()
     if parent:
-        run.inherit(parent.weights(), parent.bundle.files)
+        run.inherit(parent.weights(), parent.bundle, parent.names)
     record, config = run.record, run.config
     if not (resuming and is_cached(run.folder)):
         progress = reporter.task("Reading the images")

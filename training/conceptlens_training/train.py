@@ -1,5 +1,6 @@
 """`conceptlens train`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,7 @@ def train(
     start: str | None,
     device: Device,
     reporter: Reporter,
+    boxes: Path | None = None,
 ) -> None:
     """`flags` override the config file's settings. `start` is a model to go on from."""
     method = METHODS[kind]
@@ -62,6 +64,10 @@ def train(
             raise InvalidRequest(f"{parent.name} is of the kind {parent.manifest.kind}.")
         config, training_data = _read_for_parent(parent, data, config_file, flags, reporter)
     wanted = new_run(out, kind, training_data, config, parent)
+    if boxes:
+        training_data = method.with_boxes(training_data, boxes, wanted)
+        record = wanted.record.model_copy(update={"data": training_data.fingerprint()})
+        wanted = replace(wanted, record=record)
     with (
         processes.joined(torch_device),
         running(wanted, training_data, parent, reporter) as (run, cache),

@@ -30,7 +30,10 @@ familiarity (float[N, {inputs}] features) => (float[N] distance)
     white = MatMul(centred, whitening)
     squares = Mul(white, white)
     distances = MatMul(squares, blocks)
-    distance = ReduceMax<keepdims = 0>(distances, one)
+    products = MatMul(features, tests)
+    failures = Add(products, offsets)
+    both = Concat<axis = 1>(distances, failures)
+    distance = ReduceMax<keepdims = 0>(both, one)
 }}
 """
 
@@ -75,7 +78,16 @@ def head_graph(head: Head, membership: Floats) -> bytes:
     return _build(text, arrays)
 
 
-def familiarity_graph(mean: Floats, whitening: Floats, blocks: Floats) -> bytes:
-    """The largest of several blocks' Mahalanobis distances, scaled so that 1 is the limit."""
+def familiarity_graph(
+    mean: Floats, whitening: Floats, blocks: Floats, tests: Floats, offsets: Floats
+) -> bytes:
+    """The largest of several blocks' Mahalanobis distances and of some linear tests.
+
+    Each is scaled so that 1 is the limit. `tests` is (features, tests).
+    """
     arrays = {"mean": mean, "whitening": whitening, "blocks": blocks}
+    arrays |= {
+        "tests": np.pad(tests, ((0, 0), (0, 1))),
+        "offsets": np.append(offsets, 0),
+    }  # never empty
     return _build(_FAMILIARITY.format(inputs=len(mean)), arrays)

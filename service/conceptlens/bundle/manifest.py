@@ -24,6 +24,11 @@ Capability = Literal[
 """What a model can do. docs/bundles.md says what each means."""
 
 
+Alteration = Literal[
+    "upside down", "turned left", "turned right", "flipped", "mirrored", "negative"
+]
+
+
 class Label(Strict):
     name: str
     prevalence: float = Field(ge=0, le=1)
@@ -32,6 +37,12 @@ class Label(Strict):
     """Multi-label models predict the label at this probability or above."""
     unreliable: str | None = None
     """Why the label's scores shouldn't be trusted, if so."""
+    uncertain_from: float | None = Field(default=None, ge=0, le=1)
+    """From this probability up to the threshold, the label is uncertain."""
+    sure_from: float | None = Field(default=None, ge=0, le=1)
+    """For exclusive classes: a predicted one with a lower probability is uncertain."""
+    reported: bool = True
+    """If not, it keeps its probability and is never a finding."""
 
 
 class HeadWeights(Strict):
@@ -124,6 +135,8 @@ class Manifest(Strict):
     """For samples: a typical decoder input of all training images, then of each label's."""
     feature_blocks: tuple[int, ...]
     """The sizes of the parts of the encoder's `features`, which familiarity judges one by one."""
+    alterations: tuple[Alteration, ...] = ()
+    """Those of its own images that familiarity has a test for."""
     intended_use: IntendedUse = IntendedUse()
     about: About = About()
     metrics: Measures = Measures()
@@ -172,4 +185,13 @@ class Manifest(Strict):
                 determining.append(concept.scale)
         if self.map and self.map.shift:
             determining.append(self.map.shift)
+        for label in self.labels:
+            if (
+                label.uncertain_from is not None
+                or label.sure_from is not None
+                or not label.reported
+            ):
+                determining.append(
+                    [label.name, label.uncertain_from, label.sure_from, label.reported]
+                )
         return hashlib.sha256(json.dumps(determining, sort_keys=True).encode()).hexdigest()[:8]

@@ -16,11 +16,17 @@ class LabelScores(Strict):
     sensitivity_interval: Interval | None
     specificity: float | None
     specificity_interval: Interval | None
+    ppv: float | None = None
+    """The positive predictive value: the share of the model's calls that are right."""
+    ppv_interval: Interval | None = None
+    npv: float | None = None
+    npv_interval: Interval | None = None
     accuracy: float | None
     constant_accuracy: float | None
     """Of always giving the commoner answer."""
     threshold: float | None
     reliable: bool
+    reported: bool = True
 
 
 class Scores(Strict):
@@ -37,6 +43,13 @@ class Scores(Strict):
     """In 15 bins of equal mass: of the top label, or for multi-label the mean over the labels."""
     unfamiliar: float
     """The share of the images that were flagged."""
+    findings_per_image: float | None = None
+    """Like the next three, of the findings that are reported: not of uncertain ones."""
+    findings_right: float | None = None
+    normals_flagged: float | None = None
+    """Of the images without any label, or of a class like `normal`: those that get a finding."""
+    normals_flagged_interval: Interval | None = None
+    any_finding_auroc: float | None = None
     labels: tuple[LabelScores, ...]
 
 

@@ -34,8 +34,10 @@ def _refuse_several_models(arguments: list[str]) -> None:
     """Typer would silently take the last."""
     models = {after for before, after in pairwise(arguments) if before == "--model"}
     models |= {each.removeprefix("--model=") for each in arguments if each.startswith("--model=")}
-    if len(models) > 1:
-        raise InvalidRequest("--model is given several times. Run the command once for each.")
+    if len(models) > 1 and arguments[0] != "compare":
+        raise InvalidRequest(
+            "--model is given several times. Run the command once for each, or use compare."
+        )
 
 
 def main() -> None:

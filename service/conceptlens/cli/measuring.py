@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from ..errors import InvalidRequest
 from .options import (
     AnnotationFolder,
     Data,
@@ -27,6 +28,17 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+WeightColumn = Annotated[
+    str | None, Option(help="The table's column of sampling weights: 1 over each row's chance.")
+]
+
+
+def _by_label(terms: list[str]) -> dict[str, str]:
+    settings = {name.strip(): text for name, _, text in (each.rpartition("=") for each in terms)}
+    if "" in settings or len(settings) < len(terms):
+        raise InvalidRequest("Give one --label NAME=SETTING for each label, as in Mass=ppv:0.5.")
+    return settings
+
 
 def show_scores(title: str, scores: "Scores", task: "Task") -> None:
     from ..render import tables
@@ -46,6 +58,10 @@ def evaluate(
     ] = None,
     by: Annotated[list[str] | None, Option(help="Also for each value of this column.")] = None,
     report: Annotated[Path | None, Option(help="Write an HTML report, with plots.")] = None,
+    boxes: Annotated[
+        Path | None, Option(help="A table of boxes, to measure where the evidence lies.")
+    ] = None,
+    weight_column: WeightColumn = None,
     as_json: Json = False,
     *,
     columns: TableColumns,
@@ -55,15 +71,16 @@ def evaluate(
     """Measure a model on labelled images, with 95% intervals by patient."""
     from ..evaluation.evaluate import run_evaluation
     from ..labels import Columns
+    from ..render import tables
     from ..render.report import check_report_name, with_report
 
     if report:
         check_report_name(report)
     loaded = open_model(model, device, annotations)
-    chosen = Columns.model_validate(columns)
+    chosen = Columns.model_validate(columns | {"weight": weight_column})
     with Bars() as bars:
         result, encoded = run_evaluation(
-            loaded, data, split, by or (), chosen, bars.task("Scoring")
+            loaded, data, split, by or (), chosen, bars.task("Scoring"), boxes
         )
     for text in result.notes:
         note(text)
@@ -71,6 +88,8 @@ def evaluate(
         print(result.model_dump_json())
     else:
         show_scores(f"{loaded.id.name}, split: {result.split}", result.scores, result.task)
+        if result.pointing:
+            show_table(tables.pointing(result.pointing))
         for each in result.measured:
             say(str(each))
         for group in result.subgroups:
@@ -90,8 +109,23 @@ def calibrate(
         str | None, Option(help="train, val, test or all. Default: val, if the data is split.")
     ] = None,
     sensitivity: Annotated[
-        float | None, Option(help="Set multi-label thresholds for this, not by Youden's J.")
+        float | None, Option(help="Set multi-label thresholds for this sensitivity.")
     ] = None,
+    specificity: Annotated[float | None, Option(help="Or for this specificity.")] = None,
+    ppv: Annotated[float | None, Option(help="Or for this positive predictive value.")] = None,
+    npv: Annotated[float | None, Option(help="Or for this negative predictive value.")] = None,
+    youden: Annotated[
+        bool, Option("--youden", help="Or by Youden's J. Default: normal images stay mostly clear.")
+    ] = False,
+    label: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=SETTING", help="For one label: Mass=ppv:0.5, or Hernia=unreported."),
+    ] = None,
+    uncertain: Annotated[
+        str | None,
+        Option(metavar="SETTING", help="An uncertain band, down to such as sensitivity:0.9."),
+    ] = None,
+    weight_column: WeightColumn = None,
     as_json: Json = False,
     *,
     columns: TableColumns,
@@ -100,18 +134,63 @@ def calibrate(
 ) -> None:
     """Refit probabilities, thresholds and familiarity to a site's own images."""
     from ..evaluation.calibrate import run_calibration
+    from ..evaluation.thresholds import Aims
     from ..labels import Columns
     from ..publish import publish
 
+    shares = {"sensitivity": sensitivity, "specificity": specificity, "ppv": ppv, "npv": npv}
+    aims = Aims.of(shares, youden, _by_label(label or []), uncertain)
     loaded = open_model(model, device, annotations)
-    chosen = Columns.model_validate(columns)
+    chosen = Columns.model_validate(columns | {"weight": weight_column})
     with Bars() as bars:
         advance = bars.task("Scoring")
-        bundle, notes = run_calibration(loaded, data, out, split, sensitivity, chosen, advance)
+        bundle, notes = run_calibration(loaded, data, out, split, aims, chosen, advance)
     publish(bundle, out, loaded.names.read())
     for text in notes:
         note(text)
     show_bundle(out, as_json)
+
+
+@app.command()
+@with_column_flags
+def compare(
+    data: Data,
+    model: Annotated[list[str], Option(help="Twice: the model in use, and then the other.")],
+    split: Annotated[
+        str | None, Option(help="train, val, test or all. Default: test, if the data is split.")
+    ] = None,
+    report: Annotated[Path | None, Option(help="Write an HTML report, with the cases.")] = None,
+    weight_column: WeightColumn = None,
+    as_json: Json = False,
+    *,
+    columns: TableColumns,
+    device: DeviceName = "auto",
+) -> None:
+    """Put two models on the same images. --json lists every case whose decision changed."""
+    from ..evaluation.compare import run_comparison
+    from ..labels import Columns
+    from ..render import comparison
+    from ..render.report import check_report_name
+
+    if len(model) != 2:
+        raise InvalidRequest("Give --model twice.")
+    if report:
+        check_report_name(report)
+    first, second = (open_model(name, device) for name in model)
+    chosen = Columns.model_validate(columns | {"weight": weight_column})
+    with Bars() as bars:
+        result = run_comparison(first, second, data, split, chosen, bars)
+    for text in result.notes:
+        note(text)
+    if as_json:
+        print(result.model_dump_json())
+    else:
+        for by_label in (False, True):
+            show_table(comparison.differences_table(result, by_label))
+        say(f"* The interval leaves out zero. {comparison.changes_in_words(result)}")
+    if report:
+        comparison.save_comparison(result, report)
+        note(f"Wrote {report}")
 
 
 @app.command()

@@ -68,6 +68,9 @@ def train(
         str | None,
         Option(metavar="NAME|FOLDER", help="For parts: a Hugging Face model, or its folder."),
     ] = None,
+    boxes: Annotated[
+        Path | None, Option(help="For parts: a table of boxes around some images' findings.")
+    ] = None,
     no_pictures: Annotated[
         bool, Option("--no-pictures", help="For parts: stop when the model can predict.")
     ] = False,
@@ -86,7 +89,7 @@ def train(
     if no_pictures:
         flags |= METHODS[kind].settings_without_pictures()
     with _training(out) as bars:
-        train(kind, data, out, config, flags, start, device, bars)
+        train(kind, data, out, config, flags, start, device, bars, boxes)
 
 
 @app.command()

@@ -7,16 +7,20 @@ from pathlib import Path
 import numpy as np
 
 from ..bundle.store import Bundle
-from ..errors import InvalidData, InvalidRequest, Unsupported
+from ..errors import InvalidData
 from ..files import check_new_folder
 from ..labels import Columns
+from ..labels.measurements import sampling_weights
 from ..progress import Progress
 from ..runtime.model import Model
 from ..runtime.reference import with_reference
 from .calibration import calibrated, unfittable
 from .encoding import EncodedDataset, choose_split, encode_dataset, read_for
 from .familiarity import fit_familiarity
+from .orientation import MOST_IMAGES, fit_tests
 from .scores import score
+from .selection import only_flagged_images, selective_labels
+from .thresholds import Aims
 
 LEAST_IMAGES = 50
 _MANY_UNFAMILIAR = 0.2
@@ -26,22 +30,22 @@ def run_calibration(
     model: Model,
     data: str | os.PathLike[str],
     out: Path,
-    split: str | None = None,
-    sensitivity: float | None = None,
+    split: str | None,
+    aims: Aims,
     columns: Columns | None = None,
     progress: Progress | None = None,
 ) -> tuple[Bundle, list[str]]:
     """The bundle to write to `out`, which is checked first, and what the user should be told."""
     task = model.manifest.task
-    if sensitivity is not None and task == "exclusive":
-        raise Unsupported("A model of exclusive classes has no thresholds to set by sensitivity.")
-    if sensitivity is not None and not 0 < sensitivity <= 1:
-        raise InvalidRequest("The sensitivity must be above 0 and at most 1, such as 0.9.")
+    model.classifier.need_labels()
+    aims.check(model.classifier.labels, task)
     check_new_folder(out, but_for="annotations.*.json")
     whole = read_for(model, data, columns)
     dataset, split = choose_split(whole, split, usual="val")
     fitted = encode_dataset(model, dataset, progress)
-    bundle = _fit(model, fitted, sensitivity)
+    if not dataset.weight_column and (selective := selective_labels(model, fitted)):
+        raise InvalidData(selective)
+    bundle = _fit(model, fitted, aims)
 
     new = Model(bundle, out.name)
     test_rows = whole.rows_of("test")
@@ -57,7 +61,7 @@ def run_calibration(
     return with_reference(bundle), _notes(model, fitted)
 
 
-def _fit(model: Model, fitted: EncodedDataset, sensitivity: float | None) -> Bundle:
+def _fit(model: Model, fitted: EncodedDataset, aims: Aims) -> Bundle:
     targets = fitted.dataset.targets
     groups = fitted.dataset.group_numbers()
     if len(targets) < LEAST_IMAGES:
@@ -65,13 +69,20 @@ def _fit(model: Model, fitted: EncodedDataset, sensitivity: float | None) -> Bun
     if model.manifest.task == "exclusive" and (targets.sum(0) > 0).sum() < 2:
         raise InvalidData("Calibration needs images of at least two classes.")
     logits = model.classifier.head.logits(fitted.images.codes)
-    bundle = calibrated(model.bundle, logits, targets, groups, sensitivity)
-    familiarity = fit_familiarity(model, fitted.images.features, groups)
-    return bundle.changed({"familiarity.onnx": familiarity})
+    tests = None
+    if alterations := model.manifest.alterations:
+        some = fitted.dataset.files[:: 1 + len(targets) // MOST_IMAGES]
+        tests = fit_tests(model, np.stack([model.read(file).pixels for file in some]), alterations)
+    bundle = fit_familiarity(model, fitted.images.features, groups, None, tests)
+    return calibrated(
+        bundle, logits, targets, groups, aims, sampling=sampling_weights(fitted.dataset)
+    )
 
 
 def _notes(model: Model, fitted: EncodedDataset) -> list[str]:
     notes = list(fitted.dataset.notes)
+    if not fitted.dataset.weight_column and (doubt := only_flagged_images(model, fitted)):
+        notes.append(doubt)
     name = model.id.name
     lacking = unfittable(fitted.dataset.targets, model.manifest.task)
     if kept := list(compress(model.classifier.labels, lacking)):

@@ -12,22 +12,26 @@ from ..bundle.measures import LabelScores
 from ..bundle.store import Bundle
 from ..concepts import concepts_of
 from ..runtime.classifier import to_probabilities
-from .scores import Outcomes, roc_curve, score
+from .scores import Outcomes, score
+from .thresholds import Aims, with_operating_points
 
 LEAST_POSITIVES = 20
 _SLOPE_PRIOR = 0.3  # the standard deviation of a label's log slope about the shared one
 _SHIFT_PRIOR = {"exclusive": 1.0, "multilabel": 2.0}  # and that of its shift, in logits
 
 
-def log_loss(logits: Floats, targets: Floats, task: Task) -> tuple[float, Floats]:
+def log_loss(
+    logits: Floats, targets: Floats, task: Task, weights: Floats | None = None
+) -> tuple[float, Floats]:
     """The cross-entropy summed over the known targets, and its gradient in the logits."""
     known, truth = np.isfinite(targets), np.nan_to_num(targets)
+    counts = known * (1.0 if weights is None else weights)
     if task == "exclusive":
-        normaliser = np.logaddexp.reduce(logits, axis=1)
+        normaliser = np.logaddexp.reduce(logits, axis=1) * counts.max(1)
     else:
-        normaliser = np.logaddexp(0, logits) * known
-    loss = normaliser.sum() - (logits * truth).sum()
-    return float(loss), (to_probabilities(logits, task) - truth) * known
+        normaliser = np.logaddexp(0, logits) * counts
+    loss = normaliser.sum() - (logits * truth * counts).sum()
+    return float(loss), (to_probabilities(logits, task) - truth) * counts
 
 
 def unfittable(targets: Floats, task: Task) -> NDArray[np.bool_]:
@@ -35,7 +39,9 @@ def unfittable(targets: Floats, task: Task) -> NDArray[np.bool_]:
     return ~((targets == 1).any(0) & (targets == 0).any(0)) & (task == "multilabel")
 
 
-def _fit_affine(head: Head, logits: Floats, targets: Floats, task: Task) -> tuple[Floats, Floats]:
+def _fit_affine(
+    head: Head, logits: Floats, targets: Floats, task: Task, weights: Floats
+) -> tuple[Floats, Floats]:
     """Exclusive: a temperature and a shift per class. Multi-label: a slope and a shift per label.
 
     Weak priors keep the result sane for a label with few examples, or with no errors. One that
@@ -57,7 +63,7 @@ def _fit_affine(head: Head, logits: Floats, targets: Floats, task: Task) -> tupl
 
     def cost(x: Floats) -> tuple[float, Floats]:
         slopes, baseline = unpack(x)
-        loss, error = log_loss(evidence * slopes + baseline, targets, task)
+        loss, error = log_loss(evidence * slopes + baseline, targets, task, weights)
         by_slope = (error * evidence).sum(0) * slopes
         gradient = np.concatenate([[by_slope.sum()], by_slope * own_slopes, error.sum(0)])
         return loss + float((x**2 / prior).sum()) / 2, gradient + x / prior
@@ -66,13 +72,6 @@ def _fit_affine(head: Head, logits: Floats, targets: Floats, task: Task) -> tupl
     fitted = minimize(cost, np.zeros(len(prior)), jac=True, method="L-BFGS-B", bounds=bounds)
     slopes, baseline = unpack(fitted.x)
     return np.where(kept, 1, slopes), baseline
-
-
-def _threshold(truth: Floats, probabilities: Floats, sensitivity: float | None) -> float:
-    """Youden's J, or the highest threshold with that sensitivity. Midway between two scores."""
-    cuts, false, true = roc_curve(truth, probabilities)
-    at = np.argmax(true - false if sensitivity is None else true >= sensitivity - 1e-9)
-    return float(cuts[at] + np.append(cuts, 0)[at + 1]) / 2
 
 
 def _why_unreliable(scores: LabelScores) -> str | None:
@@ -92,14 +91,21 @@ def calibrated(
     logits: Floats,
     targets: Floats,
     groups: NDArray[np.intp],
-    sensitivity: float | None = None,
+    aims: Aims | None = None,
     out_of_fold: int = 0,
+    sampling: Floats | None = None,
 ) -> Bundle:
-    """The bundle with its head and its labels' settings fitted to images with these logits."""
+    """The bundle with its head and its labels' settings fitted to images with these logits.
+
+    `sampling` says for each target how many like it it stands for.
+    """
+    sampling = np.ones(targets.shape) if sampling is None else sampling
     task = bundle.manifest.task
     assert bundle.manifest.head is not None
     old = bundle.manifest.head.as_arrays()
-    slopes, baseline = _fit_affine(old, logits, targets, task)
+    slopes, baseline = _fit_affine(
+        old, logits, targets, task, sampling / sampling[np.isfinite(targets)].mean()
+    )
     probabilities = to_probabilities((logits - old.baseline) * slopes + baseline, task)
     weights = old.weights * slopes[:, None]
     if task == "exclusive":
@@ -108,7 +114,7 @@ def calibrated(
             weights = weights - weights.mean(0)  # so that a positive one speaks for its class
     head = replace(old, weights=weights, baseline=baseline)
     unused = np.zeros(targets.shape, bool)  # only the ranking matters for reliability
-    outcomes = Outcomes(targets, probabilities, unused, unused[:, 0], groups)
+    outcomes = Outcomes(targets, probabilities, unused, unused[:, 0], groups, weights=sampling)
     # Widened, a flawless ranking of few groups would fail where a flawed one passes.
     scores = score(outcomes, bundle.manifest.labels, "multilabel", widen=False).labels
     kept = unfittable(targets, task)
@@ -116,10 +122,10 @@ def calibrated(
     for index, (label, each) in enumerate(zip(bundle.manifest.labels, scores, strict=True)):
         update: dict[str, object] = {"unreliable": _why_unreliable(each)}
         if not kept[index]:
-            update["prevalence"] = each.positives / max(1, each.positives + each.negatives)
-            own = targets[:, index], probabilities[:, index]
-            update["threshold"] = None if task == "exclusive" else _threshold(*own, sensitivity)
+            known = np.isfinite(targets[:, index]) * sampling[:, index]
+            update["prevalence"] = float(known @ (targets[:, index] == 1) / (known.sum() or 1))
         labels.append(label.model_copy(update=update))
+    labels = with_operating_points(labels, task, outcomes, aims or Aims())
     metrics = bundle.manifest.metrics.model_copy(
         update={"calibration_images": len(logits), "out_of_fold_images": out_of_fold}
     )

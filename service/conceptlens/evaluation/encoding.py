@@ -12,8 +12,10 @@ from ..images import Pixels
 from ..labels import Columns, Dataset, read_dataset
 from ..labels.dataset import SPLITS, fold
 from ..labels.loading import ImageStream
+from ..labels.measurements import sampling_weights
 from ..labels.table import reading_for
 from ..progress import Progress
+from ..runtime.assessment import reported_findings
 from ..runtime.model import Model
 from .scores import Outcomes
 
@@ -29,12 +31,15 @@ class Encoded:
     features: Floats
     familiar: Flags
 
-    def outcomes(self, model: Model, targets: Floats, groups: Indexes) -> Outcomes:
+    def outcomes(
+        self, model: Model, targets: Floats, groups: Indexes, weights: Floats | None = None
+    ) -> Outcomes:
         """The model's answers for these codes, beside the truth."""
         parts = np.array_split(self.codes, 1 + len(self.codes) // _CODES_AT_ONCE)
         probabilities = np.vstack([model.classifier.classify(part).probabilities for part in parts])
         decisions = model.classifier.decide(probabilities)
-        return Outcomes(targets, probabilities, decisions, self.familiar, groups)
+        findings = reported_findings(model.manifest, probabilities, decisions)
+        return Outcomes(targets, probabilities, decisions, self.familiar, groups, findings, weights)
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,9 @@ class EncodedDataset:
     images: Encoded
 
     def outcomes(self, model: Model) -> Outcomes:
-        return self.images.outcomes(model, self.dataset.targets, self.dataset.group_numbers())
+        dataset = self.dataset
+        weights = sampling_weights(dataset)
+        return self.images.outcomes(model, dataset.targets, dataset.group_numbers(), weights)
 
 
 def in_batches(model: Model, chunks: Iterable[Sequence[Pixels] | Pixels]) -> Iterable[Pixels]:
@@ -78,7 +85,9 @@ def read_for(model: Model, data: str | os.PathLike[str], columns: Columns | None
     columns = (columns or Columns()).model_copy(update={"task": model.manifest.task})
     measured = model.concepts.measured_columns().values()
     with reading_for(labels):
-        return read_dataset(data, columns, not_labels=measured).for_model(labels)
+        dataset = read_dataset(data, columns, not_labels=measured).for_model(labels)
+    sampling_weights(dataset)  # refused now, not after the images are read
+    return dataset
 
 
 def choose_split(dataset: Dataset, split: str | None, usual: str) -> tuple[Dataset, str]:

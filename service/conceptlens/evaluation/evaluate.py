@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -9,13 +10,17 @@ from ..bundle.manifest import Task
 from ..bundle.measures import Scores
 from ..errors import InvalidData
 from ..labels import Columns, Dataset
+from ..labels.boxes import read_boxes
 from ..labels.measurements import numbers_in
 from ..progress import Progress
+from ..runtime.maps import need_maps
 from ..runtime.model import Model
 from ..runtime.results import ModelId
 from ..schema import Result
 from .encoding import EncodedDataset, choose_split, encode_dataset, read_for
+from .pointing import Pointing, pointing
 from .scores import score
+from .selection import only_flagged_images, selective_labels
 
 _MOST_SUBGROUPS = 20
 
@@ -48,6 +53,8 @@ class Figures(Result):
     subgroups: list[Subgroup]
     measured: list[MeasurementError]
     """For each measured concept that the data has values for."""
+    pointing: list[Pointing]
+    """For each label that has boxes, if any were given."""
     notes: list[str]
 
 
@@ -98,10 +105,19 @@ def run_evaluation(
     by: Sequence[str] = (),
     columns: Columns | None = None,
     progress: Progress | None = None,
+    boxes: Path | None = None,
 ) -> tuple[Figures, EncodedDataset]:
     """The figures, and the encodings that they come from."""
     labels, task = model.manifest.labels, model.manifest.task
-    dataset, split = choose_split(read_for(model, data, columns), split, usual="test")
+    whole = read_for(model, data, columns)
+    dataset, split = choose_split(whole, split, usual="test")
+    drawn = None
+    if boxes:
+        need_maps(model)
+        drawn = read_boxes(boxes, whole, columns.encoding if columns else None)
+        dataset = dataset.noting(*drawn.notes)
+        if not drawn.by_row(dataset):
+            raise InvalidData(f"No box of {boxes} is on an image of the {split} split.")
     for column in by:
         _subgroup_names(dataset, column)  # refused now, not after the images are read
     encoded = encode_dataset(model, dataset, progress)
@@ -109,6 +125,9 @@ def run_evaluation(
     dataset = encoded.dataset
     if not any(dataset.groups):
         dataset = dataset.noting("No groups are known, so the intervals resample single images.")
+    if not dataset.weight_column:
+        doubt = selective_labels(model, encoded) or only_flagged_images(model, encoded)
+        dataset = dataset.noting(doubt) if doubt else dataset
     subgroups = []
     for column in by:
         names = np.array(_subgroup_names(dataset, column))
@@ -123,6 +142,7 @@ def run_evaluation(
         scores=score(outcomes, labels, task),
         subgroups=subgroups,
         measured=measured,
+        pointing=pointing(model, dataset, drawn) if drawn else [],
         notes=[*dataset.notes, *unread],
     )
     return figures, encoded

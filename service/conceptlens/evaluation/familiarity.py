@@ -10,7 +10,9 @@ import numpy as np
 
 from ..arrays import Floats, Indexes
 from ..bundle.graphs import familiarity_graph
+from ..bundle.store import Bundle
 from ..runtime.model import Model
+from .orientation import LinearTests
 
 FALSE_ALARMS = 0.02
 _FOLDS = 5
@@ -34,9 +36,17 @@ def _distances(features: Floats, gaussians: tuple[Floats, Floats], blocks: Float
 
 
 def fit_familiarity(
-    model: Model, features: Floats, groups: Indexes, held_out: Floats | None = None
-) -> bytes:
-    """The graph. Without held-out images, the limit comes from cross-validation over the groups."""
+    model: Model,
+    features: Floats,
+    groups: Indexes,
+    held_out: Floats | None,
+    tests: LinearTests | None,
+) -> Bundle:
+    """The model's bundle with its familiarity fitted, and with those further tests.
+
+    Without held-out images, the limit comes from cross-validation over the groups.
+    """
+    tests = tests or LinearTests((), np.zeros((features.shape[1], 0)), np.zeros(0))
     features = features.astype(np.float64)
     sizes = model.manifest.feature_blocks
     blocks = np.repeat(np.eye(len(sizes)), sizes, axis=0)  # (features, blocks)
@@ -55,4 +65,5 @@ def fit_familiarity(
         )
     usual = np.quantile(distances, 0.95, axis=0) + 1e-9
     limit = np.quantile((distances / usual).max(1), 1 - FALSE_ALARMS, method="higher") + 1e-9
-    return familiarity_graph(*gaussians, blocks / (usual * limit))
+    graph = familiarity_graph(*gaussians, blocks / (usual * limit), tests.weights, tests.offsets)
+    return model.bundle.changed({"familiarity.onnx": graph}, alterations=tests.names)

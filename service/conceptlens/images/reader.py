@@ -108,6 +108,10 @@ class OpenedImage:
             converted.load()
         return Decoded(converted, box or (0, 0, *image.size))
 
+    def size(self) -> tuple[int, int]:
+        """The width and the height of the upright image, in its own pixels."""
+        return self.decode("L", _UNREDUCED).image.size
+
     def _is_jpeg(self) -> bool:
         if self.dataset is not None:
             return tag_text(self.dataset.file_meta, "TransferSyntaxUID") == uid.JPEGBaseline8Bit

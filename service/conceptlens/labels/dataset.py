@@ -57,6 +57,8 @@ class Columns(Strict):
     """One column of label names, or several 0/1 columns."""
     group: str | None = None
     split: str | None = None
+    weight: str | None = None
+    """For evaluating and calibrating: how many images like it each one stands for."""
     task: Literal["exclusive", "multilabel"] | None = None
     """Without it: multi-label, unless every image has exactly one label."""
     blank: Literal["unknown", "absent"] = "unknown"
@@ -82,6 +84,9 @@ class Dataset:
     """A label that isn't named is absent. False for 0/1 columns, where it is unknown."""
     notes: tuple[str, ...] = ()
     """What the user should be told about the reading."""
+    weight_column: str | None = None
+    without_labels: tuple[Path, ...] = ()
+    """The table's images that were left out for having no label."""
 
     @classmethod
     def unlabelled(cls, files: list[Path], groups: list[str], splits: list[str]) -> "Dataset":

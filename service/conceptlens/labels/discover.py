@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,8 @@ def read_dataset(
     if len(tables) > 1:
         names = ", ".join(table.name for table in tables)
         raise InvalidData(f"{path} has several label tables: {names}. Give the path of one.")
+    if not tables and columns.weight:
+        raise InvalidData(f"--weight-column needs a label table, and {path} has none.")
     if not tables:
         return read_folders(path, columns.task)
     dataset = read_table(tables[0], columns, not_labels=not_labels)
@@ -47,7 +50,10 @@ def read_dataset(
         f"{(~labelled).sum()} rows have no label and are {fate}; the first is that of"
         f" {dataset.files[labelled.argmin()].name}. If an image has no findings, write {clear}."
     )
-    return dataset if keep_unlabelled else dataset.select(np.flatnonzero(labelled))
+    if keep_unlabelled:
+        return dataset
+    left_out = tuple(dataset.files[row] for row in np.flatnonzero(~labelled))
+    return replace(dataset.select(np.flatnonzero(labelled)), without_labels=left_out)
 
 
 def read_images_or_dataset(data: str | os.PathLike[str], columns: Columns | None = None) -> Dataset:

@@ -85,9 +85,15 @@ def read_table(
         groups = patients
         notes.append(f"Groups are taken from the paths: {counted(len(set(groups)), 'patient')}.")
     images = Dataset.unlabelled(files, groups, read_splits(sheet, split) if split else blank)
-    dataset = replace(images, columns=sheet.columns).noting(*notes)
+    dataset = replace(images, columns=sheet.columns, weight_column=chosen.weight).noting(*notes)
     if need_labels or chosen.labels or sheet.find(None, _LABEL_NAMES, "--label-column"):
         spoken_for = {name for name in sheet.columns if fold(name) in map(fold, not_labels)}
+        if chosen.weight:
+            spoken_for |= {
+                name
+                for name in sheet.columns
+                if fold(name.partition(".")[0]) == fold(chosen.weight)
+            }
         dataset = _with_labels(dataset, sheet, chosen, taken={file, group, split, *spoken_for})
     first = _first_mentions(sheet, dataset)
     if len(first) == len(files):

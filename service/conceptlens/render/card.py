@@ -54,7 +54,8 @@ def _performance(manifest: Manifest) -> list[str]:
         method += " The model was calibrated on those, so these figures flatter it."
     return [
         "## Performance",
-        f"{method} {tables.INTERVALS}",
+        f"{method} {tables.INTERVALS} PPV and NPV are the shares of the model's yes and of its no"
+        " that are right, at these images' prevalence.",
         _table(tables.summary(metrics.scores, manifest.task)),
         _table(tables.by_label(metrics.scores, manifest.task)),
         *_calibration(manifest),
@@ -77,12 +78,22 @@ def _calibration(manifest: Manifest) -> list[str]:
         calibration += (
             " A label without positives or negatives there keeps its earlier calibration."
         )
-    unreliable = [
+    remarks = [
         f"- {_plain(label.name)} is unreliable: {label.unreliable}."
         for label in manifest.labels
         if label.unreliable
     ]
-    blocks = [calibration, "\n".join(unreliable)]
+    for label in manifest.labels:
+        name = _plain(label.name)
+        if not label.reported:
+            remarks.append(f"- {name} is never reported.")
+        elif label.uncertain_from is not None:
+            remarks.append(
+                f"- {name} is uncertain from {label.uncertain_from:.3f} to its threshold."
+            )
+        elif label.sure_from is not None:
+            remarks.append(f"- {name} is uncertain below a probability of {label.sure_from:.3f}.")
+    blocks = [calibration, "\n".join(remarks)]
     if metrics.calibrated_from:
         blocks.append(
             f"This bundle was calibrated from version {metrics.calibrated_from}. The figures below"
@@ -137,6 +148,10 @@ def _limits(manifest: Manifest, concepts: Concepts) -> list[str]:
     if "traverse" in manifest.capabilities:
         limits.append(
             "Pictures are synthetic. They show what the model has learned, not what causes a label."
+        )
+    if manifest.alterations:
+        limits.append(
+            f"Familiarity has a test for images that are: {', '.join(manifest.alterations)}."
         )
     limits.append("`familiar: true` doesn't mean that the answer is right.")
     limits += concepts.card_limits()

@@ -8,9 +8,10 @@ from functools import cached_property
 from PIL import Image
 
 from ..explain.canvas import Canvas
-from ..explain.evidence import label_cells, overlay
+from ..explain.evidence import overlay
 from ..images import OpenedImage
 from ..runtime.assessment import headline
+from ..runtime.maps import label_cells
 from ..runtime.model import Model
 from ..runtime.results import LabelResult
 from .layout import Line, Strip, Tile, bar_chart, lay_out, to_png, with_heading, with_notes
@@ -48,7 +49,7 @@ class CaseSheet:
         findings = [each for each in self.prediction.labels if each.name in assessment.findings]
         if findings or not assessment.assessed or self.model.manifest.task == "exclusive":
             return findings[:_MOST_LABELS]
-        return [each for each in self.prediction.labels if each.reliable][:1]
+        return [each for each in self.prediction.labels if each.reliable and each.reported][:1]
 
     def _label_strip(self, label: LabelResult) -> Strip:
         tiles = [Tile(self.canvas.plain, [Line("the image, unaltered")])]
@@ -74,6 +75,11 @@ class CaseSheet:
         notes = [self.prediction.reason] if assessment.assessed else []
         if undrawn := assessment.findings[_MOST_LABELS:]:
             notes.append(f"At or above their thresholds, but not drawn: {', '.join(undrawn)}.")
+        reliable = [each.name for each in self.prediction.labels if each.reliable]
+        if doubtful := [name for name in assessment.uncertain if name in reliable]:
+            notes.append(f"Uncertain: {', '.join(doubtful)}.")
+        if silent := sorted(each.name for each in self.prediction.labels if not each.reported):
+            notes.append(f"Not reported by this model: {', '.join(silent)}.")
         unreliable = sorted(each.name for each in self.prediction.labels if not each.reliable)
         if unreliable and assessment.assessed:
             notes.append(f"Not assessed, being unreliable: {', '.join(unreliable)}.")

@@ -2,9 +2,10 @@
 
 from ..errors import InvalidRequest
 from ..explain.canvas import Canvas
-from ..explain.evidence import concept_cells, label_cells, need_maps, overlay
+from ..explain.evidence import overlay
 from ..images import ImageInput
 from ..runtime.assessment import about_the_image
+from ..runtime.maps import concept_cells, label_cells, need_maps
 from ..runtime.model import Model
 from ..runtime.results import ModelId, Notice
 from ..schema import where_it_applies

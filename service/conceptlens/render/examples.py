@@ -9,13 +9,13 @@ from PIL import Image
 
 from ..errors import NotFound
 from ..evaluation.encoding import choose_split, in_batches
-from ..explain.evidence import concept_cells
 from ..explain.examples import Example, ExampleFinder, patch, patch_box, spotlight
 from ..images import Pixels, Region, open_image
 from ..labels import Columns, Dataset
 from ..labels.discover import read_images_or_dataset
 from ..labels.loading import ImageStream
 from ..progress import Progress
+from ..runtime.maps import concept_cells
 from ..runtime.model import Model
 from ..runtime.results import ModelId
 from ..schema import Result

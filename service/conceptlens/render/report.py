@@ -24,6 +24,7 @@ from ..text import NOT_A_DEVICE, Table, label_text
 from . import tables
 
 _EXTREMES = 5  # images at each end of a concept
+_MISTAKES = 12
 _THUMBNAIL = 112
 _CURVE_POINTS = 200
 
@@ -68,6 +69,12 @@ class Example:
     png: str
 
 
+@dataclass(frozen=True)
+class Mistake:
+    example: Example
+    reason: str
+
+
 def _pairs(x: Floats, y: Floats) -> list[tuple[float, float]]:
     return list(zip(x.tolist(), y.tolist(), strict=True))
 
@@ -76,7 +83,11 @@ def _roc_plots(evaluation: Evaluation, outcomes: Outcomes, names: list[str]) -> 
     plots = []
     for index, each in enumerate(evaluation.scores.labels):
         if each.auroc is not None and each.sensitivity is not None and each.specificity is not None:
-            _, false, true = roc_curve(outcomes.targets[:, index], outcomes.probabilities[:, index])
+            _, false, true = roc_curve(
+                outcomes.targets[:, index],
+                outcomes.probabilities[:, index],
+                outcomes.cell_weights()[:, index],
+            )
             step = 1 + len(true) // (10 * _CURVE_POINTS)
             points = [(0.0, 0.0), *_pairs(false[::step], true[::step]), (1.0, 1.0)]
             operating = (1 - each.specificity, each.sensitivity)
@@ -139,16 +150,41 @@ def _true_labels(dataset: Dataset, row: int) -> str:
     return present or ("no finding" if given.all() else "none of the table's labels")
 
 
-def _example(encoded: EncodedDataset, row: int, value: str) -> Example:
-    dataset = encoded.dataset
+def thumbnail(file: Path) -> tuple[str, str]:
+    """The file's name, and a small PNG of it in base64."""
     content = io.BytesIO()
-    image, _ = open_image(dataset.files[row]).decode("RGB", _THUMBNAIL)
-    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    image = open_image(file).fitted("RGB", _THUMBNAIL)
     image.info = {}
     image.save(content, "PNG")
-    file = dataset.files[row].name.encode(errors="replace").decode()
-    png = base64.b64encode(content.getvalue()).decode()
-    return Example(value, _true_labels(dataset, row), file, png)
+    return file.name.encode(errors="replace").decode(), base64.b64encode(
+        content.getvalue()
+    ).decode()
+
+
+def _example(encoded: EncodedDataset, row: int, value: str) -> Example:
+    dataset = encoded.dataset
+    return Example(value, _true_labels(dataset, row), *thumbnail(dataset.files[row]))
+
+
+def _mistakes(model: Model, encoded: EncodedDataset, outcomes: Outcomes) -> list[Mistake]:
+    """The wrong calls with the highest probabilities, and the misses with the lowest."""
+    probabilities, said = outcomes.probabilities, outcomes.decisions
+    kinds = {"Wrongly": np.where(said & (outcomes.targets == 0), probabilities, -1)}
+    if model.manifest.task == "multilabel":
+        counted = np.array(
+            [each.reported and not each.unreliable for each in model.manifest.labels]
+        )
+        kinds["Missed"] = np.where(~said & (outcomes.targets == 1) & counted, 1 - probabilities, -1)
+    mistakes = []
+    for kind, confidence in kinds.items():
+        for row in np.argsort(-confidence.max(1))[: _MISTAKES // len(kinds)]:
+            label = confidence[row].argmax()
+            if confidence[row, label] >= 0:
+                name = model.classifier.labels[label]
+                title = f"{kind} {name}, at {probabilities[row, label]:.2f}"
+                (prediction,) = model.predict([model.read(encoded.dataset.files[row])])
+                mistakes.append(Mistake(_example(encoded, row, title), prediction.reason))
+    return mistakes
 
 
 def _extremes(model: Model, encoded: EncodedDataset) -> dict[str, list[list[Example]]]:
@@ -164,16 +200,23 @@ def _extremes(model: Model, encoded: EncodedDataset) -> dict[str, list[list[Exam
     return extremes
 
 
+def render_page(template: str, **values: object) -> str:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    return environment.get_template(template).render(disclaimer=NOT_A_DEVICE, **values)
+
+
 def _render(evaluation: Evaluation, model: Model, encoded: EncodedDataset) -> str:
     outcomes = encoded.outcomes(model)
     names = [label_text(each.name, each.reliable) for each in evaluation.scores.labels]
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(
+    return render_page(
+        "report.html",
         evaluation=evaluation,
         tables=tables,
         subgroups=_subgroup_tables(evaluation),
-        disclaimer=NOT_A_DEVICE,
+        mistakes=_mistakes(model, encoded, outcomes),
         roc=_roc_plots(evaluation, outcomes, names),
         calibration=_calibration_plots(evaluation, outcomes, names),
         confusion=_confusion(evaluation, outcomes, names),

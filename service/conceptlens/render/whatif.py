@@ -6,6 +6,7 @@ from typing import Any
 from PIL import Image
 from pydantic import PrivateAttr
 
+from ..errors import Unsupported
 from ..explain.canvas import Canvas
 from ..explain.whatif import Change, WhatIf, least_change, set_values, what_if
 from ..images import ImageInput
@@ -66,7 +67,9 @@ def intervene(
 def counterfactual(
     model: Model, image: ImageInput, label: str, present: bool, size: int, caption: bool
 ) -> Counterfactual:
-    model.classifier.index(label)  # refused before the image is read
+    wanted = model.manifest.labels[model.classifier.index(label)]  # before the image is read
+    if not wanted.reported and model.manifest.task == "multilabel":
+        raise Unsupported(f"{label} isn't reported, so no change gives it or removes it.")
     canvas = Canvas(model, image, size)
     own = canvas.encoding.code
     goal = f"gives {label}" if present else f"removes {label}"

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
-from ..bundle.manifest import Manifest, Task
+import numpy as np
+
+from ..arrays import Flags, Floats
+from ..bundle.manifest import Label, Manifest, Task
 from .intended_use import contradictions
 from .results import Assessment, Notice, Prediction
 
@@ -10,10 +13,25 @@ _UNRELIABLE_LABEL = "unreliable_label"
 _UNFAMILIAR = "The image is unlike those that the model was trained on."
 
 
+def _is_sure(label: Label, probability: Floats | float) -> Flags | bool:
+    """Whether a predicted label is a finding."""
+    return (probability >= (label.sure_from or 0)) & (label.reported and not label.unreliable)
+
+
+def reported_findings(manifest: Manifest, probabilities: Floats, decisions: Flags) -> Flags:
+    """Which of many images' decisions are findings, if those images are assessed."""
+    sure = [_is_sure(label, probabilities[:, n]) for n, label in enumerate(manifest.labels)]
+    return np.asarray(decisions & np.reshape(sure, decisions.shape[::-1]).T.astype(bool))
+
+
 def assess(
-    manifest: Manifest, predicted: Sequence[str], familiar: bool, about_use: Sequence[Notice]
+    manifest: Manifest,
+    probabilities: Floats,
+    decisions: Flags,
+    familiar: bool,
+    about_use: Sequence[Notice],
 ) -> tuple[Assessment, list[Notice]]:
-    """The assessment of an image with those predicted labels, and the warnings that go with it.
+    """The assessment of an image with those numbers for its labels, and its warnings.
 
     `about_use` is what `check_use` makes of the image's tags.
     """
@@ -25,18 +43,24 @@ def assess(
     obstacles += contradictions(about_use)
     warnings += about_use
 
-    unreliable = set()
-    for label in manifest.labels:
-        if label.unreliable and label.name in predicted:
-            unreliable.add(label.name)
+    findings, uncertain = [], []
+    chances, said = probabilities.tolist(), decisions.tolist()
+    for index in sorted(range(len(chances)), key=chances.__getitem__, reverse=True):
+        label = manifest.labels[index]
+        in_the_band = label.uncertain_from is not None and chances[index] >= label.uncertain_from
+        if said[index] and _is_sure(label, chances[index]):
+            findings.append(label.name)
+        elif label.reported and (said[index] or in_the_band):
+            uncertain.append(label.name)
+    for label, is_predicted in zip(manifest.labels, said, strict=True):
+        if label.unreliable and is_predicted:
             message = f"{label.name} is unreliable: {label.unreliable}."
             warnings.append(Notice(code=_UNRELIABLE_LABEL, message=message))
 
-    reported = [] if obstacles else predicted
     assessment = Assessment(
         assessed=not obstacles,
-        findings=[name for name in reported if name not in unreliable],
-        uncertain=[name for name in reported if name in unreliable],
+        findings=[] if obstacles else findings,
+        uncertain=[] if obstacles else uncertain,
         why_not=" ".join(obstacles) or None,
     )
     return assessment, warnings
@@ -50,7 +74,14 @@ def headline(prediction: Prediction, task: Task) -> str:
         return ", ".join(prediction.assessment.findings)
     if not prediction.labels:
         return "Concepts only"
-    reliable = [label.reliable for label in prediction.labels]
+    reliable = [label.reliable and label.reported for label in prediction.labels]
+    doubtful = [
+        label.name
+        for label in prediction.labels
+        if label.reliable and label.name in prediction.assessment.uncertain
+    ]
+    if doubtful:
+        return f"Uncertain: {', '.join(doubtful)}"
     if task == "exclusive" or not any(reliable):
         return "No reliable finding"
     return "No finding" if all(reliable) else "No finding among the labels assessed"

@@ -21,6 +21,11 @@ def to_probabilities(logits: Floats, task: Task) -> Floats:
     return np.exp(-np.logaddexp(0, -logits))
 
 
+def any_finding(probabilities: Floats) -> Floats:
+    """The chance of at least one label along the last axis, if they were independent."""
+    return 1 - np.prod(1 - probabilities, axis=-1)
+
+
 @dataclass(frozen=True)
 class Classification:
     """Each array is (images, labels), but for `contributions`: (images, labels, concepts)."""
@@ -44,6 +49,7 @@ class Classifier:
         self._graph = graph
         self._concept_ids = [concept.id for concept in manifest.concepts]
         self.labels = [label.name for label in manifest.labels]
+        self._reported = np.array([label.reported for label in manifest.labels], bool)
         self.baseline = manifest.head.baseline if manifest.head else ()
 
     @property
@@ -74,10 +80,17 @@ class Classifier:
         return Classification(logits, contributions, probabilities, self.decide(probabilities))
 
     def decide(self, probabilities: Floats) -> Flags:
-        """The most probable class, or every label that reaches its threshold."""
+        """The most probable class, or every reported label that reaches its threshold."""
         if self._manifest.task == "exclusive":
             return probabilities.argmax(1)[:, None] == np.arange(len(self.labels))
-        return probabilities >= np.array([label.threshold for label in self._manifest.labels])
+        thresholds = np.array([label.threshold for label in self._manifest.labels])
+        return (probabilities >= thresholds) & self._reported
+
+    def any_finding(self, classification: Classification, row: int) -> float | None:
+        """For a multi-label model, one image's score over the labels that are reported."""
+        if self._manifest.task != "multilabel":
+            return None
+        return float(any_finding(classification.probabilities[row, self._reported]))
 
     def predicted(self, classification: Classification, row: int) -> list[str]:
         """The labels that one image gets, the most probable first."""
@@ -110,6 +123,7 @@ class Classifier:
                     contributions=dict(zip(self._concept_ids, contributions[index], strict=True)),
                     reliable=not label.unreliable,
                     threshold=label.threshold,
+                    reported=label.reported,
                 )
             )
         return results

@@ -101,9 +101,17 @@ class Model:
         for row, case in enumerate(cases):
             predicted = self.classifier.predicted(classification, row)
             about_use = check_use(case.header, self.manifest.intended_use)
-            assessment, warnings = assess(self.manifest, predicted, familiar[row], about_use)
+            assessment, warnings = assess(
+                self.manifest,
+                classification.probabilities[row],
+                classification.decisions[row],
+                familiar[row],
+                about_use,
+            )
             values = self.concepts.values(encoding.code[row])
-            contributions = self.classifier.contributions_to(predicted, classification, row)
+            contributions = self.classifier.contributions_to(
+                assessment.findings + assessment.uncertain, classification, row
+            )
             predictions.append(
                 Prediction(
                     model=self.id,
@@ -114,6 +122,7 @@ class Model:
                     warnings=warnings,
                     assessment=assessment,
                     reason=give_reason(self.concepts, names, values, assessment, contributions),
+                    any_finding=self.classifier.any_finding(classification, row),
                 )
             )
         return predictions
@@ -154,6 +163,9 @@ class Model:
                 prevalence=label.prevalence,
                 reliable=not label.unreliable,
                 threshold=label.threshold,
+                reported=label.reported,
+                uncertain_from=label.uncertain_from,
+                sure_from=label.sure_from,
             )
             for label, baseline in zip(manifest.labels, self.classifier.baseline, strict=True)
         ]

@@ -31,20 +31,23 @@ def give_reason(
     assessment: Assessment,
     contributions: Mapping[str, Sequence[float]],
 ) -> str:
-    """`values` are the concepts' in the image. `contributions` has each predicted label's."""
+    """`values` are the concepts' in the image. `contributions` has each reported label's."""
     if not assessment.assessed:
         return f"Not assessed. {assessment.why_not}"
     if not concepts.manifest.labels:
         return f"Concepts only: {_listed(concepts.phrases(range(len(values)), values, names))}."
     reported = [*assessment.findings, *assessment.uncertain]
+    if not reported and concepts.manifest.task == "exclusive":
+        return "No finding: the most probable class is one that isn't reported."
     if not reported:
         return "No finding: no label reaches its threshold."
+    unreliable = [label.name for label in concepts.manifest.labels if label.unreliable]
     clauses = []
     for label in reported[:_MOST_LABELS]:
         phrases = concepts.phrases(_supporting(contributions[label]), values, names)
         subject = label.replace("_", " ")
         if label in assessment.uncertain:
-            subject += " (unreliable)"
+            subject += " (unreliable)" if label in unreliable else " (uncertain)"
         clauses.append(f"{subject}: {_listed(phrases) or 'no concept speaks for it'}")
     if len(reported) > _MOST_LABELS:
         clauses.append(f"and {len(reported) - _MOST_LABELS} more")

@@ -29,6 +29,8 @@ class LabelResult(Result):
     """By concept id."""
     reliable: bool
     threshold: float | None = where_it_applies()
+    reported: bool = True
+    """False for a label that is never a finding."""
 
 
 class Assessment(Result):
@@ -39,7 +41,7 @@ class Assessment(Result):
     findings: list[str]
     """The predicted labels that can be relied on, most probable first."""
     uncertain: list[str]
-    """The predicted labels that can't be relied on."""
+    """The predicted labels that can't be relied on, and those in their uncertain band."""
     why_not: str | None
     """Why the image isn't assessed, if it isn't."""
 
@@ -55,6 +57,8 @@ class Prediction(Result):
     assessment: Assessment
     reason: str
     """Why, in one plain sentence from the concepts' names."""
+    any_finding: float | None = where_it_applies()
+    """For a multi-label model: from 0 to 1, to sort a worklist by."""
 
 
 class LabelInfo(Result):
@@ -63,6 +67,10 @@ class LabelInfo(Result):
     prevalence: float
     reliable: bool
     threshold: float | None = where_it_applies()
+    reported: bool = True
+    """False for a label that is never a finding."""
+    uncertain_from: float | None = where_it_applies()
+    sure_from: float | None = where_it_applies()
 
 
 class ModelInfo(ModelId):

@@ -57,7 +57,9 @@ class ResultTable:
         }
         if request.sheets:
             self.columns["sheet"] = str
-        self.columns |= {"assessed": bool, "findings": str, "explanation": str}
+        self.columns |= {"assessed": bool, "findings": str, "explanation": str, "uncertain": str}
+        if model.manifest.task == "multilabel":
+            self.columns["any_finding"] = float
 
     def block(self, files: Sequence[tuple[str, FileResult]]) -> Block:
         """A row for each named file."""
@@ -77,7 +79,7 @@ class ResultTable:
                 if self._request.sheets:
                     scored = result.status == "scored"
                     cells.append(sheet_path(name).as_posix() if scored else None)
-                cells += self._assessment_cells(result, values, predicted, classification, row)
+                cells += self._assessment_cells(result, values, classification, row)
             rows.append(cells + [None] * (len(self.columns) - len(cells)))
         return rows
 
@@ -85,7 +87,6 @@ class ResultTable:
         self,
         result: FileResult,
         values: list[float],
-        predicted: list[str],
         classification: Classification,
         row: int,
     ) -> list[Any]:
@@ -96,10 +97,26 @@ class ResultTable:
             if OUTSIDE_INTENDED_USE in result.warnings
             else []
         )
-        assessment, _ = assess(model.manifest, predicted, bool(result.familiar), against_use)
-        contributions = model.classifier.contributions_to(predicted, classification, row)
+        assessment, _ = assess(
+            model.manifest,
+            classification.probabilities[row],
+            classification.decisions[row],
+            bool(result.familiar),
+            against_use,
+        )
+        contributions = model.classifier.contributions_to(
+            assessment.findings + assessment.uncertain, classification, row
+        )
         reason = give_reason(model.concepts, self._annotations, values, assessment, contributions)
-        return [assessment.assessed, "|".join(assessment.findings), reason]
+        cells = [
+            assessment.assessed,
+            "|".join(assessment.findings),
+            reason,
+            "|".join(assessment.uncertain),
+        ]
+        if (score := model.classifier.any_finding(classification, row)) is not None:
+            return [*cells, round(score, _DIGITS)]
+        return cells
 
     def _scored_cells(
         self, result: FileResult, values: list[float], classification: Classification, row: int

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from conceptlens.errors import InvalidData
 
+from .context import Context
 from .sources import Description, build
 
 _MOST_STAGES = 5  # a network with more blocks than this is a transformer of equal ones
@@ -28,9 +29,17 @@ class Backbone(nn.Module):
     deviation: Tensor
 
     def __init__(
-        self, network: Any, description: Description, layers: Sequence[int], size: int
+        self,
+        network: Any,
+        description: Description,
+        layers: Sequence[int],
+        size: int,
+        context: int = 0,
     ) -> None:
-        """`layers` count the network's blocks from 1. Without any, the usual ones are taken."""
+        """`layers` count the network's blocks from 1. Without any, the usual ones are taken.
+
+        With a `context`, layers of that width follow, and their output alone describes a patch.
+        """
         super().__init__()
         self.description = description
         self.pretrained = network
@@ -45,6 +54,7 @@ class Backbone(nn.Module):
         self._shift = 0
         maps = self.maps(torch.zeros(1, 3, size, size))
         self.channels = [each.shape[1] for each in maps]
+        self.pretrained_channels = sum(self.channels)
         self.grid = maps[-1].shape[2]
         if size % self.grid or any(each.shape[2] % self.grid for each in maps):
             raise InvalidData(
@@ -53,13 +63,20 @@ class Backbone(nn.Module):
             )
         if self._looks_at_corners:
             self._shift = size // self.grid // 2 - 1
+        self.context = None
+        if context:
+            self.context = Context(self.pretrained_channels, context, self.grid)
+            self.context.requires_grad_(False)
+            self.channels = [context]
 
     @classmethod
-    def rebuilt(cls, stored: Mapping[str, Tensor], layers: Sequence[int], size: int) -> Self:
+    def rebuilt(
+        cls, stored: Mapping[str, Tensor], layers: Sequence[int], size: int, context: int
+    ) -> Self:
         """With random weights, from the description among a run's or a bundle's stored weights."""
         text = stored["backbone.description"].numpy().tobytes()
         description = Description.model_validate_json(text)
-        return cls(build(description), description, layers, size)
+        return cls(build(description), description, layers, size, context)
 
     def stored_description(self) -> dict[str, Tensor]:
         """As a tensor of bytes, so that it travels with the weights."""
@@ -85,10 +102,12 @@ class Backbone(nn.Module):
     @property
     def takes_any_size(self) -> bool:
         """True only where it is certain: a network that starts with patches may fix their count."""
-        return self._looks_at_corners
+        return self._looks_at_corners and self.context is None
 
     def upper_blocks(self, count: int) -> list[nn.Module]:
-        return self._blocks[-count:]
+        """What a tuning trains: that many blocks from the top, and the context."""
+        blocks = self._blocks[-count:] if count else []
+        return [*blocks, self.context] if self.context else blocks
 
     def train(self, mode: bool = True) -> Self:
         """It stays in evaluation mode: small batches would spoil its batch norms' statistics."""
@@ -101,7 +120,7 @@ class Backbone(nn.Module):
             x = F.pad(x[:, :, shift:, shift:], (0, shift, 0, shift), mode="replicate")
         return list(self.pretrained(x).feature_maps)
 
-    def on_the_grid(self, maps: Sequence[Tensor]) -> Tensor:
+    def pooled(self, maps: Sequence[Tensor]) -> Tensor:
         """The maps averaged down to the last one's cells: (images, grid, grid, all channels)."""
         pooled = []
         for each in maps:
@@ -112,6 +131,14 @@ class Backbone(nn.Module):
                 each = F.avg_pool2d(each, step)
             pooled.append(each.float())
         return torch.cat(pooled, 1).permute(0, 2, 3, 1)
+
+    def in_context(self, features: Tensor) -> Tensor:
+        """Pooled maps, through the context if there is one."""
+        return self.context(features) if self.context else features
+
+    def on_the_grid(self, maps: Sequence[Tensor]) -> Tensor:
+        """What describes each patch."""
+        return self.in_context(self.pooled(maps))
 
     def forward(self, images: Tensor) -> Tensor:
         """(images, grid, grid, all channels)"""

@@ -10,6 +10,7 @@ from conceptlens.bundle.concepts import Concept
 from conceptlens.bundle.graphs import Head
 from conceptlens.bundle.manifest import Capability, MapGeometry
 from conceptlens.bundle.measures import SampleQuality
+from conceptlens.bundle.store import Bundle
 from conceptlens.runtime.model import Model
 
 from .weights import WeightNames
@@ -61,3 +62,5 @@ class Exportable:
     out_of_fold: OutOfFold | None = None
     backbone: str | None = None
     """The pretrained network inside, if there is one."""
+    decides_as: Bundle | None = None
+    """A bundle of this very model. Its calibration, familiarity and names are kept."""

@@ -110,6 +110,10 @@ class Method(ABC, Generic[ConfigT]):
     def read(self, data: Path, config: ConfigT, parent: Manifest | None) -> TrainingData:
         """What this method makes of DATA."""
 
+    def with_boxes(self, data: TrainingData, table: Path, run: Run[ConfigT]) -> TrainingData:
+        """The data with what `--boxes` adds."""
+        raise InvalidRequest("Only a parts model learns from --boxes.")
+
     def check_learnable(self, run: Run[ConfigT], cache: Cache) -> None:
         """Raises `InvalidData` if the readable images lack what this method needs beside labels."""
 

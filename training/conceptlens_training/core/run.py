@@ -1,7 +1,7 @@
 """The run folder: `run.json`, the image cache, and each stage's checkpoints."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import shutil
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, Literal
 
@@ -10,12 +10,14 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from conceptlens.bundle.folder import PICTURES
 from conceptlens.bundle.manifest import Parent, Task, TrainingSettings
+from conceptlens.bundle.names import Annotations, AnnotationStore
+from conceptlens.bundle.store import Bundle
 from conceptlens.choices import Kind
 from conceptlens.errors import InvalidData, NotFound
 from conceptlens.files import write_atomically
 from conceptlens.images import Preprocessing
+from conceptlens.publish import publish
 from conceptlens.schema import Strict, describe
 
 from ..data.cache import Cache
@@ -23,6 +25,7 @@ from .config import ConfigT
 from .migrations import RUN_FORMAT, upgrade_run
 
 RECORD = "run.json"
+_PARENT_BUNDLE = "parent/bundle"
 
 
 class RunRecord(Strict):
@@ -83,6 +86,7 @@ class Run(Generic[ConfigT]):
         """Removes what an attempt that never took a step had saved, perhaps for other settings."""
         for path in self.folder.glob("*/initial.safetensors"):
             path.unlink()
+        shutil.rmtree(self.folder / _PARENT_BUNDLE, ignore_errors=True)
 
     def save(self, stage: str, checkpoint: str, tensors: dict[str, Tensor]) -> None:
         plain = {name: each.detach().cpu().contiguous().clone() for name, each in tensors.items()}
@@ -103,12 +107,13 @@ class Run(Generic[ConfigT]):
         """The weights of the bundle that this run starts from, under their stored names."""
         return self.load("parent", "weights")
 
-    def inherit(self, weights: dict[str, Tensor], files: Mapping[str, bytes]) -> None:
-        """Keeps what it needs of the bundle that it starts from. `files` are all of that one's."""
+    def inherit(self, weights: dict[str, Tensor], bundle: Bundle, names: Annotations) -> None:
+        """Keeps the bundle that it starts from, which may be gone or replaced by the export."""
         self.save("parent", "weights", weights)
-        for name, content in files.items():
-            if name.startswith(f"{PICTURES}/"):
-                write_atomically(self.folder / "parent" / name, content)
+        publish(replace(bundle, examples={}), self.folder / _PARENT_BUNDLE, names)
 
-    def inherited_pictures(self) -> list[bytes]:
-        return [path.read_bytes() for path in sorted(self.folder.glob(f"parent/{PICTURES}/*.jpg"))]
+    def inherited_bundle(self) -> Bundle:
+        return Bundle.read(self.folder / _PARENT_BUNDLE)
+
+    def inherited_names(self, concept_space: str) -> Annotations:
+        return AnnotationStore(self.folder / _PARENT_BUNDLE, concept_space).read()

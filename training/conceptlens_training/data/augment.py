@@ -81,7 +81,11 @@ def relight(images: Tensor, limit: float) -> Tensor:
 
 def perturb(images: Tensor, config: AugmentConfig) -> Tensor:
     """Flip, move, relight and add noise. Differentiable; pixels are in 0..1."""
-    images = relight(_warp(_flip(images, config.flips), config), config.light)
+    return _relit_and_noisy(_warp(_flip(images, config.flips), config), config)
+
+
+def _relit_and_noisy(images: Tensor, config: AugmentConfig) -> Tensor:
+    images = relight(images, config.light)
     if config.noise:
         strength = _uniform(images, config.noise).clamp(min=0).view(-1, 1, 1, 1)
         images = images + torch.randn_like(images) * strength
@@ -110,3 +114,15 @@ def with_shortcuts_replaced(images: Tensor, config: AugmentConfig) -> Tensor:
 
 def augment(images: Tensor, config: AugmentConfig) -> Tensor:
     return perturb(with_shortcuts_replaced(images, config), config)
+
+
+def augment_with_maps(images: Tensor, maps: Tensor, config: AugmentConfig) -> tuple[Tensor, Tensor]:
+    """Like `augment`. Each image's coarse maps, (images, maps, rows, columns), move with it."""
+    images = with_shortcuts_replaced(images, config)
+    # Two channels say where each pixel came from, which is cheaper than moving every map.
+    places = torch.linspace(-1, 1, images.shape[2], device=images.device)
+    origins = torch.stack(torch.meshgrid(places, places, indexing="xy"))
+    both = torch.cat([images, origins.expand(len(images), -1, -1, -1)], 1)
+    both = _warp(_flip(both, config.flips), config)
+    origins = F.adaptive_avg_pool2d(both[:, -2:], maps.shape[2]).permute(0, 2, 3, 1)
+    return _relit_and_noisy(both[:, :-2], config), F.grid_sample(maps, origins, align_corners=False)

@@ -10,7 +10,7 @@ import torch
 from conceptlens.arrays import Floats
 from conceptlens.bundle.concepts import membership_of
 from conceptlens.bundle.graphs import familiarity_graph, head_graph
-from conceptlens.bundle.manifest import FORMAT, HeadWeights, Label, Manifest
+from conceptlens.bundle.manifest import FORMAT, Alteration, HeadWeights, Label, Manifest
 from conceptlens.bundle.measures import SampleQuality
 from conceptlens.bundle.names import AnnotationStore
 from conceptlens.bundle.store import Bundle, digests
@@ -18,6 +18,7 @@ from conceptlens.errors import InvalidData
 from conceptlens.evaluation.calibration import calibrated
 from conceptlens.evaluation.encoding import encode_all
 from conceptlens.evaluation.familiarity import fit_familiarity
+from conceptlens.evaluation.orientation import MOST_IMAGES, fit_tests
 from conceptlens.progress import Reporter
 from conceptlens.publish import check_destination, publish
 from conceptlens.runtime.model import Model
@@ -50,7 +51,11 @@ def _write_graphs(exportable: Exportable) -> dict[str, bytes]:
         files["head.onnx"] = head_graph(exportable.head, membership_of(exportable.concepts))
     features = sum(exportable.feature_blocks)
     files["familiarity.onnx"] = familiarity_graph(
-        np.zeros(features), np.zeros((features, 1)), np.zeros((1, 1))
+        np.zeros(features),
+        np.zeros((features, 1)),
+        np.zeros((1, 1)),
+        np.zeros((features, 0)),
+        np.zeros(0),
     )
     return files
 
@@ -93,20 +98,39 @@ def _manifest(
     )
 
 
-def _fitted(bundle: Bundle, cache: Cache, out_of_fold: OutOfFold | None) -> Bundle:
+def _foreign_alterations(run: Run[Any]) -> list[Alteration]:
+    """Those that the training didn't teach the model to take. Colour images get none."""
+    if run.record.preprocessing.channels != 1:
+        return []
+    flips = run.config.augment.flips
+    alterations: list[Alteration] = ["negative"]
+    if flips != "all":
+        alterations += ["upside down", "turned left", "turned right", "flipped"]
+    if flips not in ("all", "horizontal"):
+        alterations.append("mirrored")
+    return alterations
+
+
+def _fitted(
+    bundle: Bundle, cache: Cache, out_of_fold: OutOfFold | None, alterations: list[Alteration]
+) -> Bundle:
     """With familiarity fitted to the training images, and calibrated on held-out predictions."""
     model = Model(bundle, "export")
     train_rows = cache.rows("train", most=_MOST_FOR_FAMILIARITY)
     val_rows = cache.rows("val")
     train = encode_all(model, cache.chunks(train_rows))
     val = encode_all(model, cache.chunks(val_rows))
+    tests = None
+    if alterations and not model.concepts.features_are_errors:
+        tests = fit_tests(model, cache.pixels[cache.rows("train", most=MOST_IMAGES)], alterations)
     if out_of_fold and len(val_rows) < _LEAST_FOR_A_LIMIT:
         features = np.vstack([train.features, val.features])
         groups = cache.groups[np.append(train_rows, val_rows)]
-        familiarity = fit_familiarity(model, features, groups)
+        bundle = fit_familiarity(model, features, groups, None, tests)
     else:
-        familiarity = fit_familiarity(model, train.features, cache.groups[train_rows], val.features)
-    bundle = bundle.changed({"familiarity.onnx": familiarity})
+        bundle = fit_familiarity(
+            model, train.features, cache.groups[train_rows], val.features, tests
+        )
     if not bundle.manifest.labels:
         return bundle
     rows = cache.labelled("val")
@@ -116,6 +140,16 @@ def _fitted(bundle: Bundle, cache: Cache, out_of_fold: OutOfFold | None) -> Bund
         logits = np.vstack([logits, out_of_fold.logits])
     added = len(out_of_fold.rows) if out_of_fold else 0
     return calibrated(bundle, logits, cache.targets[rows], cache.groups[rows], out_of_fold=added)
+
+
+def _fitted_like(bundle: Bundle, earlier: Bundle) -> Bundle:
+    """With all that was fitted for an earlier bundle of the same model, and with its history."""
+    files = {name: earlier.files[name] for name in ("head.onnx", "familiarity.onnx")}
+    kept = ("head", "labels", "concepts", "alterations", "metrics")
+    history = ("concept_space", "parent", "training")
+    return bundle.changed(
+        files, **{name: getattr(earlier.manifest, name) for name in kept + history}
+    )
 
 
 @torch.no_grad()
@@ -147,7 +181,13 @@ def export(
     check_parity(files, exportable)
     advance(2, 4)
     bundle = Bundle(_manifest(run, cache, exportable, files), files)
-    bundle = with_reference(_fitted(bundle, cache, exportable.out_of_fold))
+    if earlier := exportable.decides_as:
+        bundle = _fitted_like(bundle, earlier)
+        names = run.inherited_names(earlier.manifest.concept_space)
+    else:
+        bundle = _fitted(bundle, cache, exportable.out_of_fold, _foreign_alterations(run))
+        names = AnnotationStore(run.folder, run.record.concept_space).read()
+    bundle = with_reference(bundle)
     advance(3, 4)
     samples: tuple[SampleQuality, ...] = ()
     if exportable.pictures:
@@ -162,6 +202,6 @@ def export(
     regions = run.config.augment.shortcuts
     bundle = bundle.changed(metrics=with_scores(figures, model, cache, split, regions))
     with_examples = replace(bundle, examples=example_patches(model, cache)) if examples else bundle
-    publish(with_examples, out, AnnotationStore(run.folder, run.record.concept_space).read())
+    publish(with_examples, out, names)
     remember_export(run, bundle, out)
     advance(4, 4)

@@ -18,7 +18,10 @@ class BackboneConfig(Strict):
     """The blocks whose outputs describe a patch, from 1. Default: the middle ones."""
     tuning_steps: int = Field(default=0, ge=0)
     """Steps in which its upper blocks learn the labels, before the concepts are looked for."""
-    tuned_blocks: int = Field(default=2, ge=1)
+    tuned_blocks: int = Field(default=2, ge=0)
+    """With 0, the tuning trains only the context, on cached features, which is far quicker."""
+    context: int = Field(default=0, ge=0, le=1024)
+    """The width of new layers above it that know a cell's place. The tuning trains them."""
     batch_size: BatchSize = 16
     learning_rate: float = Field(default=5e-4, gt=0)
 
@@ -44,6 +47,8 @@ class PartsConfig(Strict):
     """Weight of: a patch falls to the same prototype in two views."""
     specificity: float = Field(default=0.1, ge=0)
     """Weight of: a label's concepts are absent from images without it."""
+    boxes: float = Field(default=0.5, ge=0)
+    """Weight of: a label's evidence lies in its box, where `--boxes` gives one."""
     dropout: float = Field(default=0.15, ge=0, lt=1)
     """The chance that a concept is hidden from the head, so that a label learns several."""
 
@@ -85,7 +90,8 @@ class PartsAugment(AugmentConfig):
 
 
 class PartsTraining(TrainConfig):
-    steps: int = Field(default=600, ge=1)
+    steps: int = Field(default=600, ge=0)
+    """With 0 and `--from`, that model stays as it is, and only gets pictures."""
     batch_size: BatchSize = 16
     """Images. Each is taken in two of its views."""
     learning_rate: float = Field(default=0.01, gt=0)

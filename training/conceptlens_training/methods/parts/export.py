@@ -8,8 +8,10 @@ from torch import Tensor, nn
 
 from conceptlens.arrays import Floats
 from conceptlens.bundle.concepts import PartConcept
+from conceptlens.bundle.folder import PICTURES
 from conceptlens.bundle.graphs import Head
 from conceptlens.bundle.manifest import Capability, MapGeometry
+from conceptlens.bundle.store import Bundle
 from conceptlens.progress import Reporter
 from conceptlens.runtime.model import Model
 
@@ -82,10 +84,22 @@ def _concepts(numbers: list[int], codes: Floats) -> list[PartConcept]:
 
 def _pictures(run: Run[PartsTraining], cache: Cache, painter: Painter, model: Model) -> Pictures:
     """A revision has no sketcher, and keeps those of its parent's pictures that are still right."""
-    files = run.inherited_pictures() if run.record.parent and run.record.parent.feedback else []
+    files = []
+    if run.record.parent and (run.record.parent.feedback or not run.config.steps):
+        inherited = run.inherited_bundle().files
+        files = [content for name, content in inherited.items() if name.startswith(PICTURES)]
     if sketcher := trained_sketcher(run):
         files = list(made_up(model, cache, sketcher, painter, run.config.pictures.candidates))
     return chosen_pictures(model, cache, files)
+
+
+def _kept_model(run: Run[PartsTraining]) -> Bundle | None:
+    """The parent, if the run only added pictures. Its settings then include theirs."""
+    if run.config.steps:
+        return None
+    parent = run.inherited_bundle()
+    values = parent.manifest.training.values | {"pictures": run.config.stored().values["pictures"]}
+    return parent.changed(training=parent.manifest.training.model_copy(update={"values": values}))
 
 
 def exportable_parts(
@@ -116,6 +130,7 @@ def exportable_parts(
         graphs["painter"] = GraphSource(repainting, inputs, ["change"], small=True)
         capabilities.append("traverse")
 
+    kept = _kept_model(run)
     images = from_pixels(pixels)
     head_weights = model.head.weights()[:, numbers].numpy()
     return Exportable(
@@ -129,6 +144,7 @@ def exportable_parts(
         feature_blocks=[each.shape[1] for each in appearance_blocks(images, backbone.maps(images))],
         map=MapGeometry(rows=backbone.grid, columns=backbone.grid),
         pictures=partial(_pictures, run, cache, painter) if painter else None,
-        out_of_fold=out_of_fold(bench, reporter),
+        out_of_fold=None if kept else out_of_fold(bench, reporter),
+        decides_as=kept,
         backbone=backbone.description.name,
     )

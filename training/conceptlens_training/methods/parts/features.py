@@ -1,11 +1,13 @@
 """The backbone's patch features of every image, cached on disk and shared between runs.
 
 A training image has several *views*: itself, then flipped and relit. Each view's features are
-flipped back, so a cell is the same place in all of them.
+flipped back, so a cell is the same place in all of them. Where nothing may be flipped, a view is
+moved by a part of a cell.
 """
 
 import hashlib
 import os
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from conceptlens.files import file_digest, replacing
 from conceptlens.progress import Reporter
@@ -22,12 +24,12 @@ from ...backbones.backbone import Backbone
 from ...core import processes
 from ...core.precision import autocast
 from ...core.run import Run
-from ...data.augment import AugmentConfig, relight, with_shortcuts_replaced
+from ...data.augment import AugmentConfig, perturb, relight, with_shortcuts_replaced
 from ...data.cache import PIXELS_FILE, Cache, Rows
 from .config import PartsTraining
 
 _FOLDER_VARIABLE = "CONCEPTLENS_FEATURES"
-_FORMAT = 1  # part of each file's key: raise it when a view or the backbone's output changes
+_FORMAT = 2  # part of each file's key: raise it when a view or the backbone's output changes
 _BATCH = 16
 
 
@@ -51,6 +53,30 @@ class Views:
         return (self.entries[rows] >= 0).sum(1)
 
 
+def scratch_array(folder: Path, shape: tuple[int, ...]) -> NDArray[np.float16]:
+    """Mapped from a file in that folder, which is gone when the array is."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return np.memmap(file, np.float16, "w+", shape=shape)
+
+
+@torch.no_grad()
+def passed_through(
+    layer: nn.Module, features: Views, device: torch.device, folder: Path, spare: int = 0
+) -> Views:
+    """The same views, after that layer. `spare` entries at the end are the caller's to fill."""
+
+    def output(start: int, end: int) -> NDArray[np.float16]:
+        chunk = torch.tensor(features.array[start:end], device=device).float()
+        return layer(chunk).half().cpu().numpy()
+
+    count = len(features.array)
+    array = scratch_array(folder, (count + spare, *output(0, 1).shape[1:]))
+    for start in range(0, count, 64):
+        end = min(start + 64, count)
+        array[start:end] = output(start, end)
+    return Views(array, features.entries)
+
+
 def features_folder(run: Path) -> Path:
     """Beside the runs, so that a second try finds the first one's features."""
     return Path(os.environ.get(_FOLDER_VARIABLE) or run.absolute().parent / "conceptlens-features")
@@ -64,7 +90,7 @@ def _key(run: Run[PartsTraining], backbone: Backbone, entries: NDArray[np.intp])
     digest = hashlib.sha256(repr(settings).encode())
     digest.update(file_digest(run.folder / PIXELS_FILE).encode())
     digest.update(entries.tobytes())
-    for tensor in backbone.state_dict().values():
+    for tensor in backbone.pretrained.state_dict().values():
         digest.update(tensor.cpu().contiguous().numpy().tobytes())
     return digest.hexdigest()[:24]
 
@@ -79,14 +105,18 @@ def _turn(flips: str) -> tuple[int, bool]:
 
 @torch.no_grad()
 def features_of(backbone: Backbone, images: Tensor, mixed_precision: bool) -> Tensor:
+    """The pretrained layers' own, before any context."""
     with autocast(images.device, mixed_precision, on_cpu=True):
-        return backbone(images.contiguous(memory_format=torch.channels_last))
+        return backbone.pooled(backbone.maps(images.contiguous(memory_format=torch.channels_last)))
 
 
 def _varied(backbone: Backbone, images: Tensor, augment: AugmentConfig, mixed: bool) -> Tensor:
     """The features of another view of the images, in the images' own orientation."""
     images = with_shortcuts_replaced(images, augment.model_copy(update={"replace_shortcuts": 1}))
     images = relight(images, augment.light).clamp(0, 1)
+    if augment.flips == "none":
+        little = 0.3 / backbone.grid
+        images = perturb(images, AugmentConfig(shift=little, zoom=2 * little, rotate=2, light=0))
     turns, mirrored = _turn(augment.flips)
     images = images.rot90(turns, (2, 3))
     features = features_of(backbone, images.flip(3) if mirrored else images, mixed)
@@ -116,7 +146,7 @@ def _compute(
             advance(done, len(views.array))
 
 
-def cached_features(
+def pretrained_features(
     run: Run[PartsTraining], cache: Cache, backbone: Backbone, reporter: Reporter
 ) -> Views:
     """Every view of the training images, and the first of the validation images."""
@@ -125,7 +155,7 @@ def cached_features(
     wanted[cache.rows("val"), 0] = True
     entries = np.full(wanted.shape, -1)
     entries[wanted] = np.arange(wanted.sum())
-    shape = (int(wanted.sum()), backbone.grid, backbone.grid, sum(backbone.channels))
+    shape = (int(wanted.sum()), backbone.grid, backbone.grid, backbone.pretrained_channels)
 
     path = features_folder(run.folder) / f"{_key(run, backbone, entries)}.f16"
     if processes.is_leader() and not path.exists():
@@ -138,3 +168,14 @@ def cached_features(
         reporter.note(f"The features are cached in {path.parent}. Delete it when you are done.")
     processes.wait_for_all()
     return Views(np.memmap(path, np.float16, "r", shape=shape), entries)
+
+
+def cached_features(
+    run: Run[PartsTraining], cache: Cache, backbone: Backbone, reporter: Reporter
+) -> Views:
+    """What describes the patches of those views: with the context, if the backbone has one."""
+    features = pretrained_features(run, cache, backbone, reporter)
+    if not backbone.context:
+        return features
+    folder = features_folder(run.folder)
+    return passed_through(backbone.context, features, backbone.mean.device, folder)

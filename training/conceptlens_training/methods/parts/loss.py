@@ -67,3 +67,14 @@ def in_boxes(assignment: Tensor, inside: Tensor, outside: Tensor) -> Tensor:
     """
     found = -(assignment.clamp(min=1e-6).log() * inside).sum() / inside.sum()
     return found + (absent(assignment) * outside).sum() / outside.sum().clamp(min=1)
+
+
+def beside_boxes(evidence: Tensor, inside: Tensor) -> Tensor:
+    """The negative logarithm of the share of a label's evidence that lies in its boxes.
+
+    Both are (images, labels, rows, columns). It is summed over the labels that an image has boxes
+    for, and averaged over the images.
+    """
+    boxed = inside.sum((2, 3)) > 0.1
+    within = (evidence * inside).sum((2, 3)) + 1e-4
+    return -((within / (evidence.sum((2, 3)) + 1e-2)).log() * boxed).sum(1).mean()

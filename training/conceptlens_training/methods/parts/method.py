@@ -10,7 +10,7 @@ from torch import Tensor
 
 from conceptlens.bundle.manifest import Manifest
 from conceptlens.bundle.measures import Measures
-from conceptlens.errors import InvalidRequest
+from conceptlens.errors import InvalidData, InvalidRequest
 from conceptlens.extras import need_extra
 from conceptlens.labels import read_dataset
 from conceptlens.progress import Reporter
@@ -21,6 +21,7 @@ from ...core.exportable import Exportable
 from ...core.method import Method
 from ...core.run import Run
 from ...data.cache import Cache, Rows, TrainingData
+from .boxes import with_boxes
 from .config import PartsTraining
 from .export import exportable_parts
 from .folds import held_out_folds
@@ -39,6 +40,7 @@ class PartsMethod(Method[PartsTraining]):
         "image_size",
         "backbone.name",
         "backbone.layers",
+        "backbone.context",
         "parts.prototypes",
         "parts.embedding",
         "pictures.width",
@@ -68,6 +70,23 @@ class PartsMethod(Method[PartsTraining]):
     def read(self, data: Path, config: PartsTraining, parent: Manifest | None) -> TrainingData:
         need_extra("train", "A parts model", "transformers")
         return TrainingData(read_dataset(data, config.columns))
+
+    def with_boxes(self, data: TrainingData, table: Path, run: Run[PartsTraining]) -> TrainingData:
+        return with_boxes(data, table, run.record.preprocessing, run.config.columns.encoding)
+
+    def check_learnable(self, run: Run[PartsTraining], cache: Cache) -> None:
+        if run.config.backbone.context and not is_tuned(run):
+            raise InvalidData("backbone.context needs backbone.tuning_steps, which train it.")
+        backbone = run.config.backbone
+        if backbone.tuning_steps and not (backbone.tuned_blocks or backbone.context):
+            raise InvalidData("backbone.tuning_steps need backbone.tuned_blocks or a context.")
+        if not run.config.steps and (
+            not run.record.parent or run.record.new_labels or backbone.tuning_steps
+        ):
+            raise InvalidData(
+                "steps = 0 keeps a model as it is. That needs --from, the model's own labels,"
+                " and no backbone.tuning_steps."
+            )
 
     def open_settings(self, run: Run[PartsTraining]) -> set[str]:
         """So that a tuned backbone can get another codebook, and a model its pictures later."""

@@ -38,6 +38,7 @@ def with_pasted_views(bench: Workbench, model: Parts, patches: Views, rows: Rows
         mask = F.interpolate(retired[given][:, None].float(), images.shape[2:])
         pasted = torch.lerp(images, bench.cache.images(rows[given]), mask).to(bench.device)
         features = features_of(bench.backbone, pasted, bench.run.config.mixed_precision)
+        features = bench.backbone.in_context(features)
         entries = slice(first_entry + start, first_entry + start + len(given))
         patches.array[entries] = model.projection(features).half().cpu().numpy()
     new_view = np.full(len(patches.entries), -1)

@@ -13,8 +13,9 @@ from torch import Tensor
 from conceptlens.bundle.manifest import Manifest
 from conceptlens.bundle.names import Annotation
 from conceptlens.errors import InvalidData
-from conceptlens.images import Region, open_image
+from conceptlens.images import open_image
 from conceptlens.labels import Dataset
+from conceptlens.labels.boxes import as_seen
 from conceptlens.progress import Reporter
 
 from ...core import processes
@@ -26,6 +27,7 @@ from ...core.method import Revision
 from ...core.run import Run
 from ...data.cache import Cache, MethodArrays, TrainingData
 from ...data.splitting import as_added
+from .boxes import cells_in_box
 from .config import PartsTraining
 from .features import Views
 from .model import Parts
@@ -39,13 +41,6 @@ from .training import Workbench, untuned_backbone
 
 def _number(concept: str) -> int:
     return int(concept.removeprefix("c"))
-
-
-def _as_seen(box: Sequence[float], region: Region) -> list[float]:
-    """From shares of the user's image to shares of the part that the model sees."""
-    start = np.array(region[:2] * 2)
-    extent = np.array(region[2:] * 2) - start
-    return ((np.array(box) - start) / extent).clip(0, 1 - 1e-6).tolist()
 
 
 class PartsRevision(Revision[PartsTraining]):
@@ -98,7 +93,7 @@ class PartsRevision(Revision[PartsTraining]):
                 (
                     lesson,
                     row_of[os.path.abspath(found[box.image])],
-                    *_as_seen(box.box, regions[found[box.image]]),
+                    *as_seen(box.box, regions[found[box.image]]),
                 )
                 for lesson, box in boxes
             ]
@@ -193,19 +188,13 @@ class PartsRevision(Revision[PartsTraining]):
 
 
 def _lesson(cache: Cache, number: int, grid: int) -> Lesson:
-    """A cell is in a box if its centre is; and a small box has the cell at its own centre."""
     boxes = cache.arrays["boxes"]
     boxes = boxes[boxes[:, 0] == number]
     rows, image_of = np.unique(boxes[:, 1].astype(np.intp), return_inverse=True)
-    inside = np.zeros((len(rows), grid, grid), np.float32)
-    centres = (np.arange(grid) + 0.5) / grid
-    for image, (left, top, right, bottom) in zip(image_of, boxes[:, 2:], strict=True):
-        in_rows = (top <= centres) & (centres <= bottom)
-        in_columns = (left <= centres) & (centres <= right)
-        in_rows[int((top + bottom) / 2 * grid)] = True
-        in_columns[int((left + right) / 2 * grid)] = True
-        inside[image][np.ix_(in_rows, in_columns)] = 1
-    return Lesson(rows, torch.tensor(inside))
+    inside = np.zeros((len(rows), grid, grid), bool)
+    for image, edges in zip(image_of, boxes[:, 2:], strict=True):
+        inside[image] |= cells_in_box(edges, grid)
+    return Lesson(rows, torch.tensor(inside).float())
 
 
 @torch.no_grad()

@@ -15,9 +15,10 @@ from ...core.optimizer import Optimizer
 from ...core.run import Run
 from ...data.cache import Cache, Rows
 from . import loss
+from .boxes import boxed_cells
 from .config import PartsTraining
 from .features import Views
-from .model import FLOOR, Match, Parts
+from .model import FLOOR, Match, Parts, activation_per_share
 from .pruning import prune, remove_twins, update_lift
 from .stored import WEIGHT_NAMES
 
@@ -75,6 +76,7 @@ class PartsStage(Stage):
         self._examples = examples
         self._device = device
         self._targets = torch.tensor(cache.targets, device=device)
+        self._boxes = boxed_cells(cache, grid=examples.shortcuts.shape[1])
         self.model = model.to(device)
         self.networks = self.model
         self.steps = run.config.steps
@@ -118,6 +120,9 @@ class PartsStage(Stage):
             "shortcuts": loss.on_shortcuts(match.assignment, prototype_weights, shortcuts),
         }
         further = self._further_terms(patches, match)
+        if self._boxes is not None:
+            inside = self._boxes[rows].repeat(2, 1, 1, 1).float().to(self._device)
+            further["boxes"] = config.boxes * loss.beside_boxes(self._evidence(match), inside)
         total = (
             terms["prediction"]
             + config.description * terms["description"]
@@ -132,6 +137,14 @@ class PartsStage(Stage):
         update_lift(head, activations, labels)
         self._prune(round(progress * self.steps) + 1)
         return terms | further
+
+    def _evidence(self, match: Match) -> Tensor:
+        """(images, labels, rows, columns), as `locate` maps it, with a trace below the floor."""
+        codebook = self.model.codebook
+        presence = match.presence + 0.1 * match.assignment @ codebook.membership
+        cells = presence * activation_per_share(presence.mean((1, 2), keepdim=True))
+        weights = self.model.head.weights() / presence[0, ..., 0].numel()
+        return torch.einsum("nrck,lk->nlrc", cells, weights)
 
     def _floor_share(self, progress: float) -> float:
         return ramp(progress, *_FLOOR_RAMP)

@@ -3,7 +3,7 @@
 from ...core.weights import WeightNames
 
 WEIGHT_NAMES = WeightNames(
-    *("backbone", "pretrained", "mean", "deviation"),
+    *("backbone", "pretrained", "mean", "deviation", "context", "position"),
     *("projection", "centre", "matrix"),
     *("codebook", "adapter", "prototypes", "membership", "retired"),
     *("head", "links", "allowed", "baseline", "lift"),

@@ -15,15 +15,15 @@ from ...core.loop import take_step, train_stage
 from ...core.run import Run
 from ...data.cache import Cache, Rows
 from .config import PartsTraining
-from .features import Views, cached_features, features_folder
+from .features import Views, cached_features, features_folder, passed_through, pretrained_features
 from .folds import held_out_folds
 from .initial import initial_model
 from .model import Parts, SparseHead
-from .patches import project, shortcut_cells
 from .pictures.training import FinishedModel
+from .shortcuts import shortcut_cells
 from .stage import Examples, PartsStage, activations_of
 from .stored import WEIGHT_NAMES
-from .tuning import TuningStage
+from .tuning import ContextStage, TuningStage
 
 _TUNED = "backbone.tuned"
 """Among the stored weights of a backbone that this run or a parent has tuned."""
@@ -36,7 +36,9 @@ def _stored_backbone(run: Run[PartsTraining]) -> dict[str, torch.Tensor]:
     if processes.is_leader() and not run.has("backbone", "initial"):
         network, description = fetch(run.config.backbone.name)
         size = run.record.preprocessing.size
-        backbone = Backbone(network, description, run.config.backbone.layers, size)
+        config = run.config.backbone
+        torch.manual_seed(run.config.seed)
+        backbone = Backbone(network, description, config.layers, size, config.context)
         weights = WEIGHT_NAMES.dump(backbone, prefix="backbone.")
         run.save("backbone", "initial", weights | backbone.stored_description())
     processes.wait_for_all()
@@ -51,9 +53,10 @@ def is_tuned(run: Run[PartsTraining]) -> bool:
 
 def untuned_backbone(run: Run[PartsTraining], device: torch.device) -> Backbone:
     stored = _stored_backbone(run)
+    config = run.config.backbone
     with torch.random.fork_rng([]):
         backbone = Backbone.rebuilt(
-            stored, run.config.backbone.layers, run.record.preprocessing.size
+            stored, config.layers, run.record.preprocessing.size, config.context
         )
     WEIGHT_NAMES.load(backbone, stored, prefix="backbone.")
     return backbone.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -96,7 +99,8 @@ class Workbench:
 
     def embedded(self, model: Parts, spare: int = 0) -> Views:
         folder = features_folder(self.run.folder)
-        return project(self.features, model.projection.to(self.device), folder, spare)
+        projection = model.projection.to(self.device)
+        return passed_through(projection, self.features, self.device, folder, spare)
 
     def new_model(self, rows: Rows) -> Parts:
         """Untrained, for those images."""
@@ -142,17 +146,25 @@ def train_parts(
     if run.config.backbone.tuning_steps:
         unseen = [np.empty(0, np.intp), *held_out_folds(cache, tuned=True)]
         seen = np.setdiff1d(rows, np.concatenate(unseen))
-        train_stage(TuningStage(run, backbone, cache, seen, device), run, reporter)
+        if run.config.backbone.tuned_blocks:
+            tuning = TuningStage(run, backbone, cache, seen, device)
+        else:
+            features = pretrained_features(run, cache, backbone, reporter)
+            tuning = ContextStage(run, backbone, cache, seen, features)
+        train_stage(tuning, run, reporter)
         backbone.requires_grad_(False)
     bench = Workbench.open(run, cache, backbone, reporter)
     model = _first_model(bench, rows)
     patches = bench.embedded(model)
-    train_stage(bench.stage(model, patches, rows), run, reporter)
+    if run.config.steps:
+        train_stage(bench.stage(model, patches, rows), run, reporter)
     return FinishedModel(backbone, trained_model(run).to(device), patches)
 
 
 def trained_model(run: Run[PartsTraining]) -> Parts:
     """A revision's concepts keep their numbers. A training's are put in order."""
+    if not run.config.steps:
+        return Parts.from_stored(run.inherited()).eval().requires_grad_(False)
     model = Parts.from_stored(run.load("model", "best")).eval().requires_grad_(False)
     if not (run.record.parent and run.record.parent.feedback):
         model.renumber()

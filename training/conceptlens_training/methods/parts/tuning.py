@@ -5,6 +5,7 @@ be recognised from its own cells. So a cell learns what is there, not what is in
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...backbones.backbone import Backbone
@@ -13,13 +14,17 @@ from ...core.loop import Stage
 from ...core.optimizer import Optimizer
 from ...core.precision import autocast
 from ...core.run import Run
-from ...data.augment import augment
+from ...data.augment import augment, augment_with_maps
 from ...data.cache import Cache, Rows
 from . import loss
+from .boxes import boxed_cells
 from .config import PartsTraining
+from .features import Views
 from .stored import WEIGHT_NAMES
 
 _VOTE_UNIT = 20.0  # the new layer must learn faster than the pretrained ones
+_CONTEXT_DROPOUT = 0.15
+_FEATURE_DROPOUT = 0.3
 _SOFTNESS = 2.0  # in logits: the higher, the nearer the pooling is to a plain mean
 
 
@@ -62,6 +67,7 @@ class TuningStage(Stage):
         self._exclusive = run.record.task == "exclusive"
         self._cache = cache
         self._rows = rows
+        self._boxes = boxed_cells(cache, backbone.grid)
         self._device = device
         self.steps = config.backbone.tuning_steps
         self.batch_size = config.backbone.batch_size
@@ -77,10 +83,27 @@ class TuningStage(Stage):
         muon = config.optimizer == "muon"
         self.optimizers = {"backbone": Optimizer(learning, muon, config.weight_decay, momentum=0.9)}
 
+    def _context_votes(self, features: Tensor) -> Tensor:
+        """From the context's output, (images, rows, columns, width)."""
+        features = features.permute(0, 3, 1, 2)
+        return self._classifier(F.dropout2d(features, _CONTEXT_DROPOUT, self.networks.training))
+
     def _votes(self, images: Tensor) -> Tensor:
         with autocast(self._device, self._config.mixed_precision, on_cpu=True):
-            features = self._backbone.maps(images)[-1]
-        return self._classifier(features.float())
+            maps = self._backbone.maps(images)
+            features = self._backbone.on_the_grid(maps) if self._backbone.context else None
+        if features is None:
+            return self._classifier(maps[-1].float())
+        return self._context_votes(features)
+
+    def _terms(self, votes: Tensor, labels: Tensor, inside: Tensor | None) -> dict[str, Tensor]:
+        """`inside` marks each label's boxes: (images, labels, rows, columns)."""
+        terms = {"prediction": loss.prediction(_pooled(votes), labels, self._exclusive)}
+        if inside is not None:
+            shares = (votes.flatten(1, 2) / _SOFTNESS).softmax(1).transpose(1, 2)
+            beside = loss.beside_boxes(shares.reshape(inside.shape), inside)
+            terms["boxes"] = self._config.parts.boxes * beside
+        return terms
 
     def _collage_loss(self, images: Tensor, labels: Tensor) -> Tensor:
         """Each image gets the right or the lower part of its neighbour in the batch."""
@@ -96,18 +119,25 @@ class TuningStage(Stage):
         other_loss = loss.prediction(_pooled(other_votes), labels.roll(1, 0), self._exclusive)
         return (own_loss + other_loss) / 2
 
-    def step(self, examples: Rows, progress: float) -> dict[str, Tensor]:
-        rows = self._rows[examples]
-        images = augment(self._cache.images(rows, self._device), self._augment)
-        labels = torch.tensor(self._cache.targets[rows], device=self._device)
+    def _batch_terms(self, rows: Rows, labels: Tensor, progress: float) -> dict[str, Tensor]:
+        images = self._cache.images(rows, self._device)
+        if self._boxes is not None:
+            inside = self._boxes[rows].float().to(self._device)
+            images, inside = augment_with_maps(images, inside, self._augment)
+            return self._terms(self._votes(images), labels, inside)
+        images = augment(images, self._augment)
         # Of several labels, nobody knows which a part of the image shows.
         if self._exclusive and round(progress * self.steps) % 2:
-            prediction = self._collage_loss(images, labels)
-        else:
-            prediction = loss.prediction(_pooled(self._votes(images)), labels, self._exclusive)
+            return {"prediction": self._collage_loss(images, labels)}
+        return self._terms(self._votes(images), labels, None)
+
+    def step(self, examples: Rows, progress: float) -> dict[str, Tensor]:
+        rows = self._rows[examples]
+        labels = torch.tensor(self._cache.targets[rows], device=self._device)
+        terms = self._batch_terms(rows, labels, progress)
         rate = self._config.backbone.learning_rate * self._config.rate(progress)
-        self.optimizers["backbone"].step(prediction, rate)
-        return {"prediction": prediction}
+        self.optimizers["backbone"].step(torch.stack(list(terms.values())).sum(), rate)
+        return terms
 
     def logits(self, rows: Rows) -> Tensor:
         """This stage's own, which no concept explains."""
@@ -120,3 +150,32 @@ class TuningStage(Stage):
         if progress == 1:  # the last weights are kept, as for the codebook
             figures["score"] = 0
         return figures
+
+
+class ContextStage(TuningStage):
+    """The tuning when only the context learns. It reads cached features, and no image."""
+
+    def __init__(
+        self, run: Run[PartsTraining], backbone: Backbone, cache: Cache, rows: Rows, features: Views
+    ) -> None:
+        super().__init__(run, backbone, cache, rows, backbone.mean.device)
+        assert backbone.context is not None
+        self._context = backbone.context
+        self._features = features
+
+    def _batch_terms(self, rows: Rows, labels: Tensor, progress: float) -> dict[str, Tensor]:
+        """Of a random view, without some of its channels, and moved by up to a cell."""
+        views = (torch.rand(len(rows)).numpy() * self._features.count(rows)).astype(int)
+        features = self._features.of(rows, views).to(self._device)
+        features = features * F.dropout(torch.ones_like(features[:, :1, :1]), _FEATURE_DROPOUT)
+        grid = torch.arange(self._backbone.grid)
+        down, right = ((grid + torch.randint(-1, 2, ())).clamp(0, len(grid) - 1) for _ in range(2))
+        votes = self._context_votes(self._context(features[:, down[:, None], right]))
+        if self._boxes is None:
+            return self._terms(votes, labels, None)
+        inside = self._boxes[rows][:, :, down[:, None], right]
+        return self._terms(votes, labels, inside.float().to(self._device))
+
+    def logits(self, rows: Rows) -> Tensor:
+        batches = (self._context(each.to(self._device)) for each in self._features.batches(rows))
+        return torch.cat([_pooled(self._context_votes(each)) for each in batches]).cpu()

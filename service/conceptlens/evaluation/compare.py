@@ -1,0 +1,174 @@
+"""`compare`: two models on the same images, with paired intervals and the cases that changed."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..arrays import Floats
+from ..bundle.manifest import Task
+from ..bundle.measures import Interval
+from ..errors import InvalidData, InvalidRequest
+from ..labels import Columns, Dataset
+from ..labels.dataset import fold
+from ..progress import Reporter
+from ..runtime.model import Model
+from ..runtime.results import ModelId
+from ..schema import Result
+from .encoding import choose_split, encode_dataset, read_for
+from .scores import RESAMPLES, Outcomes, resample
+
+
+class Difference(Result):
+    measure: str
+    label: str | None
+    """None for a figure of the whole model."""
+    first: float
+    second: float
+    difference: float
+    """The second less the first."""
+    interval: Interval | None
+    """95%, from the same resamples of whole groups for both models."""
+
+
+class ChangedCase(Result):
+    file: str
+    truth: list[str]
+    first: list[str]
+    second: list[str]
+    """Each model's predicted labels."""
+    gained: int
+    """How many more of the known labels the second model has right than the first."""
+
+
+class Comparison(Result):
+    first: ModelId
+    second: ModelId
+    task: Task
+    split: str
+    images: int
+    groups: int
+    differences: list[Difference]
+    changed: list[ChangedCase]
+    """The greatest losses come first."""
+    notes: list[str]
+
+
+def _shared_labels(first: Model, second: Model) -> list[str]:
+    """As the first one spells them."""
+    for model in (first, second):
+        model.classifier.need_labels()
+    own, others = first.classifier.labels, set(map(fold, second.classifier.labels))
+    shared = [name for name in own if fold(name) in others]
+    same_classes = first.manifest.task != "exclusive" or len(shared) == len(own) == len(others)
+    if first.manifest.task != second.manifest.task or not shared or not same_classes:
+        raise InvalidRequest(
+            f"{first.id.name} and {second.id.name} answer different questions. They need the same"
+            " classes, or both several labels with some in common."
+        )
+    return shared
+
+
+def _of_labels(outcomes: Outcomes, model: Model, names: Sequence[str]) -> Outcomes:
+    own = [fold(name) for name in model.classifier.labels]
+    columns = [own.index(fold(name)) for name in names]
+    return replace(
+        outcomes,
+        targets=outcomes.targets[:, columns],
+        probabilities=outcomes.probabilities[:, columns],
+        decisions=outcomes.decisions[:, columns],
+        findings=outcomes.reported()[:, columns],
+        weights=outcomes.cell_weights()[:, columns],
+    )
+
+
+def _difference(measure: str, label: str | None, one: Floats, other: Floats) -> list[Difference]:
+    """From a figure for the data and then for each resample. Empty if the data can't give it."""
+    gaps = other - one
+    if np.isnan(gaps[0]):
+        return []
+    resampled = gaps[1:][np.isfinite(gaps[1:])]
+    interval = None
+    if len(resampled) >= RESAMPLES / 2:
+        low, high = np.quantile(resampled, [0.025, 0.975])
+        interval = (float(low), float(high))
+    return [
+        Difference(
+            measure=measure,
+            label=label,
+            first=one[0],
+            second=other[0],
+            difference=gaps[0],
+            interval=interval,
+        )
+    ]
+
+
+def _differences(one: Outcomes, other: Outcomes, labels: list[str], task: Task) -> list[Difference]:
+    first, second = resample(one, labels, task), resample(other, labels, task)
+    differences = []
+    for measure, figures in first.overall.items():
+        differences += _difference(measure, None, figures, second.overall[measure])
+    for index, label in enumerate(labels):
+        for measure in ("auroc", "sensitivity", "specificity", "ppv", "npv"):
+            both = (each.by_label[measure][index] for each in (first, second))
+            differences += _difference(measure, label, *both)
+    return differences
+
+
+def _changed(
+    dataset: Dataset, one: Outcomes, other: Outcomes, labels: list[str]
+) -> list[ChangedCase]:
+    names = np.array(labels)
+    right = [(each.decisions == each.targets).sum(1) for each in (one, other)]
+    cases = [
+        ChangedCase(
+            file=str(dataset.files[row]),
+            truth=names[one.targets[row] == 1].tolist(),
+            first=names[one.decisions[row]].tolist(),
+            second=names[other.decisions[row]].tolist(),
+            gained=(right[1][row] - right[0][row]) // (2 if dataset.task == "exclusive" else 1),
+        )
+        for row in np.flatnonzero((one.decisions != other.decisions).any(1))
+    ]
+    return sorted(cases, key=lambda case: case.gained)
+
+
+def run_comparison(
+    first: Model,
+    second: Model,
+    data: str | os.PathLike[str],
+    split: str | None,
+    columns: Columns | None,
+    reporter: Reporter,
+) -> Comparison:
+    labels = _shared_labels(first, second)
+    encoded = []
+    for model in (first, second):
+        dataset, name = choose_split(read_for(model, data, columns), split, usual="test")
+        encoded.append(
+            encode_dataset(model, dataset, reporter.task(f"Scoring with {model.id.name}"))
+        )
+    dataset = encoded[0].dataset
+    if dataset.files != encoded[1].dataset.files:
+        raise InvalidData("The files changed while they were read. Run the command again.")
+    one = _of_labels(encoded[0].outcomes(first), first, labels)
+    other = _of_labels(encoded[1].outcomes(second), second, labels)
+
+    notes = list(dataset.notes)
+    if not any(dataset.groups):
+        notes.append("No groups are known, so the intervals resample single images.")
+    if len(labels) < max(len(each.classifier.labels) for each in (first, second)):
+        notes.append(f"Only the labels that both models have are compared: {', '.join(labels)}.")
+    return Comparison(
+        first=first.id,
+        second=second.id,
+        task=first.manifest.task,
+        split=name,
+        images=len(dataset.files),
+        groups=len(np.unique(one.groups)),
+        differences=_differences(one, other, labels, first.manifest.task),
+        changed=_changed(dataset, one, other, labels),
+        notes=notes,
+    )
