@@ -23,9 +23,9 @@ from pathlib import Path
 import numpy as np
 
 import conceptlens
-from conceptlens.cli.terminal import show_table
 from conceptlens.cores import usable_cores
 from conceptlens.runtime.model import load_model
+from conceptlens.terminal import show_table
 from load import Bodies, Running, Timing, free_port, running, workers_of, wrk
 
 IMAGES, CONNECTIONS, LIMIT_BATCH = 10, 32, 16

@@ -21,8 +21,8 @@ from PIL import Image
 from pydicom import Dataset, uid
 
 import conceptlens
-from conceptlens.cli.terminal import show_table
 from conceptlens.limits import MAX_BYTES
+from conceptlens.terminal import show_table
 from load import Bodies, free_port, running, workers_of
 
 MODELS, CONNECTIONS, SAMPLES = ("tomato", "ecr"), 32, 10

@@ -11,12 +11,25 @@ from .version import __version__ as __version__
 
 if TYPE_CHECKING:
     from .api import Model, Prediction, calibrate, evaluate, load
+    from .workflows import compare, export, score, train
 
-__all__ = ["ConceptLensError", "Model", "Prediction", "calibrate", "evaluate", "load"]
+__all__ = [
+    "ConceptLensError",
+    "Model",
+    "Prediction",
+    "calibrate",
+    "compare",
+    "evaluate",
+    "export",
+    "load",
+    "score",
+    "train",
+]
 
 
 def __getattr__(name: str) -> object:
     """Imports on first use, so that the command starts quickly."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(".api", __name__), name)
+    module = ".workflows" if name in ("compare", "export", "score", "train") else ".api"
+    return getattr(import_module(module, __name__), name)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from .choices import DEFAULT_SIDE, DEFAULT_STEPS, Device, Span, View
+from .choices import DEFAULT_MARGIN, DEFAULT_SIDE, DEFAULT_STEPS, Device, Span, View
 from .errors import ConceptLensError
 from .evaluation.calibrate import run_calibration
 from .evaluation.evaluate import run_evaluation
@@ -22,7 +22,10 @@ from .runtime.results import ModelInfo, Prediction
 
 
 class Model:
-    """Get one from `conceptlens.load`. An image is a path, a file's bytes or a Pillow image."""
+    """Get one from `conceptlens.load`.
+
+    An image is a path, a file's bytes, a Pillow image, a NumPy array or a pydicom data set.
+    """
 
     def __init__(self, model: runtime.Model) -> None:
         self._model = model
@@ -88,11 +91,12 @@ class Model:
         label: str,
         *,
         present: bool = True,
+        margin: float = DEFAULT_MARGIN,
         size: int = DEFAULT_SIDE,
         caption: bool = True,
     ) -> whatif.Counterfactual:
         """The least change of concepts that gives the label, or with `present=False` removes it."""
-        return whatif.counterfactual(self._model, image, label, present, size, caption)
+        return whatif.counterfactual(self._model, image, label, present, size, caption, margin)
 
     def sample(
         self, label: str | None = None, *, size: int = DEFAULT_SIDE, caption: bool = True

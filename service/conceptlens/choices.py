@@ -9,3 +9,5 @@ View = Literal["image", "reconstruction", "change"]
 
 DEFAULT_SIDE = 256
 DEFAULT_STEPS = 7
+DEFAULT_MARGIN = 1.0
+"""In logits: how far a counterfactual must clear the decision."""

@@ -1,5 +1,7 @@
 """The bases of stored records and of results, and one-line messages for records that fail."""
 
+import reprlib
+import textwrap
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -9,6 +11,10 @@ _PLAIN = {  # where pydantic speaks of Python's types
     **dict.fromkeys(("tuple_type", "list_type"), "it must be a list, in square brackets"),
     **dict.fromkeys(("model_type", "dict_type"), "it must hold named fields"),
 }
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlist = _BRIEF.maxdict = 3
+_BRIEF.maxstring = _BRIEF.maxother = 70
 
 
 class Strict(BaseModel):
@@ -25,6 +31,13 @@ class Result(BaseModel):
     model_config = ConfigDict(
         frozen=True, use_attribute_docstrings=True, arbitrary_types_allowed=True
     )
+
+    def __repr__(self) -> str:
+        """Short, for a notebook prints it. `model_dump()` gives everything."""
+        fields = ", ".join(f"{name}={_BRIEF.repr(value)}" for name, value in self)
+        return f"{type(self).__name__}({textwrap.shorten(fields, 400, placeholder=' ...')})"
+
+    __str__ = __repr__
 
 
 def where_it_applies() -> Any:

@@ -1,5 +1,7 @@
 """Small pieces of wording that cards, sheets and the terminal share."""
 
+import html
+
 Table = list[list[str]]
 """Rows of cells. The first row is the header."""
 
@@ -13,3 +15,18 @@ def label_text(name: str, reliable: bool) -> str:
 def counted(count: int, thing: str) -> str:
     """`1 row`, `2,000 rows`."""
     return f"{count:,} {thing}" if count == 1 else f"{count:,} {thing}s"
+
+
+def as_html(*blocks: str | Table) -> str:
+    """Paragraphs and tables, for a notebook. Users' text stays text."""
+    parts = []
+    for block in blocks:
+        if isinstance(block, str):
+            parts.append(f"<p>{html.escape(block)}</p>")
+            continue
+        rows = []
+        for number, row in enumerate(block):
+            tag = "td" if number else "th"
+            rows.append("".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row))
+        parts.append(f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>")
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

@@ -13,7 +13,7 @@ from helpers import disc, encoded
 
 
 def test_the_engine_gives_typed_results_and_errors_without_http(bundle):
-    engine = Engine({"discs": load_model(bundle)}, cores=2)
+    engine = Engine([load_model(bundle)], cores=2)
 
     async def ask():
         images = [encoded(disc("red", 1)), b"text", encoded(disc("blue", 1, side=1100))]
@@ -40,7 +40,7 @@ def test_the_loop_goes_on_while_a_slow_model_predicts(bundle, cores):
         return predict(cases)
 
     model.predict = slowly
-    engine = Engine({"discs": model}, cores)
+    engine = Engine([model], cores)
     model.predict = until_the_loop_has_run
 
     async def ask():

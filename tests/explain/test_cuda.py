@@ -8,10 +8,10 @@ import pytest
 
 import conceptlens
 from conceptlens.runtime.reference import warm_and_check
-from conceptlens.runtime.sessions import CUDA, _why_no_cuda
+from conceptlens.runtime.sessions import CUDA, why_no_cuda
 from helpers import COLOURS, command, disc, encoded, free_port, serving, total
 
-pytestmark = pytest.mark.skipif(bool(_why_no_cuda()), reason=f"no CUDA: {_why_no_cuda()}")
+pytestmark = pytest.mark.skipif(bool(why_no_cuda()), reason=f"no CUDA: {why_no_cuda()}")
 IMAGES = [encoded(disc(colour, seed)) for seed in range(14) for colour in COLOURS]
 
 

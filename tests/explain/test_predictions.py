@@ -12,7 +12,7 @@ from conceptlens.runtime.reference import warm_and_check
 from dicoms import dicom
 from helpers import COLOURS, disc, encoded, marks
 
-HAS_CUDA = sessions._why_no_cuda() is None
+HAS_CUDA = sessions.why_no_cuda() is None
 
 
 def logits(prediction):
@@ -122,7 +122,7 @@ def test_cuda_is_never_silently_the_cpu(bundle):
 
 @pytest.mark.skipif(HAS_CUDA, reason="this machine has CUDA")
 def test_a_driver_without_the_libraries_gives_the_cpu_or_a_reason(monkeypatch, capfd):
-    monkeypatch.setattr(sessions, "_why_no_cuda", lambda: None)
+    monkeypatch.setattr(sessions, "why_no_cuda", lambda: None)
     assert conceptlens.load("ecr").info().provider == "CPUExecutionProvider"
     with pytest.raises(DeviceUnavailable, match="libraries didn't load"):
         conceptlens.load("ecr", device="cuda")
@@ -133,7 +133,7 @@ def test_padding_to_the_cuda_batch_sizes_changes_no_result(monkeypatch):
     """The padding and its fixed-size sessions, with the CPU standing in for the GPU."""
     images = [disc("red", seed) for seed in range(35)]
     expected = conceptlens.load("tomato", device="cpu").predict_batch(images)
-    monkeypatch.setattr(sessions, "_why_no_cuda", lambda: None)
+    monkeypatch.setattr(sessions, "why_no_cuda", lambda: None)
     cpu = ["CPUExecutionProvider"]
     monkeypatch.setattr(sessions.Graph, "_open_on_cuda", lambda self, size: self._open(cpu, size))
     padded = conceptlens.load("tomato", device="cuda")

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from conceptlens.choices import DEFAULT_MARGIN as MARGIN
 from conceptlens.errors import InvalidRequest, NotFound
-from conceptlens.explain.whatif import MARGIN, parse_values
+from conceptlens.explain.whatif import parse_values
 from helpers import disc, marks
 
 
@@ -64,8 +65,8 @@ def test_a_label_that_is_already_there_needs_no_change(model):
 
 
 def test_an_unreachable_label_gets_an_honest_answer(model, monkeypatch):
-    monkeypatch.setattr("conceptlens.explain.whatif.MARGIN", 500)
-    result = model.counterfactual(disc("red", 1), "blue")
+    monkeypatch.setattr("conceptlens.explain.whatif.MAX_MARGIN", 500)
+    result = model.counterfactual(disc("red", 1), "blue", margin=500)
     assert (result.found, result.changes, result.predicted) == (False, [], ["red"])
     assert "no_counterfactual" in [warning.code for warning in result.warnings]
 

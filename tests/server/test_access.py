@@ -71,9 +71,9 @@ def test_the_health_check_of_the_container_works_over_tls(guarded):
 
 def test_without_keys_a_server_on_another_address_takes_no_writes():
     local = Headers({"host": "localhost:3000"})
-    Access([], on_loopback=True).check_write(local)
+    Access({}, on_loopback=True).need("review", local)
     with pytest.raises(Forbidden, match="API keys"):
-        Access([], on_loopback=False).check_write(local)
+        Access({}, on_loopback=False).need("review", local)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="a network namespace needs root")

@@ -1,5 +1,6 @@
 """Starts a run in its folder, or takes up the one that is there."""
 
+import os
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -28,10 +29,24 @@ _ALWAYS_OPEN = {"about", "intended_use", "compile", "mixed_precision"}
 """Settings that may change while a run is under way."""
 
 
+def _why_no_gpu() -> str | None:
+    if not torch.cuda.is_available():
+        return "torch finds no GPU that it can use"
+    try:
+        own = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+        (torch.ones(1, device=own) + 1).item()
+    except RuntimeError as error:  # as when this build has no kernels for the card
+        return f"torch can't compute on the GPU: {str(error).splitlines()[0]}"
+    return None
+
+
 def choose_device(device: Device) -> torch.device:
-    if device == "cuda" and not torch.cuda.is_available():
-        raise DeviceUnavailable("CUDA was asked for, and torch finds no GPU that it can use.")
-    return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+    if device == "cpu":
+        return torch.device("cpu")
+    reason = _why_no_gpu()
+    if reason and device == "cuda":
+        raise DeviceUnavailable(f"CUDA was asked for, and {reason}.")
+    return torch.device("cpu" if reason else "cuda")
 
 
 def new_run(
@@ -46,6 +61,8 @@ def new_run(
         recipe = choose_recipe(data.dataset, config.image_size, config.colour, config.margins)
         lineage = None
         new_labels = False
+    if strays := config.about.codes.keys() - set(data.dataset.labels):
+        raise InvalidData(f"about.codes names {min(strays)!r}, which is no label of the data.")
     record = RunRecord(
         kind=kind,
         concept_space=uuid.uuid4().hex[:12],

@@ -45,15 +45,27 @@ class ContinuousConcept(BaseConcept):
         return [self.id, self.low, self.high, []]
 
 
+_NEARLY_FREE = 0.005
+
+
 class Slot(Strict):
     share: float = Field(ge=0, le=1)
     """Of the training images."""
     forbidden: bool = False
     """Feedback ruled it out, so it never wins."""
+    taught: bool = False
+    """Feedback put images into it."""
+    unlearned: bool = False
+    """It is used, but by no training image with a label. So its weights mean nothing."""
 
     @property
     def used(self) -> bool:
-        return self.share > 0
+        return self.share > 0 or self.taught
+
+    @property
+    def is_free(self) -> bool:
+        """Whether it can take a new value. A few stray training images don't count."""
+        return self.share <= _NEARLY_FREE and not (self.forbidden or self.taught)
 
 
 class SlotConcept(BaseConcept):
@@ -65,7 +77,8 @@ class SlotConcept(BaseConcept):
         return len(self.slots)
 
     def identity(self) -> list[object]:
-        return [self.id, 0.0, 0.0, [slot.used for slot in self.slots]]
+        unlearned = [number for number, slot in enumerate(self.slots) if slot.unlearned]
+        return [self.id, 0.0, 0.0, [slot.used for slot in self.slots], *unlearned]
 
 
 SHARE_OFFSET = 0.005

@@ -107,14 +107,25 @@ class IntendedUse(Strict):
     """The youngest and the oldest, in years."""
 
 
+class Code(Strict):
+    """A term of a standard vocabulary, as DICOM writes it."""
+
+    scheme: str = Field(pattern=r"^[\w.-]{1,16}$")
+    """Such as SCT, DCM or RADLEX."""
+    value: str = Field(pattern=r"^[\w.-]{1,64}$")
+    meaning: str = Field(pattern=r"^[ -\[\]-~]{1,64}$")
+
+
 class About(Strict):
-    """The model card's prose."""
+    """The model card's prose, and what other systems call the labels."""
 
     title: str = "ConceptLens model"
     description: str = ""
     credit: str = ""
     """Whose data the model was trained on, and on what terms."""
     limits: tuple[str, ...] = ()
+    codes: dict[str, Code] = {}
+    """By label, for DICOM reports."""
 
 
 class Manifest(Strict):

@@ -70,12 +70,14 @@ def _set_aside(concept_space: str) -> str:
 class AnnotationStore:
     """Reads again whenever the file changes, so that every process sees a new name.
 
-    With `elsewhere`, the file is kept in that folder; until it exists, the bundle's own is read.
+    With `elsewhere`, changes are kept in that folder. What it says nothing of, the bundle's own
+    file names: a revision adds concepts and values to those of its parent.
     """
 
     def __init__(self, bundle: Path, concept_space: str, elsewhere: Path | None = None) -> None:
         self._bundle = bundle
         self._space = concept_space
+        self.elsewhere = elsewhere
         self._folder = elsewhere / concept_space if elsewhere else bundle
         places = [self._folder / FILE, bundle / FILE, bundle / _set_aside(concept_space)]
         self._places = list(dict.fromkeys(places))
@@ -106,12 +108,16 @@ class AnnotationStore:
             raise InvalidBundle(f"{path} is invalid: {describe(error)}") from error
         return known[1]
 
+    def _in_places(self) -> list[Annotations]:
+        """This model's, with the one that counts most first."""
+        found = map(self._in_file, self._places)
+        return [each for each in found if each and each.concept_space == self._space]
+
     def _stored(self) -> Annotations:
-        for path in self._places:
-            stored = self._in_file(path)
-            if stored and stored.concept_space == self._space:
-                return stored
-        return self._empty
+        first, *others = self._in_places() or [self._empty]
+        if not others or self._folder == self._bundle:
+            return first
+        return first.model_copy(update={"concepts": others[0].concepts | first.concepts})
 
     def _save(self, names: Annotations, may_begin: bool) -> None:
         """Never over another model's. `may_begin` allows the usual file if there is none yet."""
@@ -142,6 +148,8 @@ class AnnotationStore:
                 new = Annotation.model_validate({**dict(old), **changes})
             except ValidationError as error:
                 raise InvalidRequest(describe(error)) from error
+            if self._folder != self._bundle:  # another revision may give its ids other names
+                current = self._in_file(self._folder / FILE) or self._empty
             concepts = {**current.concepts, key: new}
             self._save(current.model_copy(update={"concepts": concepts}), may_begin=True)
         return new

@@ -7,9 +7,9 @@ import typer
 
 from ..errors import ConceptLensError, InvalidRequest
 from ..machine import in_words
+from ..terminal import fail
 from ..version import __version__
-from . import data, explaining, measuring, models, scoring, serving, training
-from .terminal import fail
+from . import cases, data, doctor, explaining, measuring, models, scoring, serving, training
 
 app = typer.Typer(
     help="Image classifiers that decide through visible concepts."
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _commands in (serving, explaining, scoring, measuring, models, training, data):
+for _commands in (serving, explaining, scoring, cases, measuring, models, training, data, doctor):
     app.add_typer(_commands.app)
 
 

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from ..progress import Progress
-from .terminal import Bars, note
+from ..terminal import Bars, note
 
 app = typer.Typer()
 _data = typer.Typer(help="Make data sets.", no_args_is_help=True)

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from ..choices import DEFAULT_SIDE, DEFAULT_STEPS, Span, View
+from ..choices import DEFAULT_MARGIN, DEFAULT_SIDE, DEFAULT_STEPS, Span, View
 from ..errors import ConceptLensError, InvalidRequest, NotAnImage, NotFound, UnreadableImage
+from ..terminal import Bars, fail, note, say, show_table
 from ..text import label_text
 from .options import (
     AnnotationFolder,
@@ -24,7 +25,6 @@ from .options import (
     need_output,
     open_model,
 )
-from .terminal import Bars, fail, note, say, show_table
 
 if TYPE_CHECKING:
     from ..render.evidence import EvidenceMap
@@ -204,6 +204,7 @@ def counterfactual(
     model: ModelName,
     label: Annotated[str, Option(help="The label to reach.")],
     present: Annotated[bool, Option("--present/--absent", help="Give it, or remove it.")] = True,
+    margin: Annotated[float, Option(help="In logits, beyond the decision.")] = DEFAULT_MARGIN,
     out: Picture = None,
     size: Size = DEFAULT_SIDE,
     caption: Caption = True,
@@ -216,7 +217,7 @@ def counterfactual(
 
     loaded = open_model(model, device, annotations)
     with _reading(image):
-        result = whatif.counterfactual(loaded, image, label, present, size, caption)
+        result = whatif.counterfactual(loaded, image, label, present, size, caption, margin)
     if not as_json:
         _show_what_if(loaded, result)
     _deliver(result, image, out, as_json)

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from ..errors import InvalidRequest
+from ..terminal import Bars, note, say, show_table
 from .options import (
     AnnotationFolder,
     Data,
@@ -20,7 +21,6 @@ from .options import (
     open_model,
     with_column_flags,
 )
-from .terminal import Bars, note, say, show_table
 
 if TYPE_CHECKING:
     from ..bundle.manifest import Task

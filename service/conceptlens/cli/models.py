@@ -9,9 +9,9 @@ from typer import Argument, Option
 
 from ..choices import DEFAULT_SIDE
 from ..errors import InvalidRequest
+from ..terminal import note, say, show_table
 from ..text import label_text
 from .options import AnnotationFolder, Caption, Json, ModelName, Size, open_model
-from .terminal import note, say, show_table
 
 if TYPE_CHECKING:
     from ..runtime.results import ModelInfo

@@ -12,6 +12,7 @@ from ..choices import Device
 from ..errors import InvalidRequest
 
 if TYPE_CHECKING:
+    from ..dicom.credentials import Tls
     from ..runtime.model import Model
 
 ModelName = Annotated[str, Option("--model", help="A bundle folder or a shipped model's name.")]
@@ -92,3 +93,40 @@ def open_model(name: str, device: Device = "cpu", annotations: Path | None = Non
 
     silence_decoders()
     return load_model(name, device, annotations)
+
+
+CaseFolder = Annotated[
+    Path | None, Option("--cases", metavar="STORE", help="A folder that keeps cases for review.")
+]
+DatabaseUrl = Annotated[
+    str | None, Option("--database", metavar="URL", help="PostgreSQL, for the store's tables.")
+]
+ReviewShare = Annotated[
+    float | None, Option(help="Of the cases, to draw at random for review. At first: 0.1.")
+]
+KeepDays = Annotated[float | None, Option(help="Then a case is deleted. At first: 365.")]
+DicomOut = Annotated[
+    str | None,
+    Option(metavar="TARGET", help="For results: a folder, a DICOMweb URL or dicom://AE@HOST:PORT."),
+]
+OutTokenFile = Annotated[Path | None, Option(help="The token of the server that gets results.")]
+Title = Annotated[str, Option("--ae-title", help="Our name to a DICOM node.")]
+Certificate = Annotated[Path | None, Option("--ssl-certfile", help="Ours, for DICOM over TLS.")]
+PrivateKey = Annotated[Path | None, Option("--ssl-keyfile", help="Its private key.")]
+Authority = Annotated[
+    Path | None, Option("--ssl-cafile", help="The authority of the other side's certificate.")
+]
+Workers = Annotated[int | None, Option(min=1, help="Default: one for each core.")]
+FileSeconds = Annotated[float, Option(min=0.1, help="The limit for decoding a file.")]
+AnyUse = Annotated[
+    bool, Option("--any-use", help="Also score files whose tags contradict the model's use.")
+]
+
+
+def tls_of(certificate: Path | None, key: Path | None, authority: Path | None) -> "Tls":
+    from ..dicom.credentials import Tls
+
+    if key and not certificate:
+        raise InvalidRequest("--ssl-keyfile needs --ssl-certfile.")
+    files = {"certificate": certificate, "key": key, "authority": authority}
+    return Tls(**{name: str(file.absolute()) for name, file in files.items() if file})

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from .options import AnnotationFolder, DeviceName
-from .terminal import note
+from ..errors import InvalidRequest
+from ..terminal import note
+from .options import AnnotationFolder, CaseFolder, DatabaseUrl, DeviceName
 
 app = typer.Typer()
 
@@ -34,27 +35,37 @@ def serve(
     ] = None,
     ssl_certfile: Annotated[Path | None, Option(help="A certificate, to serve HTTPS.")] = None,
     ssl_keyfile: Annotated[Path | None, Option(help="Its private key.")] = None,
+    cases: CaseFolder = None,
+    database: DatabaseUrl = None,
 ) -> None:
     """Serve models over HTTP, with BentoML."""
     from ..server.launch import launch
     from ..server.settings import Settings
 
+    if database and not cases:
+        raise InvalidRequest("--database needs --cases.")
     settings = Settings(
         models=models or [],
         workers=workers,
         device=device,
         annotations=annotations,
         api_key_file=api_key_file,
+        cases=cases,
+        database=database,
     )
     launch(settings, host, port, ssl_certfile, ssl_keyfile, note)
 
 
 @app.command()
-def bento(models: Models = None, annotations: AnnotationFolder = None) -> None:
+def bento(
+    models: Models = None,
+    annotations: AnnotationFolder = None,
+    cuda: Annotated[bool, Option("--cuda", help="Its container gets NVIDIA's libraries.")] = False,
+) -> None:
     """Pack these models and the service with `bentoml build`, and print the Bento's tag."""
     from ..server.bento import build_bento
     from ..server.settings import Settings
 
-    tag = build_bento(Settings(models=models or [], device="cpu", annotations=annotations))
+    tag = build_bento(Settings(models=models or [], device="cpu", annotations=annotations), cuda)
     note(f"Next: bentoml serve {tag}")
     print(tag)

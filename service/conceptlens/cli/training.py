@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from ..choices import Kind
 from ..extras import need_extra
+from ..terminal import Bars, note, resumable, show_table
 from .measuring import show_bundle
 from .options import (
     AnnotationFolder,
@@ -21,7 +22,6 @@ from .options import (
     TableColumns,
     with_column_flags,
 )
-from .terminal import Bars, note, resumable, show_table
 
 app = typer.Typer()
 

@@ -7,6 +7,7 @@ it: an activation, or a slot's number.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
@@ -118,10 +119,16 @@ class ConceptSet(ABC, Generic[ConceptT, EncodingT]):
         self.inputs = sum(concept.inputs for concept in self.concepts)
         """The length of a code."""
         self.graphs = graphs
-        self.drawing_graphs = {
-            name: graphs[name] for name in ("decoder", "editor", "painter") if name in graphs
+        self.drawing_graphs: dict[str, RunGraph] = {
+            name: partial(self._run, name)
+            for name in ("decoder", "editor", "painter")
+            if name in graphs
         }
         """A server replaces these with ones that join several requests into a batch."""
+
+    def _run(self, graph: str, **inputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        """Looks the graph up only now, which is when it is opened."""
+        return self.graphs[graph](**inputs)
 
     def index(self, concept: str) -> int:
         if concept not in self.ids:
@@ -155,6 +162,10 @@ class ConceptSet(ABC, Generic[ConceptT, EncodingT]):
     def is_present(self, value: float) -> bool:
         """False for a concept that isn't in the image at all, which lists then leave out."""
         return True
+
+    def unlearned(self, values: Sequence[float], names: Annotations) -> list[str]:
+        """In words, those of an image's values that the head has seen no labelled image with."""
+        return []
 
     @abstractmethod
     def example_rankings(self, codes: Floats, index: int) -> list[ExampleRanking]:

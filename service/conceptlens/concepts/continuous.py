@@ -43,6 +43,7 @@ class ContinuousConcepts(DecodedConcepts[ContinuousConcept, ContinuousEncoding])
             ConceptResult(
                 id=concept.id,
                 name=self.name(concept, names),
+                model_labelled=names.of(concept.id).model_labelled,
                 activation=activation,
                 value=concept.measured(activation),
             )

@@ -59,6 +59,7 @@ class PartConcepts(ConceptSet[PartConcept, PartEncoding]):
             ConceptResult(
                 id=concept.id,
                 name=self.name(concept, names),
+                model_labelled=names.of(concept.id).model_labelled,
                 activation=activation,
                 share=share_of(activation),
             )

@@ -7,6 +7,8 @@ class ConceptResult(Result):
     id: str
     name: str
     """The id, or what the training data calls it, until the concept is named."""
+    model_labelled: bool = False
+    """The name was given by a model, not by a person."""
     activation: float
     """For parts, 0 if absent and never negative. For continuous concepts, in standard deviations
     from the training mean. For slots, the winner's similarity."""
@@ -16,6 +18,7 @@ class ConceptResult(Result):
     """A measured concept's estimate, in the units of the training table."""
     slot: int | None = where_it_applies()
     slot_name: str | None = where_it_applies()
+    slot_model_labelled: bool | None = where_it_applies()
     similarities: list[float] | None = where_it_applies()
 
 
@@ -33,6 +36,8 @@ class SlotInfo(Named):
     share: float
     """Of the training images. A spare slot has 0."""
     forbidden: bool
+    free: bool
+    """Whether feedback may teach it a new value."""
     weights: dict[str, float]
     """By label: the concept's contribution when this slot wins."""
 

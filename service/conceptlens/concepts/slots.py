@@ -73,9 +73,11 @@ class SlotConcepts(DecodedConcepts[SlotConcept, SlotEncoding]):
                 ConceptResult(
                     id=concept.id,
                     name=self.name(concept, names),
+                    model_labelled=names.of(concept.id).model_labelled,
                     activation=similarities[slot],
                     slot=slot,
                     slot_name=names.of(concept.id, slot).name,
+                    slot_model_labelled=names.of(concept.id, slot).model_labelled,
                     similarities=similarities,
                 )
             )
@@ -87,6 +89,11 @@ class SlotConcepts(DecodedConcepts[SlotConcept, SlotEncoding]):
     def value_of(self, result: ConceptResult) -> int:
         assert result.slot is not None
         return result.slot
+
+    def unlearned(self, values: Sequence[float], names: Annotations) -> list[str]:
+        pairs = enumerate(zip(self.concepts, values, strict=True))
+        indexes = [index for index, (each, slot) in pairs if each.slots[int(slot)].unlearned]
+        return self.phrases(indexes, values, names)
 
     def slot_numbers(self, concept: str, used_only: bool = False) -> list[int]:
         slots = self.get(concept).slots
@@ -188,6 +195,7 @@ class SlotConcepts(DecodedConcepts[SlotConcept, SlotEncoding]):
                     slot=number,
                     share=slot.share,
                     forbidden=slot.forbidden,
+                    free=slot.is_free and not annotation.name,
                     weights=self._contributions_of(index, number),
                 )
             )

@@ -1,5 +1,21 @@
-"""Talking to a PACS, and writing results as DICOM. Its modules need the `pacs` extra."""
+"""Talking to a PACS, and writing results as DICOM. Most of its modules need the `pacs` extra."""
+
+import io
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
 
 UID_TAGS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
 MANUFACTURER = "ConceptLens"
 """Marks the DICOM objects that we write."""
+
+
+class ServerUnusable(OSError):
+    """No one file's fault: the server is away, or refuses us."""
+
+
+def as_file(result: "Dataset") -> bytes:
+    content = io.BytesIO()
+    result.save_as(content, enforce_file_format=True)
+    return content.getvalue()

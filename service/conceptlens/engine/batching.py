@@ -120,11 +120,15 @@ class SharedGraph:
     """Stands in for a graph, and joins the calls of several threads into one run."""
 
     def __init__(
-        self, graph: Callable[..., Arrays], threads: int, on_run: Callable[[int], None]
+        self,
+        graph: Callable[..., Arrays],
+        threads: int,
+        on_run: Callable[[int], None],
+        largest: int = 8,
     ) -> None:
         self._graph = graph
         self._on_run = on_run
-        self._batcher: Batcher[Arrays, Arrays] = Batcher(self._run, threads, largest=8)
+        self._batcher: Batcher[Arrays, Arrays] = Batcher(self._run, threads, largest)
 
     def __call__(self, **inputs: NDArray[Any]) -> Arrays:
         return self._batcher.call(inputs)

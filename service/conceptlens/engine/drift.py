@@ -7,7 +7,7 @@ rules in deploy/alerts.yml turn them into each concept's drift.
 from collections import defaultdict
 from collections.abc import Sequence
 
-from prometheus_client import Counter
+from prometheus_client import Counter, Gauge
 
 from ..runtime.model import Model
 from ..runtime.results import Prediction
@@ -18,7 +18,8 @@ class DriftCounters:
     def __init__(self, model: Model, metrics: Metrics) -> None:
         name = model.id.name
         self._concepts = model.concepts
-        metrics.model_info.labels(name, model.id.version, model.provider).set(1)
+        self._info = metrics.model_info.labels(name, model.id.version, model.provider)
+        self._shares: list[tuple[Gauge, float]] = []
         # Every series starts at zero, or Prometheus would miss its first increase.
         self._batch_size = metrics.batch_size.labels(name)
         self._unfamiliar = metrics.unfamiliar.labels(name)
@@ -30,10 +31,19 @@ class DriftCounters:
         for concept in model.concepts.concepts:
             shares = model.concepts.drift_bins(concept)
             for bin, share in shares.items():
-                metrics.training_share.labels(name, concept.id, bin).set(share)
+                self._shares.append((metrics.training_share.labels(name, concept.id, bin), share))
             self._bins.append([metrics.bins.labels(name, concept.id, bin) for bin in shares])
             sides = ("below", "above") if model.concepts.has_deviations else ()
             self._sums.append([metrics.activation.labels(name, concept.id, each) for each in sides])
+
+    def announce(self) -> None:
+        """This version is now the one that its name's series are about."""
+        self._info.set(1)
+        for gauge, share in self._shares:
+            gauge.set(share)
+
+    def withdraw(self) -> None:
+        self._info.set(0)
 
     def count(self, predictions: Sequence[Prediction]) -> None:
         """Adds one batch. Each counter is touched once, for that takes a lock and a file."""

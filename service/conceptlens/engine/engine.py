@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
@@ -31,21 +31,38 @@ def _lower_priority() -> None:
 class Engine:
     """Call `predict` and `draw` from one event loop. Neither holds it up for long."""
 
-    def __init__(self, models: Mapping[str, Model], cores: int) -> None:
-        self.models = models
-        self.metrics = Metrics(models.values())
-        threads = min(_MOST_THREADS, max(1, cores))
+    def __init__(self, models: Iterable[Model], cores: int) -> None:
+        self.defaults: dict[str, Model] = {}
+        """By name. At first, each name's first version."""
+        self.versions: dict[str, dict[str, Model]] = {}
+        self.metrics = Metrics(self.defaults.values())
+        self._threads = min(_MOST_THREADS, max(1, cores))
         # Pools of their own, so that neither a large file nor a traversal holds up a prediction.
-        slow_files = ThreadPoolExecutor(threads + 1, initializer=_lower_priority)
-        self._drawing_pool = ThreadPoolExecutor(threads + 2, initializer=_lower_priority)
+        self._slow_files = ThreadPoolExecutor(self._threads + 1, initializer=_lower_priority)
+        self._drawing_pool = ThreadPoolExecutor(self._threads + 2, initializer=_lower_priority)
         self._drawings = 0
-        self._queues = {}
-        for name, model in models.items():
-            self._queues[name] = PredictionQueue(model, self.metrics, threads, slow_files)
-            self._batch_drawings(model, max(1, threads // 2))
+        self._queues: dict[Model, PredictionQueue] = {}
+        for model in models:
+            self.add(model)
+            if model.id.name not in self.defaults:
+                self.set_default(model)
         self._drawing_seconds = self.metrics.stages.labels("drawing")
         self._drawing_depth = self.metrics.queue_depth.labels("drawing")
         self.metrics.workers.set(1)
+
+    def add(self, model: Model) -> None:
+        """A version. Like `set_default`, it may be called from any thread while others predict."""
+        self._queues[model] = PredictionQueue(model, self.metrics, self._threads, self._slow_files)
+        self._batch_drawings(model, max(1, self._threads // 2))
+        name = model.id.name
+        self.versions[name] = {**self.versions.get(name, {}), model.id.version: model}
+
+    def set_default(self, model: Model) -> None:
+        """Requests that are under way finish with the version that they began with."""
+        if old := self.defaults.get(model.id.name):
+            self._queues[old].set_default(False)
+        self._queues[model].set_default(True)
+        self.defaults[model.id.name] = model
 
     def _batch_drawings(self, model: Model, threads: int) -> None:
         on_run = self.metrics.drawing_batch_size.labels(model.id.name).observe
@@ -53,20 +70,27 @@ class Engine:
         for name, graph in graphs.items():
             graphs[name] = SharedGraph(graph, threads, on_run)
 
-    def choose(self, name: str | None) -> Model:
-        """The model with that name. The name may be left out if there is only one."""
-        served = ", ".join(self.models)
-        if not name and len(self.models) == 1:
-            return next(iter(self.models.values()))
+    def choose(self, name: str | None, version: str | None = None) -> Model:
+        """The name may be left out if there is only one, and the version for the default."""
+        if not name and len(self.defaults) == 1:
+            name = next(iter(self.defaults))
         if not name:
-            raise InvalidRequest(f"Choose a model with ?model=. Served: {served}.")
-        if name not in self.models:
-            raise NotFound(f"There is no model {name[:80]!r}. Served: {served}.")
-        return self.models[name]
+            raise InvalidRequest(
+                f"Choose a model with ?model=. Served: {', '.join(self.defaults)}."
+            )
+        if name not in self.defaults:
+            raise NotFound(f"There is no model {name[:80]!r}. Served: {', '.join(self.defaults)}.")
+        if not version:
+            return self.defaults[name]
+        if version not in (versions := self.versions[name]):
+            raise NotFound(
+                f"{name} has no version {version[:80]!r}. Served: {', '.join(versions)}."
+            )
+        return versions[version]
 
     async def predict(self, model: Model, image: bytes) -> Prediction:
         """For an image file's content, in a batch with whatever else is waiting."""
-        return await self._queues[model.id.name].predict(image)
+        return await self._queues[model].predict(image)
 
     async def draw(self, work: Callable[[], T]) -> T:
         """Runs slow work, such as a traversal, on a thread that gives way to predictions."""

@@ -1,7 +1,7 @@
 """Prometheus metrics. Label values come from the server and its bundles, never from a request."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -19,13 +19,14 @@ _SIZES = (1, 2, 4, 8, 16, 32)
 
 
 class Metrics:
-    def __init__(self, models: Iterable[Model]) -> None:
-        self._registry = CollectorRegistry()
-        self._names = _ConceptNames(list(models))
-        self._registry.register(self._names)
-        counter = partial(Counter, namespace="conceptlens", registry=self._registry)
-        gauge = partial(Gauge, namespace="conceptlens", registry=self._registry)
-        histogram = partial(Histogram, namespace="conceptlens", registry=self._registry)
+    def __init__(self, models: Collection[Model]) -> None:
+        """`models` is read anew at each scrape."""
+        self.registry = CollectorRegistry()
+        self._names = _ConceptNames(models)
+        self.registry.register(self._names)
+        counter = partial(Counter, namespace="conceptlens", registry=self.registry)
+        gauge = partial(Gauge, namespace="conceptlens", registry=self.registry)
+        histogram = partial(Histogram, namespace="conceptlens", registry=self.registry)
 
         requests = counter("requests", "Requests.", ["route", "model", "status"])
         seconds = histogram("request_seconds", "Time to answer.", ["route"], buckets=_SECONDS)
@@ -47,7 +48,7 @@ class Metrics:
         self.workers = gauge("workers", "Workers that are ready.", multiprocess_mode="livesum")
         self.model_info = gauge(
             "model_info",
-            "The served models.",
+            "1 for each model's default version.",
             ["model", "version", "provider"],
             multiprocess_mode="livemax",
         )
@@ -72,7 +73,7 @@ class Metrics:
 
     def exposition(self) -> bytes:
         """The sum over all workers, where there are several."""
-        registry = self._registry
+        registry = self.registry
         if folder := os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
             _forget_dead_workers(Path(folder))
             registry = CollectorRegistry()
@@ -96,7 +97,7 @@ def _forget_dead_workers(folder: Path) -> None:
 class _ConceptNames(Collector):
     """Read at each scrape, so that an alert uses the name that people last gave."""
 
-    def __init__(self, models: list[Model]) -> None:
+    def __init__(self, models: Collection[Model]) -> None:
         self._models = models
 
     def collect(self) -> Iterator[Metric]:

@@ -43,6 +43,7 @@ class PredictionQueue:
         self._model = model
         self._slow_pool = slow_pool
         self._drift = DriftCounters(model, metrics)
+        self._is_default = False
         self._decode_seconds = metrics.stages.labels("decode")
         self._queue_seconds = metrics.stages.labels("queue")
         self._model_seconds = metrics.stages.labels("model")
@@ -56,6 +57,14 @@ class PredictionQueue:
         self._batcher: Batcher[_Waiting, Prediction] = Batcher(
             self._run, threads, largest, quick=seconds < QUICK_SECONDS
         )
+
+    def set_default(self, is_default: bool) -> None:
+        """Only the default version counts towards drift: another's concepts are others."""
+        self._is_default = is_default
+        if is_default:
+            self._drift.announce()
+        else:
+            self._drift.withdraw()
 
     async def predict(self, image: bytes) -> Prediction:
         self._depth.inc()
@@ -92,5 +101,6 @@ class PredictionQueue:
         started = perf_counter()
         predictions = self._model.predict(cases)
         self._model_seconds.observe(perf_counter() - started)
-        self._drift.count(predictions)
+        if self._is_default:
+            self._drift.count(predictions)
         return predictions

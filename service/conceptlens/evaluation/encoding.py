@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -86,8 +86,13 @@ def read_for(model: Model, data: str | os.PathLike[str], columns: Columns | None
     measured = model.concepts.measured_columns().values()
     with reading_for(labels):
         dataset = read_dataset(data, columns, not_labels=measured).for_model(labels)
-    sampling_weights(dataset)  # refused now, not after the images are read
-    return dataset
+    weights = sampling_weights(dataset)
+    if weights is None or weights.all():
+        return dataset
+    if not weights.any():
+        raise InvalidData("Every sampling weight is 0.")
+    counted = replace(dataset, targets=np.where(weights > 0, dataset.targets, np.nan))
+    return counted.select(np.flatnonzero(weights.any(1)))
 
 
 def choose_split(dataset: Dataset, split: str | None, usual: str) -> tuple[Dataset, str]:

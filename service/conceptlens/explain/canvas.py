@@ -1,6 +1,6 @@
 """Draws a change that was worked out at the model's size onto the user's own image."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from PIL import Image
@@ -13,6 +13,7 @@ from ..images import ImageInput, OpenedImage, open_image
 from ..images.depth import to_bytes
 from ..limits import MAX_PICTURE_SIDE, MIN_PICTURE_SIDE
 from ..runtime.model import Model
+from ..runtime.results import Prediction
 
 _FULL_CHANGE = 0.2  # of the pixels' range: drawn in full colour in a map of what changed
 # Orange and blue suit colour-blind eyes.
@@ -72,11 +73,11 @@ class Canvas:
         check_side(side)
         recipe = model.manifest.preprocessing
         opened = open_image(image)
+        self._model = model
         self._concepts = model.concepts
         self.case = model.read(opened)
-        batch = model.encode([self.case])
-        self.encoding = batch[0]
-        self.prediction = model.explain(batch, [self.case])[0]
+        self._batch = model.encode([self.case])
+        self.encoding = self._batch[0]
 
         self.plain = opened.fitted(recipe.mode, max(side, recipe.size))
         """The image, only resized."""
@@ -94,6 +95,10 @@ class Canvas:
         self._base = plain + self._enlarge(lost) if has_the_pixels else plain
         self.original = to_image(self._base)
         """The image, such that the model reads it back as it read the file."""
+
+    @cached_property
+    def prediction(self) -> Prediction:
+        return self._model.explain(self._batch, [self.case])[0]
 
     def _enlarge(self, picture: Floats) -> Floats:
         return _apply(self._enlarge_rows, self._enlarge_columns, picture.astype(np.float32))
@@ -143,3 +148,11 @@ class Canvas:
         colour = np.where(strength > 0, SPEAKS_FOR, SPEAKS_AGAINST) / 255
         grey = 0.15 + 0.7 * self._base.mean(2, keepdims=True)
         return to_image(grey + (colour - grey) * 0.8 * np.abs(strength))
+
+
+Drawable = ImageInput | OpenedImage | Canvas
+
+
+def canvas_of(model: Model, image: Drawable, side: int) -> Canvas:
+    """A server gives the canvas that it made for the last request about the same image."""
+    return image if isinstance(image, Canvas) else Canvas(model, image, side)

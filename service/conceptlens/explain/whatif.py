@@ -8,14 +8,13 @@ import numpy as np
 from PIL import Image
 
 from ..arrays import Floats
+from ..choices import DEFAULT_MARGIN
 from ..errors import InvalidRequest
+from ..limits import LEAST_MARGIN, MAX_MARGIN
 from ..runtime.model import Model
 from ..runtime.results import Notice, Prediction
 from ..schema import Result
 from .canvas import Canvas
-
-MARGIN = 1.0
-"""In logits: how far a counterfactual must clear the decision."""
 
 
 class Change(Result):
@@ -94,11 +93,15 @@ def _goals(model: Model, code: Floats, index: int, present: bool) -> list[_Goal]
     return [_Goal(weights[[k]] - weights[index], logits[[k]] - logits[index]) for k in others]
 
 
-def least_change(model: Model, code: Floats, label: str, present: bool) -> Floats | None:
+def least_change(
+    model: Model, code: Floats, label: str, present: bool, margin: float = DEFAULT_MARGIN
+) -> Floats | None:
     """The nearest code that gives or removes the label, or None if training supports none."""
+    if not LEAST_MARGIN <= margin <= MAX_MARGIN:
+        raise InvalidRequest(f"margin must be from {LEAST_MARGIN} to {MAX_MARGIN} logits.")
     candidates = []
     for goal in _goals(model, code, model.classifier.index(label), present):
-        nearest = model.concepts.nearest(code, goal.directions, MARGIN - goal.lead)
+        nearest = model.concepts.nearest(code, goal.directions, margin - goal.lead)
         if nearest is not None:
             candidates.append(nearest)
     return min(candidates, key=lambda each: float(np.abs(each - code).sum()), default=None)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,11 +21,11 @@ from ..limits import check_bytes, check_pixels
 from ..machine import blame_the_machine
 from ..schema import Strict
 from ..workers import WorkerCrashed
-from . import dicom, formats, jpegxl, raster
+from . import dicom, formats, in_memory, jpegxl, raster
 from .header import DicomHeader, pixel_aspect, tag_text
 from .margins import without_margins
 
-ImageInput = str | os.PathLike[str] | bytes | Image.Image
+ImageInput = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any] | Dataset
 Pixels = NDArray[np.uint8]
 """(height, width, channels), or a batch of those."""
 
@@ -163,6 +163,11 @@ def open_image(source: ImageInput | OpenedImage, quick_only: bool = False) -> Op
     """With `quick_only`, opening or decoding raises `NotQuick` rather than take long."""
     if isinstance(source, OpenedImage):
         return source
+    if isinstance(source, np.ndarray):
+        source = in_memory.from_array(source)
+    if isinstance(source, Dataset):
+        with _naming_the_damage("DICOM"):
+            return OpenedImage(dicom.parse(in_memory.from_dataset(source)), "DICOM", quick_only)
     if isinstance(source, Image.Image):
         check_pixels(*source.size)
         if not source.width or not source.height:

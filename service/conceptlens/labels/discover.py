@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..cases.folder import is_store
 from ..errors import InvalidData, NotFound
 from .dataset import Columns, Dataset
 from .folders import read_folders
@@ -22,10 +23,14 @@ def read_dataset(
     keep_unlabelled: bool = False,
     not_labels: Collection[str] = (),
 ) -> Dataset:
-    """A label table, a folder with one label table in it, or class folders."""
+    """A label table, a folder with one label table in it, class folders, or a case store."""
     path, columns = Path(data), columns or Columns()
     if not path.exists():
         raise NotFound(f"There is no file or folder {path}.")
+    if is_store(path):
+        from .reviewed import read_reviewed  # slow to import
+
+        return read_reviewed(path)
     tables = (
         tables_in(path, file_headers(columns.file), "label", columns.encoding)
         if path.is_dir()
@@ -60,7 +65,8 @@ def read_images_or_dataset(data: str | os.PathLike[str], columns: Columns | None
     """As `read_dataset`, but a folder of loose files without a table gives them all, unlabelled."""
     path = Path(data)
     columns = columns or Columns()
-    if path.is_dir() and not tables_in(path, file_headers(columns.file), "label", columns.encoding):
+    is_folder = path.is_dir() and not is_store(path)
+    if is_folder and not tables_in(path, file_headers(columns.file), "label", columns.encoding):
         files = list(files_below(path))
         if any(file.parent == path for file in files):
             return Dataset.unlabelled(files, [""] * len(files), [""] * len(files))

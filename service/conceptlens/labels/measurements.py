@@ -41,6 +41,8 @@ def sampling_weights(dataset: Dataset) -> Floats | None:
     numbers = {each: numbers_in(dataset, each, "column of weights") for each in set(sources)}
     weights = np.array([numbers[each] for each in sources]).T.reshape(dataset.targets.shape)
     known = np.isfinite(dataset.targets)
-    for row, column in np.argwhere(known & ~(weights > 0))[:1]:
-        raise InvalidData(f"{sources[column]!r} needs a number above 0 for {dataset.files[row]}.")
+    for row, column in np.argwhere(known & ~(weights >= 0))[:1]:
+        raise InvalidData(
+            f"{sources[column]!r} needs a number, of 0 or more, for {dataset.files[row]}."
+        )
     return np.where(known, weights, 0)

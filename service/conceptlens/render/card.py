@@ -107,6 +107,12 @@ def _concepts(concepts: Concepts, names: Annotations) -> list[str]:
     return ["## Concepts", *(each if isinstance(each, str) else _table(each) for each in blocks)]
 
 
+def with_current_names(card: str, bundle: Bundle, names: Annotations) -> str:
+    """A stored card, with its section on the concepts written anew."""
+    section = "\n\n".join(_concepts(concepts_of(bundle, graphs={}), names)) + "\n\n"
+    return re.sub(r"(?ms)^## Concepts\r?$.*?(?=^## |\Z)", lambda _: section, card, count=1)
+
+
 def _faithfulness(manifest: Manifest) -> list[str]:
     test = manifest.metrics.swap_test
     if test is None:

@@ -1,10 +1,11 @@
 """A comparison of two models as tables, and as an HTML page."""
 
+import os
 from pathlib import Path
 
 from ..evaluation.compare import Comparison
 from ..files import write_atomically
-from ..text import Table, counted
+from ..text import Table, as_html, counted
 from .report import check_report_name, render_page, thumbnail
 from .tables import MEASURES
 
@@ -35,6 +36,17 @@ def changes_in_words(comparison: Comparison) -> str:
         f" {counted(comparison.images, 'image')}. The second model has more labels right in"
         f" {better:,} of them, and fewer in {worse:,}."
     )
+
+
+class ShownComparison(Comparison):
+    def _repr_html_(self) -> str:
+        tables = (differences_table(self, by_label) for by_label in (False, True))
+        return as_html(*tables, f"* The interval leaves out zero. {changes_in_words(self)}")
+
+    def save_report(self, path: str | os.PathLike[str]) -> None:
+        """A self-contained HTML page. It holds small copies of some of the images."""
+        check_report_name(Path(path))
+        save_comparison(self, Path(path))
 
 
 def save_comparison(comparison: Comparison, path: Path) -> None:

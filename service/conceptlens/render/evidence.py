@@ -24,6 +24,8 @@ class EvidenceMap(Pictured):
     region: tuple[float, float, float, float]
     """Left, top, right and bottom, as shares of the image: all of it, but for trimmed margins."""
     warnings: list[Notice]
+    concept_cells: dict[str, list[list[float]]] | None = where_it_applies()
+    """If they were asked for: by id, the cells of each concept's activation."""
 
 
 def locate(
@@ -33,6 +35,7 @@ def locate(
     label: str | None,
     size: int,
     caption: bool,
+    split: bool = False,
 ) -> EvidenceMap:
     """The map of a concept or of a label; by default, of the most probable label."""
     need_maps(model)
@@ -54,6 +57,7 @@ def locate(
         title, quantity = label, "logit"
         input_lines.append(Line(label, result.probability, result.reliable))
 
+    all_cells = concept_cells(model, canvas.encoding.cells).tolist()
     evidence = EvidenceMap(
         model=model.id,
         concept=concept or None,
@@ -63,6 +67,7 @@ def locate(
         cells=cells.tolist(),
         region=canvas.case.region,
         warnings=about_the_image(prediction.warnings),
+        concept_cells=dict(zip(model.concepts.ids, all_cells, strict=True)) if split else None,
     )
     mapped, full = overlay(model, canvas, cells)
     tiles = [Tile(canvas.original, input_lines), Tile(mapped, [Line(f"{quantity} {value:+.2f}")])]

@@ -220,6 +220,9 @@ class Pictured(Result):
     def png(self) -> bytes:
         return to_png(self.picture())
 
+    def _repr_png_(self) -> bytes:
+        return self.png()
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the picture, whose name must end in .png."""
         save_png(self.picture(), Path(path))

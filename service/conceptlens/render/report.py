@@ -20,7 +20,7 @@ from ..files import check_replaceable, write_atomically
 from ..images import open_image
 from ..labels import Dataset
 from ..runtime.model import Model
-from ..text import NOT_A_DEVICE, Table, label_text
+from ..text import NOT_A_DEVICE, Table, as_html, label_text
 from . import tables
 
 _EXTREMES = 5  # images at each end of a concept
@@ -32,6 +32,10 @@ _CURVE_POINTS = 200
 class Evaluation(Figures):
     _model: Model = PrivateAttr()
     _encoded: EncodedDataset = PrivateAttr()
+
+    def _repr_html_(self) -> str:
+        shown = (tables.summary(self.scores, self.task), tables.by_label(self.scores, self.task))
+        return as_html(f"{self.model.name}, split: {self.split}", *shown, *self.notes)
 
     def save_report(self, path: str | os.PathLike[str]) -> None:
         """A self-contained HTML page. It holds small copies of some of the images."""

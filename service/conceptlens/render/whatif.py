@@ -1,20 +1,21 @@
 """Interventions and counterfactuals as results, with their sheets."""
 
+import base64
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 from PIL import Image
 from pydantic import PrivateAttr
 
+from ..choices import DEFAULT_MARGIN
 from ..errors import Unsupported
-from ..explain.canvas import Canvas
+from ..explain.canvas import Canvas, Drawable, canvas_of
 from ..explain.whatif import Change, WhatIf, least_change, set_values, what_if
-from ..images import ImageInput
 from ..runtime.assessment import about_the_image
 from ..runtime.model import Model
 from ..runtime.results import Notice, Prediction
-from ..schema import Result
-from .layout import Line, Pictured, Sheet, Strip, Tile, captioned
+from ..schema import Result, where_it_applies
+from .layout import Line, Pictured, Sheet, Strip, Tile, captioned, to_png
 
 _DISAGREES = Notice(
     code="picture_disagrees",
@@ -35,7 +36,18 @@ class Intervention(Prediction, Pictured):
     changes: list[Change]
     picture_score: PictureScore | None
     """None if the model draws no pictures."""
+    image_png: str | None = where_it_applies()
+    """If it was asked for: the changed image, as a PNG file in base64."""
     _image: Image.Image | None = PrivateAttr()
+
+    def _with_png(self) -> Self:
+        if self._image is None:
+            return self
+        png = to_png(captioned(self._image, self._sheet.caption))
+        return self.model_copy(update={"image_png": base64.b64encode(png).decode()})
+
+    def _repr_html_(self) -> None:  # type: ignore[override]
+        """So that a notebook shows the picture."""
 
     def picture(self) -> Image.Image:
         """Before and after, with their scores. With `caption=False`, the changed image alone."""
@@ -49,12 +61,14 @@ class Counterfactual(Intervention):
     present: bool
     found: bool
     """False if no change within the training range is enough. Nothing is changed then."""
+    margin: float
+    """In logits: how far the change had to clear the decision."""
 
 
 def intervene(
-    model: Model, image: ImageInput, values: Mapping[str, float], size: int, caption: bool
+    model: Model, image: Drawable, values: Mapping[str, float], size: int, caption: bool
 ) -> Intervention:
-    canvas = Canvas(model, image, size)
+    canvas = canvas_of(model, image, size)
     code, warnings = set_values(model, canvas.encoding.code, values)
     outcome = what_if(model, canvas, code)
     result = Intervention(**_fields(outcome, warnings))
@@ -65,17 +79,23 @@ def intervene(
 
 
 def counterfactual(
-    model: Model, image: ImageInput, label: str, present: bool, size: int, caption: bool
+    model: Model,
+    image: Drawable,
+    label: str,
+    present: bool,
+    size: int,
+    caption: bool,
+    margin: float = DEFAULT_MARGIN,
 ) -> Counterfactual:
     wanted = model.manifest.labels[model.classifier.index(label)]  # before the image is read
     if not wanted.reported and model.manifest.task == "multilabel":
         raise Unsupported(f"{label} isn't reported, so no change gives it or removes it.")
-    canvas = Canvas(model, image, size)
+    canvas = canvas_of(model, image, size)
     own = canvas.encoding.code
-    goal = f"gives {label}" if present else f"removes {label}"
+    goal = f"{'gives' if present else 'removes'} {label}, by a margin of {margin:g} in the logit"
     warnings = []
     already = (label in canvas.prediction.predicted) == present
-    code = own if already else least_change(model, own, label, present)
+    code = own if already else least_change(model, own, label, present, margin)
     if already:
         title = f"{label} is already predicted" if present else f"{label} is not predicted"
     elif code is None:
@@ -85,7 +105,11 @@ def counterfactual(
         title = f"The least change that {goal}"
     outcome = what_if(model, canvas, own if code is None else code)
     result = Counterfactual(
-        **_fields(outcome, warnings), label=label, present=present, found=code is not None
+        **_fields(outcome, warnings),
+        label=label,
+        present=present,
+        found=code is not None,
+        margin=margin,
     )
     result._image = outcome.image
     result._sheet = Sheet([_strip(title, canvas, outcome, label)], _notes(model, result), caption)

@@ -21,7 +21,7 @@ def _is_sure(label: Label, probability: Floats | float) -> Flags | bool:
 def reported_findings(manifest: Manifest, probabilities: Floats, decisions: Flags) -> Flags:
     """Which of many images' decisions are findings, if those images are assessed."""
     sure = [_is_sure(label, probabilities[:, n]) for n, label in enumerate(manifest.labels)]
-    return np.asarray(decisions & np.reshape(sure, decisions.shape[::-1]).T.astype(bool))
+    return np.asarray(decisions & np.array(sure, bool).reshape(decisions.shape[::-1]).T)
 
 
 def assess(
@@ -30,16 +30,22 @@ def assess(
     decisions: Flags,
     familiar: bool,
     about_use: Sequence[Notice],
+    unlearned: Sequence[str],
 ) -> tuple[Assessment, list[Notice]]:
     """The assessment of an image with those numbers for its labels, and its warnings.
 
-    `about_use` is what `check_use` makes of the image's tags.
+    `about_use` is what `check_use` makes of the image's tags, and `unlearned` are the image's
+    values that the head knows nothing of.
     """
     obstacles, warnings = [], []
     if not familiar:
         obstacles.append(_UNFAMILIAR)
         message = f"{_UNFAMILIAR} Don't rely on this result."
         warnings.append(Notice(code="unfamiliar_image", message=message))
+    if unlearned:
+        message = f"The model has learned no labels for images whose {' and '.join(unlearned)}."
+        obstacles.append(message)
+        warnings.append(Notice(code="unlearned_value", message=message))
     obstacles += contradictions(about_use)
     warnings += about_use
 

@@ -29,7 +29,7 @@ from .intended_use import check_use
 from .names import ConceptNames
 from .reason import give_reason
 from .results import LabelInfo, ModelId, ModelInfo, Prediction
-from .sessions import open_graphs
+from .sessions import Graphs
 
 Input = TypeVar("Input")
 
@@ -61,7 +61,7 @@ class Model:
         self.manifest = bundle.manifest
         self.folder = folder
         self.id = ModelId(name=name, version=self.manifest.version(), kind=self.manifest.kind)
-        self.graphs = open_graphs(bundle.files, device, threads)
+        self.graphs = Graphs(bundle.files, device, threads)
         self.provider = self.graphs["encoder"].provider
         self.concepts = concepts_of(bundle, self.graphs)
         self.classifier = Classifier(self.manifest, self.graphs.get("head"))
@@ -101,14 +101,15 @@ class Model:
         for row, case in enumerate(cases):
             predicted = self.classifier.predicted(classification, row)
             about_use = check_use(case.header, self.manifest.intended_use)
+            values = self.concepts.values(encoding.code[row])
             assessment, warnings = assess(
                 self.manifest,
                 classification.probabilities[row],
                 classification.decisions[row],
                 familiar[row],
                 about_use,
+                self.concepts.unlearned(values, names),
             )
-            values = self.concepts.values(encoding.code[row])
             contributions = self.classifier.contributions_to(
                 assessment.findings + assessment.uncertain, classification, row
             )

@@ -1,5 +1,7 @@
 """A model's concepts under the names that people have given them, as of now."""
 
+from pathlib import Path
+
 from ..bundle.names import Annotation, Annotations, AnnotationStore, key
 from ..concepts import Concepts
 from ..errors import NotFound
@@ -13,6 +15,11 @@ class ConceptNames:
 
     def read(self) -> Annotations:
         return self._store.read() if self._store else Annotations(concept_space="")
+
+    @property
+    def elsewhere(self) -> Path | None:
+        """The folder that keeps them, if the bundle doesn't."""
+        return self._store.elsewhere if self._store else None
 
     def title(self, concept: str) -> str:
         """For readers: the id, the name, and who gave it."""

@@ -4,6 +4,7 @@ Hashes show that the files are whole. These show that this runtime and device co
 """
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -61,9 +62,10 @@ def _largest_error(found: list[float], expected: list[float]) -> float:
     return float(np.abs(np.subtract(found, expected)).max())
 
 
-def warm_and_check(model: Model) -> None:
+def warm_and_check(model: Model, only: Iterable[str] | None = None) -> None:
     """Runs every graph at each batch size that needs warming, and compares it with the bundle."""
-    for stem, graph in model.graphs.items():
+    for stem in list(only or model.graphs):
+        graph = model.graphs[stem]
         reference = model.manifest.reference.get(f"{stem}.onnx", {})
         batch_sizes = CUDA_BATCHES if graph.provider == CUDA else [_ROWS]
         for rows in batch_sizes:

@@ -6,6 +6,7 @@ from ..choices import Kind
 from ..concepts.results import ConceptInfo, ConceptResult
 from ..images import Preprocessing
 from ..schema import Result, where_it_applies
+from ..text import as_html, label_text
 
 
 class Notice(Result):
@@ -59,6 +60,23 @@ class Prediction(Result):
     """Why, in one plain sentence from the concepts' names."""
     any_finding: float | None = where_it_applies()
     """For a multi-label model: from 0 to 1, to sort a worklist by."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.model.name}: {self.reason}>"
+
+    def _repr_html_(self) -> str:
+        names = {concept.id: concept.name for concept in self.concepts}
+        rows = [["Label", "Probability", "Largest contribution"]]
+        for label in self.labels:
+            id, amount = max(label.contributions.items(), key=lambda item: item[1])
+            largest = f"{names[id]}: {amount:+.2f}" if amount > 0 else "none"
+            rows.append(
+                [label_text(label.name, label.reliable), f"{label.probability:.1%}", largest]
+            )
+        notes = [warning.message for warning in self.warnings]
+        if any(concept.model_labelled for concept in self.concepts):
+            notes.append("Names of concepts are model-labelled.")
+        return as_html(self.reason, rows, *notes)
 
 
 class LabelInfo(Result):

@@ -4,7 +4,7 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import redirect_stdout
 from functools import cache
 from typing import Any, get_args
@@ -36,7 +36,7 @@ _CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
 
 
 @cache
-def _why_no_cuda() -> str | None:
+def why_no_cuda() -> str | None:
     if CUDA not in ort.get_available_providers():
         return "this build of ONNX Runtime has no CUDA provider"
     try:
@@ -62,7 +62,7 @@ class Graph:
         self._threads = threads or usable_cores()
         self._padded: dict[int, ort.InferenceSession] = {}
         self._cuda_lock = threading.Lock()
-        self.why_cpu = "the CPU was asked for" if device == "cpu" else _why_no_cuda()
+        self.why_cpu = "the CPU was asked for" if device == "cpu" else why_no_cuda()
         self._session = self._open([_CPU])
         self._outputs = [output.name for output in self._session.get_outputs()]
         self.inputs: dict[str, tuple[list[int], str]] = {
@@ -84,10 +84,12 @@ class Graph:
             options.add_free_dimension_override_by_name("N", batch)
         try:
             # With its fallback, a session that fails on the GPU would move to the CPU unseen.
-            return ort.InferenceSession(self._content, options, providers, enable_fallback=0)
+            session = ort.InferenceSession(self._content, options, providers, enable_fallback=0)
         except Exception as error:  # ONNX Runtime's errors share no base class
             kind = DeviceUnavailable if batch else InvalidBundle
             raise kind(f"{self._name} can't be loaded: {error}") from error
+        session.disable_fallback()  # ONNX Runtime 1.22 ignores the argument
+        return session
 
     def _open_on_cuda(self, batch: int) -> ort.InferenceSession:
         session = self._open([(CUDA, _CUDA_OPTIONS), _CPU], batch)
@@ -139,13 +141,34 @@ def batch_size(arrays: Arrays) -> int:
     return len(next(iter(arrays.values())))
 
 
-def open_graphs(files: Mapping[str, bytes], device: Device, threads: int) -> dict[str, Graph]:
-    """A bundle's graphs, by the stems of their files. `threads` is for each run; 0 is all cores."""
-    graphs = {}
-    for file, content in files.items():
-        stem, _, suffix = file.partition(".")
-        if stem in _TINY_GRAPHS:
-            graphs[stem] = Graph(file, content, "cpu", 1)
-        elif suffix == "onnx":
-            graphs[stem] = Graph(file, content, device, threads)
-    return graphs
+class Graphs(Mapping[str, Graph]):
+    """A bundle's graphs, by the stems of their files. Each is opened when it is first used."""
+
+    def __init__(self, files: Mapping[str, bytes], device: Device, threads: int) -> None:
+        """`threads` is for each run; 0 is all cores."""
+        onnx = (name for name in files if name.endswith(".onnx"))
+        self._contents = {name.removesuffix(".onnx"): files[name] for name in onnx}
+        self._device = device
+        self._threads = threads
+        self._lock = threading.Lock()
+        self.opened: dict[str, Graph] = {}
+
+    def __getitem__(self, stem: str) -> Graph:
+        if stem in self.opened:
+            return self.opened[stem]
+        with self._lock:
+            if stem not in self.opened:
+                tiny = stem in _TINY_GRAPHS
+                device: Device = "cpu" if tiny else self._device
+                threads = 1 if tiny else self._threads
+                self.opened[stem] = Graph(f"{stem}.onnx", self._contents[stem], device, threads)
+        return self.opened[stem]
+
+    def __contains__(self, stem: object) -> bool:
+        return stem in self._contents
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._contents)
+
+    def __len__(self) -> int:
+        return len(self._contents)

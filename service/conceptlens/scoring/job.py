@@ -3,12 +3,14 @@
 import os
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
+from ..cases.records import NewCase
 from ..errors import InvalidData, InvalidRequest
 from ..files import file_digest, replacing
 from ..machine import in_words
@@ -16,12 +18,17 @@ from ..progress import Reporter
 from ..runtime.model import Model
 from ..schema import Result
 from ..text import counted
+from .encoders import gpu_count
 from .ledger import Ledger, printable
 from .pools import Scored, score_here, score_on_cluster
 from .processes import Stopped
 from .records import FileResult, Item, Job
 from .sources import IF_DELETED, Source, open_source
+from .studies import study_table
 from .tables import ResultTable, writer_for
+
+if TYPE_CHECKING:
+    from ..cases.store import CaseStore
 
 CHUNK = 32
 _MOST_OUT_OF_REACH = 32  # files in a row
@@ -56,37 +63,44 @@ def run_job(
     cluster: str | None,
     retry_failed: bool,
     reporter: Reporter,
+    store: "CaseStore | None" = None,
+    studies: Path | None = None,
 ) -> Summary:
-    """Writes the table `out`. The job's state is kept in a folder beside it."""
+    """Writes the table `out`, and perhaps `studies`. The job's state is in a folder beside it."""
     started = time.monotonic()
-    write = writer_for(out)
-    source = open_source(job.request, job.token)
+    tables = {path: writer_for(path) for path in (out, studies) if path}
+    source = open_source(job.request, job.credentials)
     folder = out.with_name(f"{out.name}.job")
     if not folder.is_dir():
-        _refuse_foreign(out, None)
+        _refuse_foreign(tables, None)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with (
             FileLock(folder / "lock", timeout=0),
             closing(Ledger(folder / "job.sqlite", job.request)) as ledger,
         ):
-            _refuse_foreign(out, ledger)
+            _refuse_foreign(tables, ledger)
             for stale in folder.glob("*.partial"):
                 stale.unlink()
             known = sum(ledger.counts().values())
             if retry_failed:
                 ledger.forget_failures()
-            _list_files(job, source, ledger, [out, folder], reporter)
+            _list_files(job, source, ledger, [*tables, folder], reporter)
             if (gone := known - sum(ledger.counts().values())) > 0:
                 reporter.note(f"Left out, being no longer there: {counted(gone, 'file')}.")
-            _score(job, ledger, folder, workers, cluster, reporter)
+            _score(job, ledger, folder, workers, cluster, store, reporter)
 
             reporter.task("Writing the table")
             table = ResultTable(model, job.request)
-            with replacing(out, scratch=folder) as temporary:
-                write(temporary, table.columns, map(table.block, ledger.rows(_BLOCK)))
-                ledger.claim_table(file_digest(temporary))
-                _refuse_foreign(out, ledger)
+            blocks: Iterator[Any] = map(table.block, ledger.rows(_BLOCK))
+            contents = {out: (table.columns, blocks)}
+            if studies:
+                contents[studies] = study_table(table, ledger.rows(_BLOCK, by_study=True))
+            for path, (columns, blocks) in contents.items():
+                with replacing(path, scratch=folder if path == out else None) as temporary:
+                    tables[path](temporary, columns, blocks)
+                    ledger.claim_table(file_digest(temporary))
+                    _refuse_foreign([path], ledger)
             return _summary(ledger, time.monotonic() - started)
     except Timeout:
         raise InvalidRequest(f"Another job is writing {out}.") from None
@@ -97,19 +111,20 @@ def run_job(
         ) from error
 
 
-def _refuse_foreign(out: Path, ledger: Ledger | None) -> None:
+def _refuse_foreign(paths: Iterable[Path], ledger: Ledger | None) -> None:
     """Only a table that this job wrote may be replaced."""
-    if not os.path.lexists(out):
-        return
-    if not (ledger and out.is_file() and ledger.wrote_table(file_digest(out))):
-        raise InvalidRequest(f"{out} exists, and isn't as this job wrote it. Choose a new --out.")
+    for path in filter(os.path.lexists, paths):
+        if not (ledger and path.is_file() and ledger.wrote_table(file_digest(path))):
+            raise InvalidRequest(
+                f"{path} exists, and isn't as this job wrote it. Choose a new one."
+            )
 
 
 def _list_files(
     job: Job, source: Source, ledger: Ledger, outputs: list[Path], reporter: Reporter
 ) -> None:
     request = job.request
-    places = [*outputs, request.sheets, request.dicom_out]
+    places = [*outputs, request.sheets, request.dicom_out, request.cases]
     own = {os.path.realpath(place) for place in places if place}
     advance = reporter.task("Listing")
     for count in ledger.add(source.items(own)):
@@ -155,7 +170,13 @@ def _while_in_reach(scored: Scored) -> Scored:
 
 
 def _score(
-    job: Job, ledger: Ledger, folder: Path, workers: int, cluster: str | None, reporter: Reporter
+    job: Job,
+    ledger: Ledger,
+    folder: Path,
+    workers: int,
+    cluster: str | None,
+    store: "CaseStore | None",
+    reporter: Reporter,
 ) -> None:
     counts = ledger.counts()
     total = sum(counts.values())
@@ -166,10 +187,17 @@ def _score(
         return
     advance = reporter.task("Scoring", done)
     chunks = ledger.pending(CHUNK)
-    scored = score_on_cluster(job, chunks, cluster) if cluster else score_here(job, chunks, workers)
+    if cluster:
+        scored = score_on_cluster(job, chunks, cluster)
+    else:
+        scored = score_here(job, chunks, workers, gpu_count(job))
+    known_cases = 0
     committed = time.monotonic()
     try:
         for items, results in _while_in_reach(scored):
+            if store:  # first, for adding a case twice does no harm
+                cases = [NewCase.model_validate_json(each.case) for each in results if each.case]
+                known_cases += store.add(cases).count(False)
             ledger.settle(items, results)
             _keep_tracebacks(items, results, folder / "crashes.log", reporter)
             done += len(items)
@@ -180,6 +208,10 @@ def _score(
     finally:
         scored.close()
         ledger.commit()
+    if known_cases:
+        reporter.note(
+            f"In the case store already, by UID or content: {counted(known_cases, 'file')}."
+        )
 
 
 def _summary(ledger: Ledger, seconds: float) -> Summary:

@@ -127,10 +127,12 @@ class Ledger:
             " GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT 8"
         ).fetchall()
 
-    def rows(self, size: int) -> Iterator[list[tuple[str, FileResult]]]:
-        """In the order of the names' bytes."""
+    def rows(self, size: int, by_study: bool = False) -> Iterator[list[tuple[str, FileResult]]]:
+        """In the order of the names' bytes, or first of the studies' UIDs."""
+        order = "json_extract(tags, '$[0]'), name" if by_study else "name"
         cursor = self._db.execute(
-            "SELECT name, status, reason, tags, code, familiar, warnings FROM files ORDER BY name"
+            "SELECT name, status, reason, tags, code, familiar, warnings FROM files"
+            f" ORDER BY {order}"
         )
         while found := cursor.fetchmany(size):
             yield [

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING
 
 from pydicom import Dataset
 
-from ..files import replacing, write_atomically
+from ..dicom.findings import image_report
+from ..dicom.identifiers import NoDicomResult, study_header
+from ..files import write_atomically
 from ..render.case_sheet import CaseSheet
 from ..workers import deadline
 from .ledger import printable
 from .records import FileResult, Item, Job
-from .sources import is_url
 
 if TYPE_CHECKING:
-    from ..dicom.web import DicomWebServer
+    from ..dicom.targets import Target
 
 
 def sheet_path(name: str) -> Path:
@@ -32,34 +33,37 @@ class Outputs:
         self._request = job.request
         self._file_seconds = job.file_seconds
         self.wanted = bool(job.request.sheets or job.request.dicom_out)
-        self._server: DicomWebServer | None = None
-        if job.request.dicom_out and is_url(job.request.dicom_out):
-            from ..dicom import web  # needs the pacs extra
+        self._target: Target | None = None
+        if job.request.dicom_out:
+            from ..dicom.targets import open_target  # needs the pacs extra
 
-            self._server = web.DicomWebServer(job.request.dicom_out, job.out_token)
+            self._target = open_target(job.request.dicom_out, job.sender)
 
     def write(self, item: Item, sheet: CaseSheet, result: FileResult) -> FileResult:
         """Gives the file's result, with the reason if something couldn't be written."""
-        objects: list[Dataset] = []
-        if self._request.dicom_out:
-            from ..dicom.results import NoDicomResult, results_for
-
-            try:
-                with deadline(self._file_seconds):
-                    objects = results_for(sheet)
-            except NoDicomResult as error:
-                result = result._replace(reason=f"No DICOM result: {error}")
         if self._request.sheets:
             png = sheet.png(printable(item.name))
             write_atomically(Path(self._request.sheets, sheet_path(item.name)), png)
-        if objects and self._server:
-            if not self._server.store(objects):
-                return result._replace(
-                    status="failed", reason="The server refused its DICOM results."
-                )
-        else:
-            for each in objects:
-                folder = Path(self._request.dicom_out or "", each.SOPInstanceUID[-2:])
-                with replacing(folder / f"{each.SOPInstanceUID}.dcm") as temporary:
-                    each.save_as(temporary, enforce_file_format=True)
+        if self._target is None:
+            return result
+        try:
+            with deadline(self._file_seconds):
+                objects = _results_for(sheet)
+        except NoDicomResult as error:
+            return result._replace(reason=f"No DICOM result: {error}")
+        if not all(self._target.store(objects)):
+            return result._replace(status="failed", reason="The server refused its DICOM results.")
         return result
+
+
+def _results_for(sheet: CaseSheet) -> list[Dataset]:
+    """An image that isn't assessed gets only the report, which says so."""
+    from ..dicom.results import Results  # needs the pacs extra
+
+    if sheet.dataset is None:
+        raise NoDicomResult("the image isn't DICOM, so it has no study.")
+    header = study_header(sheet.dataset)
+    results = Results(header, [image_report(sheet.model, sheet.prediction, sheet.dataset)])
+    if not sheet.prediction.assessment.assessed:
+        return [results.report()]
+    return [results.report(), results.capture(sheet.picture)]

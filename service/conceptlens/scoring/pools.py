@@ -3,12 +3,14 @@
 import contextlib
 import logging
 import threading
+import time
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from ..extras import need_extra
+from .encoders import with_encoders
 from .processes import ScoringProcess, Stopped
 from .records import FileResult, Item, Job
 
@@ -41,20 +43,21 @@ def _close_processes(job: Job) -> None:
             process.close()
 
 
-def score_here(job: Job, chunks: Iterator[Sequence[Item]], workers: int) -> Scored:
-    pool = ThreadPoolExecutor(workers)
-    running: dict[Future[list[FileResult]], Sequence[Item]] = {}
-    try:
-        while True:
-            for chunk in islice(chunks, 4 * workers - len(running)):
-                running[pool.submit(_score, job, chunk)] = chunk
-            if not running:
-                return
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                yield running.pop(future), future.result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-        _close_processes(job)
+def score_here(job: Job, chunks: Iterator[Sequence[Item]], workers: int, gpus: int) -> Scored:
+    with with_encoders(job, gpus) as shared:
+        pool = ThreadPoolExecutor(workers)
+        running: dict[Future[list[FileResult]], Sequence[Item]] = {}
+        try:
+            while True:
+                for chunk in islice(chunks, 4 * workers - len(running)):
+                    running[pool.submit(_score, shared, chunk)] = chunk
+                if not running:
+                    return
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    yield running.pop(future), future.result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            _close_processes(shared)
 
 
 def score_on_cluster(job: Job, chunks: Iterator[Sequence[Item]], address: str) -> Scored:
@@ -75,6 +78,19 @@ def score_on_cluster(job: Job, chunks: Iterator[Sequence[Item]], address: str) -
         ) from error
 
 
+def _wait_for_a_result(client: "distributed.Client", finished: "distributed.as_completed") -> None:
+    """Dask itself would wait for ever for a worker to come back."""
+    checked = time.monotonic()
+    while not finished.has_ready():
+        time.sleep(0.02)
+        if time.monotonic() - checked > 2:
+            try:
+                client.wait_for_workers(1, timeout=_CLUSTER_SECONDS)
+            except TimeoutError:
+                raise Stopped(f"The cluster has had no worker for {_CLUSTER_SECONDS} s.") from None
+            checked = time.monotonic()
+
+
 def _spread(client: "distributed.Client", job: Job, chunks: Iterator[Sequence[Item]]) -> Scored:
     import distributed
 
@@ -92,6 +108,7 @@ def _spread(client: "distributed.Client", job: Job, chunks: Iterator[Sequence[It
                 finished.add(future)
             if not running:
                 return
+            _wait_for_a_result(client, finished)
             future = next(finished)
             done += 1
             yield running.pop(future), future.result()

@@ -1,12 +1,15 @@
 """Scores files in a worker process, so that a file that kills the process fails alone."""
 
 import contextlib
+import itertools
 import json
 from collections.abc import Sequence
 
 from ..errors import ConceptLensError
 from ..workers import WorkerCrashed, WorkerProcess, WorkerRefused
 from .records import FileResult, Item, Job
+
+_numbers = itertools.count()
 
 
 class Stopped(ConceptLensError):
@@ -20,6 +23,7 @@ class ScoringProcess:
 
     def __init__(self, job: Job) -> None:
         self.job = job
+        self._encoder = job.encoders[next(_numbers) % len(job.encoders)] if job.encoders else None
         self._closed = False
         self._worker: WorkerProcess | None = None
 
@@ -72,7 +76,9 @@ class ScoringProcess:
 
     def _ask(self, items: Sequence[Item]) -> list[FileResult]:
         assert self._worker is not None
-        request = json.dumps({"job": self.job.model_dump(), "items": items})
+        request = json.dumps(
+            {"job": self.job.model_dump(), "items": items, "encoder": self._encoder}
+        )
         try:
             reply = self._worker.ask(request.encode())
         except WorkerRefused as refusal:  # no one file's fault

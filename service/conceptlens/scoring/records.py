@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from pydantic import Field
 
 from ..choices import Device
+from ..dicom.credentials import Credentials, Sender
 from ..schema import Strict
 
 Status = Literal["scored", "skipped", "failed"]
@@ -28,6 +29,7 @@ class Request(Strict):
     """Score files whose tags contradict the bundle, too."""
     sheets: str | None = None
     dicom_out: str | None = None
+    cases: str | None = None
 
 
 class Job(Strict):
@@ -39,9 +41,14 @@ class Job(Strict):
     bundle: str
     annotations: str | None
     device: Device
-    token: str | None
-    out_token: str | None
+    credentials: Credentials | None = None
+    """For the source."""
+    sender: Sender = Sender()
     file_seconds: float
+    for_studies: bool = False
+    """Whether each case also gets what its study's result will need."""
+    encoders: tuple[str, ...] = ()
+    """The addresses of the processes that run the encoder, if the workers don't."""
 
 
 class Item(NamedTuple):
@@ -67,3 +74,5 @@ class FileResult(NamedTuple):
     """Where the worker was when this file crashed it."""
     out_of_reach: bool = False
     """It failed before a byte of it was read. Many such in a row mean that the source is lost."""
+    case: str = ""
+    """For a case store: a `NewCase`, as JSON."""

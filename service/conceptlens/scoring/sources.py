@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
 
+from ..dicom.credentials import Credentials
 from ..errors import InvalidData, InvalidRequest, NotFound, UnreadableImage
 from ..images.reader import read_file
 from ..labels.paths import FileFinder, is_lost
@@ -44,9 +45,9 @@ def is_url(place: str) -> bool:
     return place.lower().startswith(("http://", "https://"))
 
 
-def open_source(request: Request, token: str | None) -> Source:
+def open_source(request: Request, credentials: Credentials | None) -> Source:
     if is_url(request.source):
-        return WebSource(request.source, request.query, token)
+        return WebSource(request.source, request.query, credentials)
     path = Path(request.source)
     if request.query:
         raise InvalidRequest("--query is for a DICOMweb server, and the source isn't a URL.")
@@ -124,18 +125,22 @@ class Folder(Source):
     def read(self, item: Item) -> bytes:
         if not self._root.is_dir():
             raise SourceLost(f"{self._root} is gone.")
-        return _read_listed(self._root / item.name)
+        return _read_listed(self._root / (item.place or item.name))
 
 
 class WebSource(Source):
-    def __init__(self, url: str, query: dict[str, str], token: str | None) -> None:
+    def __init__(self, url: str, query: dict[str, str], credentials: Credentials | None) -> None:
         from ..dicom.web import DicomWebServer  # needs the pacs extra
 
-        self._server = DicomWebServer(url, token)
+        self._server = DicomWebServer(url, credentials)
         self._query = query
 
     def items(self, own: Collection[str]) -> Iterator[Item]:
-        for uids in self._server.search(self._query):
+        from ..dicom.listing import Listing
+
+        listing = Listing(self._server, self._query)
+        self.notes = listing.notes
+        for uids in listing.instances():
             study, series, instance = (quote(uid, safe="") for uid in uids)
             name = f"studies/{study}/series/{series}/instances/{instance}"
             yield Item(name) if all(uids) else Item(name, "", "failed", "It lacks a UID.")

@@ -17,7 +17,7 @@ from ..runtime.classifier import Classification
 from ..runtime.intended_use import OUTSIDE_INTENDED_USE
 from ..runtime.model import Model
 from ..runtime.reason import give_reason
-from ..runtime.results import Notice
+from ..runtime.results import Assessment, Notice
 from .ledger import printable
 from .outputs import sheet_path
 from .records import FileResult, Request
@@ -35,7 +35,7 @@ class ResultTable:
 
     def __init__(self, model: Model, request: Request) -> None:
         self._model = model
-        self._request = request
+        self.request = request
         concepts = model.concepts
         labels = model.classifier.labels
         names = model.names.read()
@@ -43,6 +43,7 @@ class ResultTable:
         self._names = [concepts.marked_name(concept, names) for concept in concepts.concepts]
         self._further = concepts.table_columns(names)
         self._unreliable = "|".join(each.name for each in model.manifest.labels if each.unreliable)
+        self._sound = {each.name for each in model.manifest.labels if not each.unreliable}
         value_name, value_type = concepts.value_column
         self.columns: ColumnTypes = {
             **dict.fromkeys(("file", "status", "reason", "predicted"), str),
@@ -68,42 +69,45 @@ class ResultTable:
         classification = self._model.classifier.classify(codes)
         rows = []
         for row, (name, result) in enumerate(files):
+            about_the_file = [printable(name), result.status, result.reason or None]
+            identity = [result.familiar, self._model.id.version, *(t or None for t in result.tags)]
+            if not result.code:
+                cells: list[Any] = [*about_the_file, None, *identity]
+                rows.append(cells + [None] * (len(self.columns) - len(cells)))
+                continue
+            values = self._model.concepts.values(codes[row])
+            assessment = self._assessment(result, values, classification, row)
             predicted = self._model.classifier.predicted(classification, row)
-            cells: list[Any] = [printable(name), result.status, result.reason or None]
-            cells.append("|".join(predicted) if result.code else None)
-            cells += [result.familiar, self._model.id.version]
-            cells += [tag or None for tag in result.tags]
-            if result.code:
-                values = self._model.concepts.values(codes[row])
-                cells += self._scored_cells(result, values, classification, row)
-                if self._request.sheets:
-                    scored = result.status == "scored"
-                    cells.append(sheet_path(name).as_posix() if scored else None)
-                cells += self._assessment_cells(result, values, classification, row)
-            rows.append(cells + [None] * (len(self.columns) - len(cells)))
+            # As in a DICOM report: nothing for an image or a label that isn't assessed.
+            predicted = [name for name in predicted if assessment.assessed and name in self._sound]
+            cells = [*about_the_file, "|".join(predicted), *identity]
+            cells += self._scored_cells(result, values, classification, row)
+            if self.request.sheets:
+                cells.append(sheet_path(name).as_posix() if result.status == "scored" else None)
+            rows.append(cells + self._assessment_cells(assessment, values, classification, row))
         return rows
 
-    def _assessment_cells(
-        self,
-        result: FileResult,
-        values: list[float],
-        classification: Classification,
-        row: int,
-    ) -> list[Any]:
-        model = self._model
+    def _assessment(
+        self, result: FileResult, values: list[float], classification: Classification, row: int
+    ) -> Assessment:
         # A job keeps a warning's code, and not the tag that caused it.
-        against_use = (
-            [Notice(code=OUTSIDE_INTENDED_USE, message=_AGAINST_USE)]
-            if OUTSIDE_INTENDED_USE in result.warnings
-            else []
-        )
+        against_use = []
+        if OUTSIDE_INTENDED_USE in result.warnings:
+            against_use.append(Notice(code=OUTSIDE_INTENDED_USE, message=_AGAINST_USE))
         assessment, _ = assess(
-            model.manifest,
+            self._model.manifest,
             classification.probabilities[row],
             classification.decisions[row],
             bool(result.familiar),
             against_use,
+            self._model.concepts.unlearned(values, self._annotations),
         )
+        return assessment
+
+    def _assessment_cells(
+        self, assessment: Assessment, values: list[float], classification: Classification, row: int
+    ) -> list[Any]:
+        model = self._model
         contributions = model.classifier.contributions_to(
             assessment.findings + assessment.uncertain, classification, row
         )

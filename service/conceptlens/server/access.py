@@ -2,26 +2,50 @@
 
 import hashlib
 import hmac
-import ipaddress
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, cast, get_args
 from urllib.parse import urlsplit
 
 import psutil
 from starlette.datastructures import Headers
 
+from ..addresses import is_loopback
 from ..errors import Forbidden, InvalidRequest, Unauthorized
 from ..textfiles import read_text
 
 _VARIABLE, _FILE_VARIABLE = "CONCEPTLENS_API_KEYS", "CONCEPTLENS_API_KEY_FILE"
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
-_KEY = re.compile(r"[!-~]{16,}")
+_ENTRY = re.compile(
+    r"(?P<key>[!-~]{16,})(\s+(?P<role>predict|review|admin)(\s+(?P<name>.{1,80}))?)?"
+)
+
+Role = Literal["predict", "review", "admin"]
+ROLES: tuple[Role, ...] = get_args(Role)
+"""Each may do all that those before it may."""
+
+CASES_NEED_KEYS = "Cases are patients' data. On any address but loopback they need API keys."
 
 
-def read_keys(file: Path | None) -> list[str]:
-    """A source that is given and empty is an error, or a lost secret would open the server."""
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    role: Role
+
+
+def _digest(key: str) -> bytes:
+    """Digests have one length, so that comparing them tells nothing of a key's."""
+    return hashlib.sha256(key.encode()).digest()
+
+
+def read_keys(file: Path | None) -> dict[bytes, Caller]:
+    """By each key's digest. An entry is `KEY`, `KEY ROLE` or `KEY ROLE NAME`.
+
+    A source that is given and empty is an error, or a lost secret would open the server.
+    """
     sources = {_VARIABLE: os.environ[_VARIABLE]} if _VARIABLE in os.environ else {}
     if not file and _FILE_VARIABLE in os.environ:
         raise InvalidRequest(f"{_FILE_VARIABLE} is empty. Name a file of keys, or unset it.")
@@ -30,23 +54,22 @@ def read_keys(file: Path | None) -> list[str]:
             sources[str(file)] = re.sub(r"(?m)^\s*#.*", "", read_text(file).content)
         except OSError as error:
             raise InvalidRequest(f"The key file {file} can't be read: {error.strerror}.") from error
-    keys = []
+    callers: dict[bytes, Caller] = {}
     for source, text in sources.items():
-        found = [key.strip() for key in re.split(r"[,\r\n]", text) if key.strip()]
-        if not found or not all(map(_KEY.fullmatch, found)):
-            raise InvalidRequest(
-                f"{source} must hold API keys, separated by commas or lines, each of at least 16"
-                " ASCII characters without spaces. Make one with: openssl rand -hex 24"
-            )
-        keys += found
-    return keys
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
+        entries = [entry.strip() for entry in re.split(r"[,\r\n]", text) if entry.strip()]
+        for entry in entries or [""]:
+            if not (found := _ENTRY.fullmatch(entry)):
+                raise InvalidRequest(
+                    f"{source} must hold API keys, separated by commas or lines, each of at least"
+                    " 16 ASCII characters without spaces. After a key may come a role"
+                    f" ({', '.join(ROLES)}) and a name. Make one with: openssl rand -hex 24"
+                )
+            digest = _digest(found["key"])
+            role = cast(Role, found["role"] or "admin")
+            caller = Caller(found["name"] or f"key {digest.hex()[:6]}", role)
+            if callers.setdefault(digest, caller) != caller:
+                raise InvalidRequest(f"{source} gives one key two different roles or names.")
+    return callers
 
 
 def listens_on_loopback() -> bool:
@@ -57,19 +80,23 @@ def listens_on_loopback() -> bool:
 
 
 class Access:
-    def __init__(self, keys: Sequence[str], on_loopback: bool) -> None:
-        # Digests have one length, so that comparing them tells nothing of a key's.
-        self._digests = [hashlib.sha256(key.encode()).digest() for key in keys]
-        self.needs_key, self.on_loopback = bool(keys), on_loopback
+    def __init__(self, callers: Mapping[bytes, Caller], on_loopback: bool) -> None:
+        self._callers = callers
+        self.needs_key = bool(callers)
+        self.on_loopback = on_loopback
 
-    def check_key(self, headers: Headers) -> None:
+    def check_key(self, headers: Headers) -> Caller:
         scheme, _, key = headers.get("authorization", "").partition(" ")
-        given = hashlib.sha256(key.strip().encode()).digest()
-        matches = sum(hmac.compare_digest(given, digest) for digest in self._digests)
+        given = _digest(key.strip())
+        matches = [
+            each for known, each in self._callers.items() if hmac.compare_digest(given, known)
+        ]
         if not matches or scheme.lower() != "bearer":
             raise Unauthorized("Send a valid API key in the header Authorization: Bearer KEY.")
+        return matches[0]
 
-    def check_write(self, headers: Headers) -> None:
+    def need(self, role: Role, headers: Headers) -> Caller:
+        """For what goes beyond predicting: names, cases and versions."""
         try:
             # The Host header is checked too: a site can point its own name at 127.0.0.1.
             local = is_loopback(urlsplit(f"//{headers.get('host', '')}").hostname)
@@ -77,13 +104,18 @@ class Access:
         except ValueError:
             local = own_site = False
         if not own_site:
-            raise Forbidden("Another web site can't change names.")
-        proxied = any(name in headers for name in _PROXY_HEADERS)
-        if not self.needs_key and (proxied or not local or not self.on_loopback):
+            raise Forbidden("Another web site can't do this.")
+        if self.needs_key:
+            caller = self.check_key(headers)
+            if ROLES.index(caller.role) < ROLES.index(role):
+                raise Forbidden(f"This needs a key with the role {role}. Yours has {caller.role}.")
+            return caller
+        if not (local and self.on_loopback) or any(name in headers for name in _PROXY_HEADERS):
             raise Forbidden(
-                "Without API keys, names can be changed only on a server that listens on"
-                " loopback, from its own computer."
+                "Without API keys, this can be done only on a server that listens on loopback,"
+                " from its own computer."
             )
+        return Caller("local", "admin")
 
 
 def _is_from_own_site(headers: Headers) -> bool:

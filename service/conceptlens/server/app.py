@@ -1,6 +1,12 @@
 """Puts the routes together."""
 
+import os
+import tempfile
+import threading
+import time
 from http import HTTPStatus
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -12,18 +18,33 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..cores import usable_cores
 from ..engine import Engine
-from ..errors import InvalidRequest
+from ..errors import InvalidRequest, MachineFault
 from ..images import silence_decoders
+from ..logs import log
 from ..text import NOT_A_DEVICE
 from ..version import __version__
-from . import image_routes, model_routes, naming_routes, page_routes, preview_routes
-from .access import Access, listens_on_loopback, read_keys
+from . import (
+    bentoml_routes,
+    case_routes,
+    image_routes,
+    inference_routes,
+    model_routes,
+    naming_routes,
+    page_routes,
+    preview_routes,
+    version_routes,
+)
+from .access import CASES_NEED_KEYS, Access, listens_on_loopback, read_keys
+from .canvases import RecentCanvases
 from .catalogue import load_models
-from .logs import log
 from .middleware import Supervision
 from .options import refuse_unknown
-from .responses import FAILURE, as_failure
-from .settings import Settings
+from .responses import FAILURE, as_failure, bytes_first
+from .settings import DEFAULTS_VARIABLE, Settings
+from .versions import Defaults
+
+if TYPE_CHECKING:
+    from ..cases.store import CaseStore
 
 
 async def _bad_option(request: Request, error: Exception) -> Response:
@@ -55,9 +76,31 @@ def _with_short_cut(app: FastAPI, supervision: Supervision) -> ASGIApp:
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
         direct = scope["path"] == route.path and scope["method"] == "POST"
+        direct = direct and b"case" not in scope["query_string"]
         await (predict if direct else app)(scope, receive, send)
 
     return dispatch
+
+
+def _delete_old_cases(store: "CaseStore") -> None:
+    while True:
+        try:
+            store.delete_expired()
+        except (MachineFault, OSError):
+            log("error", "Old cases couldn't be deleted. It is tried again in an hour.")
+        time.sleep(3600)
+
+
+def _open_cases(settings: Settings, access: Access) -> "CaseStore | None":
+    if not settings.cases:
+        return None
+    from ..cases.opening import open_store  # slow to import
+
+    if not (access.needs_key or access.on_loopback):
+        log("error", CASES_NEED_KEYS)  # `Access` refuses each request for them
+    store = open_store(settings.cases, settings.database)
+    threading.Thread(target=_delete_old_cases, args=[store], daemon=True).start()
+    return store
 
 
 def create_app(settings: Settings) -> ASGIApp:
@@ -75,12 +118,17 @@ def create_app(settings: Settings) -> ASGIApp:
         exception_handlers={RequestValidationError: _bad_option, HTTPException: _bad_route},
     )
     access = Access(read_keys(settings.api_key_file), listens_on_loopback())
-    engine = Engine(load_models(settings), cores=usable_cores() // settings.workers)
+    engine = Engine(load_models(settings, whole=False), cores=usable_cores() // settings.workers)
     app.state.access = access
     app.state.engine = engine
+    app.state.cases = _open_cases(settings, access)
+    app.state.canvases = RecentCanvases()
+    shared = os.environ.get(DEFAULTS_VARIABLE) or tempfile.mkdtemp(prefix="conceptlens-")
+    app.state.defaults = Defaults(engine, settings, Path(shared))
     supervision = Supervision(engine.metrics, access)
     app.add_middleware(supervision.around)
-    for routes in (image_routes, model_routes, preview_routes, naming_routes):
+    own = (image_routes, model_routes, preview_routes, naming_routes, version_routes, case_routes)
+    for routes in (*own, inference_routes, bentoml_routes):
         app.include_router(routes.router, dependencies=[Depends(refuse_unknown)])
     app.include_router(page_routes.router)
 
@@ -89,8 +137,9 @@ def create_app(settings: Settings) -> ASGIApp:
         """Prometheus metrics, summed over the workers."""
         return Response(engine.metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
+    spec = app.openapi()
+    bytes_first(spec)
     if access.needs_key:
-        spec = app.openapi()
         spec["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         spec["security"] = [{"key": []}]
     elif not access.on_loopback:

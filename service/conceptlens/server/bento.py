@@ -1,6 +1,7 @@
 """Builds a Bento that holds the chosen bundles, from a checkout or from an installed package."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -8,17 +9,34 @@ import tempfile
 from pathlib import Path
 
 from ..bundle.folder import CARD
-from ..errors import ConceptLensError
+from ..errors import ConceptLensError, InvalidRequest
 from .catalogue import load_models
 from .settings import Settings
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-_RECIPE = ("bentofile.yaml", "requirements.txt", "README.md", "LICENSE", "NOTICE")
+_RECIPE = ("bentofile.yaml", "README.md", "LICENSE", "NOTICE")
 
 
-def build_bento(settings: Settings) -> str:
+def _pinned(recipe: Path, cuda: bool) -> str:
+    """What serving needs, in the tested versions. With `cuda`, NVIDIA's libraries too."""
+    lines = (recipe / "constraints.txt").read_text().splitlines()
+    tested = dict(line.lower().replace("_", "-").split("==") for line in lines if "==" in line)
+    tested.setdefault("onnxruntime", tested["onnxruntime-gpu"])
+
+    def pin(found: re.Match[str]) -> str:
+        name = found[1]
+        extras = "[cuda,cudnn]" if cuda and name == "onnxruntime-gpu" else ""
+        return f"{name}{extras}=={tested[name]}"
+
+    return re.sub(r"(?m)^([a-z][\w-]*)>=[^;\n]+", pin, (recipe / "requirements.txt").read_text())
+
+
+def build_bento(settings: Settings, cuda: bool = False) -> str:
     """Lays the files out as in a checkout, runs `bentoml build` there, and gives the tag."""
-    models = load_models(settings)
+    loaded = load_models(settings)
+    models = {model.id.name: model for model in loaded}
+    if len(models) < len(loaded):
+        raise InvalidRequest("A Bento holds one version of each name. Rename one's folder.")
     recipe = _PACKAGE / "recipe" if (_PACKAGE / "recipe").is_dir() else _PACKAGE.parents[1]
     with tempfile.TemporaryDirectory(prefix="conceptlens-") as temporary:
         project = Path(temporary)
@@ -32,6 +50,7 @@ def build_bento(settings: Settings) -> str:
             model.names.read().write(folder)
             if model.folder and (model.folder / CARD).is_file():
                 shutil.copyfile(model.folder / CARD, folder / CARD)
+        (project / "requirements.txt").write_text(_pinned(recipe, cuda))
         done = subprocess.run(
             [sys.executable, "-m", "bentoml", "build", "--output", "tag"],
             cwd=project,

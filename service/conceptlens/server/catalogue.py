@@ -6,19 +6,28 @@ from ..runtime.model import Model, load_model
 from ..runtime.reference import warm_and_check
 from .settings import Settings
 
+_FIRST = "leaves"  # the review page opens on the first model, and anyone can judge a leaf
 
-def load_models(settings: Settings) -> dict[str, Model]:
-    models: dict[str, Model] = {}
-    # The review page opens on the first model, and anyone can judge the drawn shapes of `ecr`.
-    usual = sorted(shipped().values(), key=lambda folder: folder.name != "ecr")
+
+def load_checked(source: str, settings: Settings, whole: bool) -> Model:
+    """Unless the `whole` is checked, the graphs that only draw stay closed until they are used."""
+    # One thread for each run: requests and workers share out the cores between them.
+    model = load_model(source, settings.device, settings.annotations, threads=1)
+    warm_and_check(model, only=None if whole else model.graphs.opened)
+    return model
+
+
+def load_models(settings: Settings, whole: bool = True) -> list[Model]:
+    """Folders with the same name are versions of one model."""
+    models: list[Model] = []
+    usual = sorted(shipped().values(), key=lambda folder: folder.name != _FIRST)
     for source in settings.models or map(str, usual):
-        # One thread for each run: requests and workers share out the cores between them.
-        model = load_model(source, settings.device, settings.annotations, threads=1)
-        warm_and_check(model)
-        model.info()  # the first call scores the samples, which would hold up the event loop
-        if model.id.name in models:
-            raise InvalidRequest(f"Two models are named {model.id.name!r}. Rename one's folder.")
-        models[model.id.name] = model
+        model = load_checked(source, settings, whole)
+        if any(each.id == model.id for each in models):
+            raise InvalidRequest(
+                f"Two models are named {model.id.name!r}, and are the same version. Give one."
+            )
+        models.append(model)
     if not models:
         raise NotFound("There is no model to serve. Give a bundle folder.")
     return models

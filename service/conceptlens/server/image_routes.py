@@ -7,23 +7,26 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 
-from ..choices import DEFAULT_SIDE, DEFAULT_STEPS, Span, View
+from ..choices import DEFAULT_MARGIN, DEFAULT_SIDE, DEFAULT_STEPS, Span, View
 from ..errors import ConceptLensError
 from ..explain.whatif import parse_values
+from ..limits import LEAST_MARGIN, MAX_MARGIN
 from ..render import evidence, traversal, whatif
 from ..render.evidence import EvidenceMap
 from ..render.traversal import Traversal
 from ..render.whatif import Counterfactual, Intervention
 from ..runtime.model import Model
 from ..runtime.results import Prediction
-from .options import Caption, ModelName, OptionalSize, Size, Steps
+from .options import Caption, ModelName, OptionalSize, Size, Steps, StoredCase, Version
 from .responses import Failure, as_format, as_json, image_body, pictures
-from .state import engine_and_model
-from .uploads import read_image, read_images
+from .state import engine_and_model, image_of
+from .uploads import read_images
 
 router = APIRouter()
 
 _AT_ONCE = 32
+
+WithPicture = Annotated[bool, Query(description="In JSON, also the changed image, as `image_png`.")]
 
 
 class BatchResult(BaseModel):
@@ -31,14 +34,18 @@ class BatchResult(BaseModel):
 
 
 @router.post("/predict", response_model=Prediction, openapi_extra=image_body())
-async def predict(request: Request, model: ModelName = None) -> Response:
+async def predict(
+    request: Request, model: ModelName = None, version: Version = None, case: StoredCase = None
+) -> Response:
     """The prediction, with each concept's activation and its exact contribution to each label."""
     engine, chosen = engine_and_model(request, model)
-    return as_json(await engine.predict(chosen, await read_image(request)))
+    return as_json(await engine.predict(chosen, await image_of(request, case)))
 
 
 @router.post("/predict/batch", response_model=BatchResult, openapi_extra=image_body(several=True))
-async def predict_batch(request: Request, model: ModelName = None) -> Response:
+async def predict_batch(
+    request: Request, model: ModelName = None, version: Version = None
+) -> Response:
     """For each `image` part in order, a prediction or an error."""
     engine, chosen = engine_and_model(request, model)
 
@@ -57,22 +64,28 @@ async def predict_batch(request: Request, model: ModelName = None) -> Response:
 
 
 async def _draw(
-    request: Request, name: str | None, format: str, work: Callable[[Model, bytes], BaseModel]
+    request: Request,
+    name: str | None,
+    case: int | None,
+    format: str,
+    work: Callable[[Model, bytes], BaseModel],
 ) -> Response:
     engine, model = engine_and_model(request, name)
-    image = await read_image(request)
+    image = await image_of(request, case)
     return await engine.draw(lambda: as_format(work(model, image), format))
 
 
 @router.post(
     "/traverse",
     response_model=Traversal,
-    responses=pictures("png", "gif"),
+    responses=pictures("png", "gif", by_default=True),
     openapi_extra=image_body(),
 )
 async def traverse(
     request: Request,
     model: ModelName = None,
+    version: Version = None,
+    case: StoredCase = None,
     concept: Annotated[
         str | None, Query(description="A concept (c0), a style latent (s0), or `style` for those.")
     ] = None,
@@ -88,27 +101,33 @@ async def traverse(
     def work(chosen: Model, image: bytes) -> Traversal:
         return traversal.traverse(chosen, image, concept, steps, span, view, size, caption)
 
-    return await _draw(request, model, format, work)
+    return await _draw(request, model, case, format, work)
 
 
 @router.post(
-    "/locate", response_model=EvidenceMap, responses=pictures("png"), openapi_extra=image_body()
+    "/locate",
+    response_model=EvidenceMap,
+    responses=pictures("png", by_default=True),
+    openapi_extra=image_body(),
 )
 async def locate(
     request: Request,
     model: ModelName = None,
+    version: Version = None,
+    case: StoredCase = None,
     concept: str | None = None,
     label: str | None = None,
     format: Literal["png", "json"] = "png",
     size: Size = DEFAULT_SIDE,
     caption: Caption = True,
+    split: Annotated[bool, Query(description="In JSON, also each concept's own map.")] = False,
 ) -> Response:
     """The exact split over the image of an activation, or of a logit (by default the top one)."""
 
     def work(chosen: Model, image: bytes) -> EvidenceMap:
-        return evidence.locate(chosen, image, concept, label, size, caption)
+        return evidence.locate(chosen, image, concept, label, size, caption, split)
 
-    return await _draw(request, model, format, work)
+    return await _draw(request, model, case, format, work)
 
 
 @router.post(
@@ -118,17 +137,22 @@ async def intervene(
     request: Request,
     values: Annotated[str, Query(alias="set", examples=["c0:1.5,c3:-2"])],
     model: ModelName = None,
+    version: Version = None,
+    case: StoredCase = None,
     format: Literal["json", "png"] = "json",
     size: Size = DEFAULT_SIDE,
     caption: Caption = True,
+    picture: WithPicture = False,
 ) -> Response:
     """The prediction, or the picture, with those concepts set."""
     parsed = parse_values(",".join(request.query_params.getlist("set")))  # it may be repeated
 
     def work(chosen: Model, image: bytes) -> Intervention:
-        return whatif.intervene(chosen, image, parsed, size, caption)
+        canvas = request.app.state.canvases.get(chosen, image, size)
+        result = whatif.intervene(chosen, canvas, parsed, size, caption)
+        return result._with_png() if picture else result
 
-    return await _draw(request, model, format, work)
+    return await _draw(request, model, case, format, work)
 
 
 @router.post(
@@ -141,14 +165,23 @@ async def counterfactual(
     request: Request,
     label: str,
     model: ModelName = None,
+    version: Version = None,
+    case: StoredCase = None,
     present: bool = True,
     format: Literal["json", "png"] = "json",
     size: Size = DEFAULT_SIDE,
     caption: Caption = True,
+    picture: WithPicture = False,
+    margin: Annotated[
+        float, Query(ge=LEAST_MARGIN, le=MAX_MARGIN, description="In logits, beyond the decision.")
+    ] = DEFAULT_MARGIN,
 ) -> Response:
     """The least change of concepts that gives the label, or with `present=false` removes it."""
 
     def work(chosen: Model, image: bytes) -> Counterfactual:
-        return whatif.counterfactual(chosen, image, label, present, size, caption)
+        chosen.classifier.index(label)  # refused before the image is read
+        canvas = request.app.state.canvases.get(chosen, image, size)
+        result = whatif.counterfactual(chosen, canvas, label, present, size, caption, margin)
+        return result._with_png() if picture else result
 
-    return await _draw(request, model, format, work)
+    return await _draw(request, model, case, format, work)

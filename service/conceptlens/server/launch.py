@@ -1,25 +1,16 @@
 """Starts BentoML for `conceptlens serve`, after the checks that it would fail obscurely."""
 
 import os
-import socket
 import ssl
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from ..addresses import free_address, is_loopback
 from ..bundle.store import find
 from ..errors import InvalidRequest
+from .access import CASES_NEED_KEYS, read_keys
 from .settings import Settings
-
-
-def _free_address(host: str, port: int) -> str:
-    try:
-        family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
-        socket.create_server(address[:2], family=family).close()
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise InvalidRequest(f"Can't listen on {host} port {port}: {cause}.") from error
-    return str(address[0])
 
 
 def _check_certificate(certificate: Path | None, key: Path | None) -> None:
@@ -42,12 +33,15 @@ def launch(
     key: Path | None,
     note: Callable[[str], None],
 ) -> None:
-    address = _free_address(host, port)
+    address = free_address(host, port)
     _check_certificate(certificate, key)
+    if settings.cases and not (is_loopback(address) or read_keys(settings.api_key_file)):
+        raise InvalidRequest(CASES_NEED_KEYS)
     absolute = {  # the workers run in another folder
         "models": [str(find(model)) for model in settings.models],
         "annotations": settings.annotations and settings.annotations.absolute(),
         "api_key_file": settings.api_key_file and settings.api_key_file.absolute(),
+        "cases": settings.cases and settings.cases.absolute(),
     }
     tls = [str(file.absolute()) if file else None for file in (certificate, key)]
     # A home of its own, or a second server would wipe this one's metrics.

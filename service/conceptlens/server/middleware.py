@@ -11,9 +11,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ..engine.metrics import Metrics
 from ..errors import ConceptLensError, MachineFault, Overloaded
 from ..limits import LEAST_UPLOAD_RATE, MAX_HELD_BYTES, MAX_UPLOADS, STALL_SECONDS
+from ..logs import describe_failure, log, request_id
 from ..machine import in_words
 from .access import Access
-from .logs import describe_failure, log, request_id
 from .responses import as_failure
 
 _BUSY = "The server is busy. Try again shortly."
@@ -33,10 +33,12 @@ class _Disconnected(ConceptLensError):
     code, status = "disconnected", 499
 
 
-def _is_page_file(scope: Scope) -> bool:
-    """They hold no data, and a browser must have them before it can be given a key."""
+def _needs_no_key(scope: Scope) -> bool:
+    """These hold no data. A browser needs the page before it can be given a key."""
     path: str = scope["path"]
-    return scope["method"] in ("GET", "HEAD") and (path == "/" or path.startswith("/page/"))
+    return scope["method"] in ("GET", "HEAD") and (
+        path == "/" or path.startswith(("/page/", "/v2/health/"))
+    )
 
 
 class Supervision:
@@ -66,7 +68,7 @@ class Supervision:
         started = perf_counter()
         headers = Headers(scope=scope)
         id = request_id(headers.get("x-request-id", ""))
-        upload = scope["method"] in ("POST", "PATCH")
+        upload = scope["method"] in ("POST", "PATCH", "PUT")
         status = 0
         held = 0
         failure: dict[str, str] = {}
@@ -98,14 +100,14 @@ class Supervision:
             if message["type"] == "http.response.start":
                 status = message["status"]
                 added = [(b"x-content-type-options", b"nosniff"), (b"x-request-id", id.encode())]
-                if upload:
+                if upload or scope["path"].startswith("/cases"):
                     added.append((b"cache-control", b"no-store"))
                 message["headers"] = [*message["headers"], *added]
             await send(message)
 
         self._uploads += upload
         try:
-            if self._access.needs_key and not _is_page_file(scope):
+            if self._access.needs_key and not _needs_no_key(scope):
                 self._access.check_key(headers)
             if upload and self._uploads > MAX_UPLOADS and not self._drop_slowest():
                 raise Overloaded(_BUSY)
@@ -116,7 +118,7 @@ class Supervision:
             if known.status == 500:
                 failure |= describe_failure(error)
             if not status:
-                await as_failure(known)(scope, receive, sending)
+                await as_failure(known, scope["path"])(scope, receive, sending)
             del known  # or this frame and the error would keep each other, and the upload, alive
         finally:
             self._uploads -= upload

@@ -1,5 +1,6 @@
 """The review page's own files. They hold no data, and the page uses only the public routes."""
 
+import base64
 import hashlib
 from pathlib import Path
 
@@ -22,8 +23,12 @@ _FILES = {
     for file in _FOLDER.rglob("*")
     if file.suffix in _TYPES
 }
+# The one inline script adds a missing final slash, without which no other file would be found.
+_INLINE = _FILES["index.html"].partition(b"<script>")[2].partition(b"</script>")[0]
 _POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:;"
+    "default-src 'none';"
+    f" script-src 'self' 'sha256-{base64.b64encode(hashlib.sha256(_INLINE).digest()).decode()}';"
+    " style-src 'self'; img-src 'self' data:;"
     " connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
     " require-trusted-types-for 'script'"
 )

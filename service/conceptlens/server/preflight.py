@@ -21,7 +21,12 @@ def handle(request: bytes) -> bytes:
     settings = Settings.from_environment()
     read_keys(settings.api_key_file)
     notes = []
-    for name, model in load_models(settings).items():
+    if settings.cases:
+        from ..cases.opening import open_store
+
+        notes.append(open_store(settings.cases, settings.database).in_words())
+    for model in load_models(settings):
+        name = model.id.name
         why_cpu = model.graphs["encoder"].why_cpu
         reason = f", because {why_cpu}" if why_cpu and settings.device == "auto" else ""
         notes.append(f"Serving {name} {model.id.version} with {model.provider}{reason}.")

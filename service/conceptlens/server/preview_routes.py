@@ -9,10 +9,9 @@ from pydantic import BaseModel, Field
 
 from ..choices import DEFAULT_SIDE
 from ..images import open_image
-from .options import ModelName, Size
+from .options import ModelName, Size, StoredCase, Version
 from .responses import as_json, image_body
-from .state import engine_and_model
-from .uploads import read_image
+from .state import engine_and_model, image_of
 
 router = APIRouter()
 
@@ -32,9 +31,15 @@ def _preview(upload: bytes, mode: str, side: int) -> Preview:
 
 
 @router.post("/preview", response_model=Preview, openapi_extra=image_body())
-async def preview(request: Request, model: ModelName = None, size: Size = DEFAULT_SIDE) -> Response:
+async def preview(
+    request: Request,
+    model: ModelName = None,
+    version: Version = None,
+    case: StoredCase = None,
+    size: Size = DEFAULT_SIDE,
+) -> Response:
     """The image as the model's reader decodes it, in its own proportions, and its digest."""
     engine, chosen = engine_and_model(request, model)
-    upload = await read_image(request)
+    upload = await image_of(request, case)
     mode = chosen.manifest.preprocessing.mode
     return await engine.draw(lambda: as_json(_preview(upload, mode, size)))

@@ -1,5 +1,7 @@
 """uvicorn's fast HTTP parser, with the limit on headers that only its slow one has."""
 
+from typing import Any
+
 from uvicorn.protocols.http import auto
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -9,6 +11,12 @@ from ..limits import MAX_HEADER_BYTES
 class _Bounded(HttpToolsProtocol):
     _unfinished = 0
     """Bytes since the parser last finished the headers or delivered some of a body."""
+
+    keep_alive = 5
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.timeout_keep_alive = self.keep_alive
 
     def data_received(self, data: bytes) -> None:
         self._unfinished += len(data)
@@ -25,6 +33,7 @@ class _Bounded(HttpToolsProtocol):
         super().on_body(body)
 
 
-def use_bounded_parser() -> None:
-    """BentoML has no setting for the parser, and leaves the choice to this variable."""
+def use_bounded_parser(keep_alive: int) -> None:
+    """BentoML has no setting for either, and leaves the choice of parser to this variable."""
+    _Bounded.keep_alive = keep_alive
     auto.AutoHTTPProtocol = _Bounded

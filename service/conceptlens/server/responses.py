@@ -10,6 +10,7 @@ from ..errors import ConceptLensError
 from ..runtime.results import Notice
 
 _BINARY = {"type": "string", "format": "binary"}
+BYTES = "application/octet-stream"
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
     408: {"Connection": "close"},
@@ -31,14 +32,31 @@ def image_body(several: bool = False) -> dict[str, Any]:
     field = {"type": "array", "items": _BINARY} if several else _BINARY
     form = {"type": "object", "required": ["image"], "properties": {"image": field}}
     content = {
-        "application/octet-stream": {"schema": _BINARY},
+        BYTES: {"schema": _BINARY},
         "multipart/form-data": {"schema": form},
     }
+    return {"requestBody": {"required": several, "content": content}}
+
+
+def json_body(shape: type[BaseModel]) -> dict[str, Any]:
+    content = {"application/json": {"schema": shape.model_json_schema()}}
     return {"requestBody": {"required": True, "content": content}}
 
 
-def pictures(*formats: str) -> dict[int | str, dict[str, Any]]:
-    return {200: {"content": {f"image/{name}": {"schema": _BINARY} for name in formats}}}
+def pictures(*formats: str, by_default: bool = False) -> dict[int | str, dict[str, Any]]:
+    """Client generators that know no image types know bytes, and take the first type they know."""
+    kinds = [BYTES] if by_default else []
+    kinds += [f"image/{name}" for name in formats]
+    return {200: {"content": {kind: {"schema": _BINARY} for kind in kinds}}}
+
+
+def bytes_first(spec: dict[str, Any]) -> None:
+    """FastAPI lists JSON first, even for a route that gives a picture unless it is asked not to."""
+    for methods in spec["paths"].values():
+        for operation in methods.values():
+            success = operation["responses"].get("200", {})
+            if BYTES in success.get("content", {}):
+                success["content"] = {BYTES: None} | success["content"]
 
 
 class PngResponse(Response):
@@ -55,5 +73,7 @@ def as_format(result: Any, format: str) -> Response:
     return Response(getattr(result, format)(), media_type=f"image/{format}")
 
 
-def as_failure(error: ConceptLensError) -> Response:
-    return JSONResponse(error.body(), error.status, _HEADERS.get(error.status))
+def as_failure(error: ConceptLensError, path: str = "") -> Response:
+    """The Open Inference Protocol has its own form of an error."""
+    body = {"error": str(error)} if path.startswith("/v2") else error.body()
+    return JSONResponse(body, error.status, _HEADERS.get(error.status))

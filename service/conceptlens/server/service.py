@@ -4,9 +4,12 @@ BentoML's own `@api` methods don't suit patient data: they fetch text in a file 
 copy uploads to temporary files, and fail a whole batch for one bad image.
 """
 
+import atexit
 import gc
 import os
+import shutil
 import sys
+import tempfile
 import threading
 import time
 
@@ -15,20 +18,20 @@ from bentoml._internal.utils.analytics import usage_stats
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..errors import ConceptLensError
-from .logs import log, take_over_logging
+from ..logs import log, take_over_logging
 from .preflight import preflight
 from .protocol import use_bounded_parser
-from .settings import Settings
+from .settings import DEFAULTS_VARIABLE, Settings
 
 # `bentoml serve` has read this variable before it imports the service, and remembers the answer.
 os.environ["BENTOML_DO_NOT_TRACK"] = "true"
 usage_stats.do_not_track.cache_clear()
-use_bounded_parser()
 
 _SUPERVISOR = os.getppid()
 _HEALTH = {"/livez", "/readyz", "/healthz"}
 
 _settings = Settings.from_environment()
+use_bounded_parser(_settings.keep_alive)
 
 
 def _end_with(supervisor: int) -> None:
@@ -36,6 +39,13 @@ def _end_with(supervisor: int) -> None:
     while os.getppid() == supervisor:
         time.sleep(0.2)
     os._exit(1)
+
+
+def shared_folder() -> str:
+    """For the workers, until the supervisor ends."""
+    folder = tempfile.mkdtemp(prefix="conceptlens-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
 
 
 class _Routes:
@@ -52,6 +62,8 @@ class _Routes:
             scope["app"].middleware_stack = self
         if scope["type"] == "websocket":
             return await send({"type": "websocket.close"})
+        if scope["type"] == "http" and scope["path"].startswith("//"):
+            scope["path"] = scope["path"][1:]  # a proxy has cut off a prefix without its slash
         theirs = scope["type"] == "lifespan" or scope["path"] in _HEALTH
         await (self._bentoml if theirs else _Routes.ours)(scope, receive, send)
 
@@ -59,7 +71,7 @@ class _Routes:
 @bentoml.service(
     name="conceptlens",
     workers=_settings.workers,
-    http={"host": "127.0.0.1"},
+    http={"host": os.environ.get("BENTOML_HOST") or "127.0.0.1"},
     metrics={"enabled": False},  # its own would add a label for every unknown URL
     logging={"access": {"enabled": False}},  # a URL may hold a file's name
 )
@@ -71,14 +83,15 @@ class ConceptLens:
         # For the workers. NumPy's own pool is sized for the host, and its waiting threads spin.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         try:
+            os.environ[DEFAULTS_VARIABLE] = shared_folder()
             for note in preflight():
                 log("info", note)
         except ConceptLensError as error:
             sys.exit(f"error: {error}")
 
     def __init__(self) -> None:
+        from ..runtime.gpus import take_gpu
         from .app import create_app
-        from .gpus import take_gpu
 
         take_over_logging()
         threading.Thread(target=_end_with, args=[_SUPERVISOR], daemon=True).start()

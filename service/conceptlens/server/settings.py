@@ -10,6 +10,8 @@ from ..errors import InvalidRequest
 from ..schema import Strict, describe
 
 _PREFIX = "CONCEPTLENS_"
+DEFAULTS_VARIABLE = "_CONCEPTLENS_DEFAULTS"
+"""Names the folder through which the workers agree on each model's default version."""
 
 
 class Settings(Strict):
@@ -19,6 +21,10 @@ class Settings(Strict):
     device: Device = "auto"
     annotations: Path | None = None
     api_key_file: Path | None = None
+    cases: Path | None = None
+    database: str | None = None
+    keep_alive: int = Field(default=5, ge=1)
+    """Seconds for which an idle connection stays open."""
 
     @classmethod
     def from_environment(cls) -> "Settings":
@@ -36,4 +42,7 @@ class Settings(Strict):
         values = {**dict(self), "models": os.pathsep.join(self.models)}
         if not self.api_key_file:  # an empty one is an error
             del values["api_key_file"]
+        for name in ("cases", "database", "keep_alive"):  # those of the environment then hold
+            if name not in self.model_fields_set or not values[name]:
+                del values[name]
         return {_PREFIX + name.upper(): str(value or "") for name, value in values.items()}

@@ -1,14 +1,19 @@
 """Images from a request's body. They stay in memory, and nothing in them is ever fetched."""
 
 from collections.abc import AsyncGenerator
+from typing import TypeVar
 
+from pydantic import BaseModel, ValidationError
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
 from ..errors import InvalidRequest, TooLarge
-from ..limits import MAX_BATCH_IMAGES, MAX_BYTES, check_bytes
+from ..limits import MAX_BATCH_IMAGES, MAX_BYTES, MAX_JSON_BYTES, check_bytes
+from ..schema import describe
 from .options import option_names
+
+Shape = TypeVar("Shape", bound=BaseModel)
 
 _MOST_PARTS = 2 * MAX_BATCH_IMAGES  # of any name
 _TOO_MANY = f"A request may hold at most {MAX_BATCH_IMAGES} images."
@@ -48,6 +53,29 @@ async def read_body(request: Request, most: int = MAX_BYTES) -> bytes:
     return b"".join([chunk async for chunk in _limited_stream(request, most)])
 
 
+async def read_json(request: Request, shape: type[Shape]) -> Shape:
+    """A small body."""
+    try:
+        return shape.model_validate_json(await read_body(request, MAX_JSON_BYTES))
+    except ValidationError as error:
+        raise InvalidRequest(describe(error)) from error
+
+
+async def read_form(request: Request) -> list[tuple[str, bytes]]:
+    """Each part's name and content."""
+    parser = _FormParser(request.headers, _limited_stream(request))
+    try:
+        form = await parser.parse()
+    except (MultiPartException, ValueError, KeyError) as error:
+        raise InvalidRequest("The multipart body is malformed, or lacks its boundary.") from error
+    if not parser.complete:
+        raise InvalidRequest("The multipart body is cut short.")
+    files = [(name, part) for name, part in form.multi_items() if isinstance(part, UploadFile)]
+    parts = [(name, await part.read()) for name, part in files]
+    await form.close()
+    return parts
+
+
 async def read_images(request: Request) -> list[bytes]:
     """The raw body, or each multipart field named `image`."""
     if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
@@ -61,18 +89,11 @@ async def read_images(request: Request) -> list[bytes]:
 
 
 async def _images_of_form(request: Request) -> list[bytes]:
-    parser = _FormParser(request.headers, _limited_stream(request))
-    try:
-        form = await parser.parse()
-    except (MultiPartException, ValueError) as error:
-        raise InvalidRequest("The multipart body is malformed, or lacks its boundary.") from error
-    if not parser.complete:
-        raise InvalidRequest("The multipart body is cut short.")
-    for option in option_names(request):
-        if option in form:
-            raise InvalidRequest(f"Options go in the URL, not in the form: ?{option}=...")
-    images = [await part.read() for part in form.getlist("image") if isinstance(part, UploadFile)]
-    await form.close()
+    parts = await read_form(request)
+    for name, _ in parts:
+        if name in option_names(request):
+            raise InvalidRequest(f"Options go in the URL, not in the form: ?{name}=...")
+    images = [content for name, content in parts if name == "image"]
     if not images:
         raise InvalidRequest("The multipart body has no field named 'image'.")
     if len(images) > MAX_BATCH_IMAGES:

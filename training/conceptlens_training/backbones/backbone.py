@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from conceptlens.errors import InvalidData
 
+from ..core.layers import local_mean
 from .context import Context
 from .sources import Description, build
 
@@ -126,7 +127,7 @@ class Backbone(nn.Module):
         for each in maps:
             step = each.shape[2] // maps[-1].shape[2]
             if step > 1 and self._looks_at_corners:
-                each = F.avg_pool2d(each, 2 * step - 1, step, step - 1, count_include_pad=False)
+                each = local_mean(each, step - 1, step)
             elif step > 1:
                 each = F.avg_pool2d(each, step)
             pooled.append(each.float())

@@ -55,6 +55,15 @@ def averaged(values: Tensor) -> Tensor:
     return values / count()
 
 
+def take_the_leaders(network: nn.Module) -> None:
+    """Gives every process the leader's weights and buffers."""
+    if group.is_initialized():
+        for tensor in network.state_dict().values():
+            shared = tensor.contiguous()
+            group.broadcast(shared, src=0)
+            tensor.copy_(shared)
+
+
 class _ParameterHolder(nn.Module):
     """Lets DistributedDataParallel see parameters that its own forward pass doesn't use."""
 

@@ -112,6 +112,10 @@ class Run(Generic[ConfigT]):
         self.save("parent", "weights", weights)
         publish(replace(bundle, examples={}), self.folder / _PARENT_BUNDLE, names)
 
+    def has_inherited_bundle(self) -> bool:
+        """A run of format 1 kept only its parent's weights."""
+        return (self.folder / _PARENT_BUNDLE).is_dir()
+
     def inherited_bundle(self) -> Bundle:
         return Bundle.read(self.folder / _PARENT_BUNDLE)
 

@@ -25,6 +25,7 @@ MethodArrays = Mapping[str, NDArray[Any]]
 
 PIXELS_FILE = "cache/pixels.u8"
 INDEX_FILE = "cache/index.npz"
+WEIGHTS_KEY = "sampling_weights"
 
 
 def from_pixels(pixels: Tensor) -> Tensor:
@@ -106,6 +107,15 @@ class Cache:
         """Like `rows`, for the images with at least one known label."""
         known = np.isfinite(self.targets).any(1)
         return _some(np.flatnonzero((self.splits == split) & known), most)
+
+    def weights(self, rows: Rows) -> Floats | None:
+        """The targets' sampling weights, if the data has any."""
+        return self.arrays[WEIGHTS_KEY][rows] if WEIGHTS_KEY in self.arrays else None
+
+    def fair(self, rows: Rows) -> Flags:
+        """Which of those rows count in calibration and in figures."""
+        weights = self.weights(rows)
+        return np.ones(len(rows), bool) if weights is None else np.asarray(weights.any(1))
 
     def images(self, rows: Rows, device: torch.device | None = None) -> Tensor:
         """(images, channels, height, width) in 0..1."""

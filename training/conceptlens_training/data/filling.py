@@ -11,11 +11,12 @@ from conceptlens.files import as_cell, replacing, write_csv
 from conceptlens.images import Preprocessing
 from conceptlens.labels import Columns, Dataset
 from conceptlens.labels.loading import ImageStream, Skipped
+from conceptlens.labels.measurements import sampling_weights
 from conceptlens.labels.table import further_columns
 from conceptlens.progress import Progress
 
 from .augment import AugmentConfig
-from .cache import INDEX_FILE, PIXELS_FILE, TrainingData
+from .cache import INDEX_FILE, PIXELS_FILE, WEIGHTS_KEY, TrainingData
 from .splitting import ADDED, SplitConfig, with_splits
 from .writing import label_cell
 
@@ -74,6 +75,8 @@ def build_cache(
         "added": np.char.startswith(readable.splits, ADDED),
         **data.arrays(dataset),
     }
+    if (weights := sampling_weights(dataset)) is not None:
+        arrays[WEIGHTS_KEY] = weights
     with replacing(run / INDEX_FILE) as temporary, temporary.open("wb") as file:
         np.savez(file, allow_pickle=False, **arrays)
     return dataset

@@ -138,8 +138,18 @@ def _fitted(
     if out_of_fold:
         rows = np.append(rows, out_of_fold.rows)
         logits = np.vstack([logits, out_of_fold.logits])
-    added = len(out_of_fold.rows) if out_of_fold else 0
-    return calibrated(bundle, logits, cache.targets[rows], cache.groups[rows], out_of_fold=added)
+    fair = cache.fair(rows)
+    if not fair.any():
+        raise InvalidData("No validation image has a sampling weight, so none can calibrate.")
+    rows, logits = rows[fair], logits[fair]
+    return calibrated(
+        bundle,
+        logits,
+        cache.targets[rows],
+        cache.groups[rows],
+        out_of_fold=int((~np.isin(rows, val_rows)).sum()),
+        sampling=cache.weights(rows),
+    )
 
 
 def _fitted_like(bundle: Bundle, earlier: Bundle) -> Bundle:

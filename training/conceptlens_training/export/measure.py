@@ -17,7 +17,8 @@ _MOST_REPLACED = 2000  # images
 
 
 def _outcomes(model: Model, cache: Cache, rows: Rows, chunks: Iterable[Pixels]) -> Outcomes:
-    return encode_all(model, chunks).outcomes(model, cache.targets[rows], cache.groups[rows])
+    encoded = encode_all(model, chunks)
+    return encoded.outcomes(model, cache.targets[rows], cache.groups[rows], cache.weights(rows))
 
 
 def with_scores(
@@ -26,6 +27,7 @@ def with_scores(
     """Adds what every model with labels is measured by."""
     manifest = model.manifest
     rows = cache.labelled(split)
+    rows = rows[cache.fair(rows)]
     update: dict[str, object] = {"split": split}
     if len(rows):
         outcomes = _outcomes(model, cache, rows, cache.chunks(rows))

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from ...core.layers import BASE_SIZE, doublings
+from ...core.layers import BASE_SIZE, doublings, local_mean
 
 
 def _down(inputs: int, outputs: int, kernel: int = 3) -> nn.Sequential:
@@ -77,7 +77,7 @@ class Editor(nn.Module):
         smooth = F.pixel_shuffle(self.smooth(x), self.fold)
         # Whatever is even across these channels would become a grid in the picture: remove it.
         detail = self.detail(x)
-        detail = detail - F.avg_pool2d(detail, 3, 1, 1, count_include_pad=False)
+        detail = detail - local_mean(detail, 1)
         smooth = F.interpolate(smooth, scale_factor=2, mode="bilinear")
         return (0.5 * smooth + 0.15 * F.pixel_shuffle(detail, 2 * self.fold)).float()
 

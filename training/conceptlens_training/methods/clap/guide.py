@@ -109,3 +109,4 @@ class FactorGuide:
             weights, biases = fit_head(codes, self._cache.targets[rows], "multilabel")
             model.head.weight[:, :count] = torch.tensor(weights)
             model.head.bias[:] = torch.tensor(biases)
+            processes.take_the_leaders(model)  # each has its own batch norms, and so its own fit

@@ -45,16 +45,38 @@ class _Decoder(_Part):
         return picture.clamp(0, 1).permute(0, 2, 3, 1)
 
 
-def _concepts(model: Icsn, names: tuple[str, ...], codes: Floats) -> list[SlotConcept]:
+def _taught(run: Run[IcsnTraining], cache: Cache) -> set[tuple[int, int]]:
+    """The concept's position and the slot, for each that this or an earlier feedback taught."""
+    places = {(int(concept), int(slot)) for _, concept, slot in cache.arrays.get("taught", ())}
+    if run.has_inherited_bundle():
+        for index, concept in enumerate(run.inherited_bundle().manifest.concepts):
+            assert isinstance(concept, SlotConcept)
+            places |= {(index, number) for number, slot in enumerate(concept.slots) if slot.taught}
+    return places
+
+
+def _concepts(
+    model: Icsn, run: Run[IcsnTraining], cache: Cache, codes: Floats
+) -> list[SlotConcept]:
     """`codes` are the training images'."""
-    shares = np.split(codes.mean(0), np.cumsum(model.slots)[:-1])
+    ends = np.cumsum(model.slots)[:-1]
+    shares = np.split(codes.mean(0), ends)
+    has_label = np.isfinite(cache.targets[cache.rows("train")]).any(1)
+    labelled = np.split(codes[has_label].any(0), ends)
+    taught = _taught(run, cache)
     concepts = []
-    for index, name in enumerate(names):
-        allowed = model.codebook(index).allowed
-        slots = [
-            Slot(share=share, forbidden=not may_win)
-            for share, may_win in zip(shares[index], allowed, strict=True)
-        ]
+    for index, name in enumerate(run.record.concepts):
+        slots = []
+        for number, may_win in enumerate(model.codebook(index).allowed.bool().tolist()):
+            is_taught = may_win and (index, number) in taught
+            slots.append(
+                Slot(
+                    share=shares[index][number],
+                    forbidden=not may_win,
+                    taught=is_taught,
+                    unlearned=is_taught and bool(run.record.labels) and not labelled[index][number],
+                )
+            )
         concepts.append(SlotConcept(id=f"c{index}", source=name, slots=tuple(slots)))
     return concepts
 
@@ -75,7 +97,7 @@ def exportable_icsn(run: Run[IcsnTraining], cache: Cache, pixels: Tensor) -> Exp
     encoded = [encoder(torch.tensor(chunk)) for chunk in cache.chunks(rows)]
     codes = torch.cat([codebooks(encodings)[0] for encodings, _ in encoded]).double().numpy()
     styles = torch.cat([style for _, style in encoded]).double().numpy()
-    concepts = _concepts(model, run.record.concepts, codes)
+    concepts = _concepts(model, run, cache, codes)
 
     def typical(chosen: Flags) -> Floats:
         """The commonest combination of slots: the decoder can't draw a mean of them."""

@@ -12,8 +12,6 @@ from ...core.feedback import Assign, Forbid, Merge, NewConcept, NewValue, Rule
 
 SlotRule = Forbid | Merge | Assign | NewValue
 
-_NEARLY_FREE = 0.005  # the share of the training images that a slot for a new value may have
-
 
 class Place(NamedTuple):
     concept: int
@@ -93,7 +91,8 @@ class Plan:
         concept = self.concepts[index]
         taken = {place.slot for place, _ in self.taught if place.concept == index}
         if rule.slot is not None:
-            if concept.slots[rule.slot].share > _NEARLY_FREE or rule.slot in taken:
+            asked = concept.slots[rule.slot]  # a forbidden one gets its own message later
+            if not (asked.is_free or asked.forbidden) or rule.slot in taken:
                 raise InvalidData(
                     f"slot {rule.slot} of {concept.id} isn't spare. Use the rule assign."
                 )
@@ -102,7 +101,7 @@ class Plan:
             if isinstance(other, SlotRule) and other.concept == concept.id:
                 taken.update(_slots_in(other))
         for number, slot in sorted(enumerate(concept.slots), key=lambda each: each[1].share):
-            if slot.share <= _NEARLY_FREE and not slot.forbidden and number not in taken:
+            if slot.is_free and number not in taken:
                 return number
         raise InvalidData(f"{concept.id} has no spare slot. Train a model with more slots.")
 

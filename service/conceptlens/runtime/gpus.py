@@ -7,7 +7,7 @@ import pynvml
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
-def _visible() -> list[str]:
+def visible_gpus() -> list[str]:
     if _VISIBLE in os.environ:
         return [gpu.strip() for gpu in os.environ[_VISIBLE].split(",") if gpu.strip()]
     try:
@@ -19,5 +19,5 @@ def _visible() -> list[str]:
 
 def take_gpu(worker: int) -> None:
     """Hides all GPUs but this worker's. It must come before CUDA's first use in the process."""
-    if gpus := _visible():
+    if gpus := visible_gpus():
         os.environ[_VISIBLE] = gpus[worker % len(gpus)]

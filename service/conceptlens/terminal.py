@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..progress import Progress
+from .progress import Progress
 
 _errors = Console(stderr=True, soft_wrap=True)
 

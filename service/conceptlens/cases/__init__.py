@@ -1,0 +1,1 @@
+"""The case store: images with their answers, and reviewers' verdicts on them."""

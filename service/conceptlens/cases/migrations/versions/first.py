@@ -1,0 +1,94 @@
+"""The first tables."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "cases",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("image", sa.String(32), nullable=False),
+        sa.Column("model", sa.Text, nullable=False),
+        sa.Column("version", sa.String(16), nullable=False),
+        sa.Column("received", sa.Double, nullable=False, index=True),
+        sa.Column("date", sa.BigInteger, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("patient", sa.String(32), nullable=False, index=True),
+        sa.Column("study", sa.String(32), nullable=False, index=True),
+        sa.Column("station", sa.Text, nullable=False),
+        sa.Column("assessed", sa.Boolean, nullable=False),
+        sa.Column("findings", sa.JSON, nullable=False),
+        sa.Column("uncertain", sa.JSON, nullable=False),
+        sa.Column("score", sa.Double, nullable=False),
+        sa.Column("doubt", sa.Double, nullable=False),
+        sa.Column("stratum", sa.Text, nullable=False),
+        sa.Column("drawn", sa.Boolean, nullable=False),
+        sa.Column("chance", sa.Double, nullable=False),
+        sa.Column("state", sa.String(16), nullable=False),
+        sa.UniqueConstraint("image", "version", name="one_case_for_an_image"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "answers",
+        sa.Column("case_id", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("prediction", sa.Text, nullable=False),
+        sa.Column("report", sa.Text),
+    )
+    op.create_table(
+        "verdicts",
+        sa.Column("case_id", sa.BigInteger, primary_key=True),
+        sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("labels", sa.JSON, nullable=False),
+        sa.Column("note", sa.Text, nullable=False),
+        sa.Column("agrees", sa.Boolean, nullable=False),
+        sa.Column("who", sa.Text, nullable=False),
+        sa.Column("given", sa.Double, nullable=False),
+        sa.Column("chance", sa.Double),
+    )
+    op.create_table(
+        "entries",
+        sa.Column("case_id", sa.BigInteger, primary_key=True),
+        sa.Column("topic", sa.Text, primary_key=True),
+        sa.Column("state", sa.String(16), nullable=False),
+        sa.Column("drawn", sa.Boolean, nullable=False),
+        sa.Column("date", sa.BigInteger, nullable=False),
+        sa.Column("doubt", sa.Double, nullable=False),
+        sa.Column("score", sa.Double, nullable=False),
+        sa.Index("by_date", "topic", "state", "drawn", "date", "case_id"),
+        sa.Index("by_doubt", "topic", "state", "drawn", "doubt", "case_id", "date"),
+        sa.Index("by_score", "topic", "state", "drawn", "score", "case_id", "date"),
+    )
+    op.create_table(
+        "tallies",
+        sa.Column("topic", sa.Text, primary_key=True),
+        sa.Column("state", sa.String(16), primary_key=True),
+        sa.Column("drawn", sa.Boolean, primary_key=True),
+        sa.Column("day", sa.Integer, primary_key=True),
+        sa.Column("cases", sa.BigInteger, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "studies",
+        sa.Column("study", sa.String(32), primary_key=True),
+        sa.Column("header", sa.Text),
+        sa.Column("waiting_since", sa.Double),
+        sa.Column("last_arrival", sa.Double, index=True),
+        sa.Column("last_report", sa.Text),
+    )
+    op.create_table(
+        "outbox",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("study", sa.String(32), nullable=False, index=True),
+        sa.Column("waiting_since", sa.Double, nullable=False),
+        sa.Column("next_try", sa.Double, nullable=False),
+        sa.Column("is_report", sa.Boolean, nullable=False),
+        sa.Column("content", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "watched",
+        sa.Column("file", sa.String(32), primary_key=True),
+    )
