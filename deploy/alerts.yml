@@ -51,6 +51,99 @@ groups:
         annotations:
           summary: "{{ $labels.model }}: {{ humanizePercentage $value }} of the images are unfamiliar."
 
+  # The last day against the two weeks before it. A server's images count as one station.
+  - name: conceptlens-stations
+    interval: 10m
+    rules:
+      - record: conceptlens:station_images:1d
+        expr: |
+          sum by (model, station) (increase(conceptlens_station_images_total[1d]))
+          or sum by (model) (increase(conceptlens_batch_size_sum[1d]))
+      - record: conceptlens:station_images:before
+        expr: |
+          sum by (model, station) (increase(conceptlens_station_images_total[14d] offset 1d))
+          or sum by (model) (increase(conceptlens_batch_size_sum[14d] offset 1d))
+      - record: conceptlens:findings:1d
+        expr: |
+          sum by (model, station, label) (increase(conceptlens_station_predictions_total[1d]))
+          or sum by (model, label) (increase(conceptlens_predictions_total[1d]))
+      - record: conceptlens:findings:expected
+        expr: |
+          (
+            sum by (model, station, label) (increase(conceptlens_station_predictions_total[14d] offset 1d))
+            or sum by (model, label) (increase(conceptlens_predictions_total[14d] offset 1d))
+          ) * on (model, station) group_left ()
+            (conceptlens:station_images:1d / (conceptlens:station_images:before >= 300))
+      - alert: RateOfFindingChanged
+        # By half or more, and by over four standard deviations of a count.
+        expr: |
+          (conceptlens:findings:1d / clamp_min(conceptlens:findings:expected, 1) > 1.5
+            or conceptlens:findings:1d / clamp_min(conceptlens:findings:expected, 1) < 0.5)
+          and abs(conceptlens:findings:1d - conceptlens:findings:expected)
+            > 4 * sqrt(conceptlens:findings:expected + 1)
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.model }}{{ with $labels.station }}, station {{ . }}{{ end }}:
+            {{ $labels.label }} is called {{ printf "%.1f" $value }} times as often as before.
+      - alert: StationUnfamiliar
+        expr: |
+          sum by (model, station) (increase(conceptlens_station_unfamiliar_total[1d]))
+            / (conceptlens:station_images:1d >= 30) > 0.15
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.model }}, station {{ $labels.station }}:
+            {{ humanizePercentage $value }} of the images are unfamiliar.
+      - alert: StationDrifted
+        expr: |
+          (
+            sum by (model, station, concept, bin) (increase(conceptlens_station_concept_images_total[1d]))
+              / on (model, station) group_left () (conceptlens:station_images:1d >= 50)
+            - sum by (model, station, concept, bin) (increase(conceptlens_station_concept_images_total[14d] offset 1d))
+              / on (model, station) group_left () (conceptlens:station_images:before >= 300)
+            > 0.25
+          ) * on (model, concept) group_left (name) conceptlens:concept_name
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.model }}, station {{ $labels.station }}: "{{ $labels.name }}" is
+            {{ $labels.bin }} in {{ humanizePercentage $value }} more of the images than before.
+
+  - name: conceptlens-listener
+    rules:
+      - alert: Backlog
+        expr: conceptlens_backlog_age_seconds > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "An image has waited {{ humanizeDuration $value }} to be scored."
+      - alert: OutboxStuck
+        expr: conceptlens_outbox_age_seconds > 900
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A result has waited {{ humanizeDuration $value }} for the PACS."
+      - alert: SlowResults
+        expr: |
+          histogram_quantile(0.95, sum by (le) (rate(conceptlens_time_to_result_seconds_bucket[30m]))) > 300
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The slowest 5% of studies take over five minutes to get their result.
+      - alert: ImagesTurnedAway
+        expr: sum by (outcome) (increase(conceptlens_arrivals_total{outcome!="accepted"}[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Images were turned away: {{ $labels.outcome }}."
+      - alert: FilesFailed
+        expr: |
+          sum(increase(conceptlens_files_total{outcome="failed"}[1h]))
+            + sum(increase(conceptlens_results_total{outcome="unwritable"}[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Accepted images got no result. See the store's failed folder, and the log.
+
   - name: conceptlens-service
     rules:
       - alert: ServiceDown
@@ -86,7 +179,7 @@ groups:
         annotations:
           summary: "The slowest 1% of predictions take over {{ humanizeDuration $value }}."
       - alert: MixedModels
-        expr: count by (model) (count by (model, version, provider) (conceptlens_model_info)) > 1
+        expr: count by (model) (count by (model, version, provider) (conceptlens_model_info == 1)) > 1
         for: 30m
         labels: {severity: warning}
         annotations:

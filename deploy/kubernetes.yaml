@@ -22,7 +22,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: conceptlens
-          image: conceptlens:0.1.0
+          image: conceptlens  # as docs/deploying.md builds it; put your registry before it
           args: [/models/2026-01/my-model, --workers, "2"]
           env:
             - {name: CONCEPTLENS_API_KEY_FILE, value: /keys/keys.txt}

@@ -39,9 +39,12 @@ modality = ["XC"]
 ages = [18, 90]
 """
 TRAINED = {"discs_run", "signs_run"}
-SLOW = {"page", "packaging", "test_nothing_lost", "test_dicomweb", "test_dicom_results"}
+SLOW = {"page", "packaging", "hospital", "test_nothing_lost", "test_dicomweb", "test_dicom_results"}
 SLOW |= {
     "test_contract",
+    "test_clients",
+    "test_versions",
+    "test_notebook",
     "test_monitoring",
     "test_overload",
     "test_memory",

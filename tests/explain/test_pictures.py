@@ -124,15 +124,15 @@ def test_a_weak_traversal_says_so_on_its_sheet(monkeypatch):
     tomato = conceptlens.load("tomato")
     image = tomato.sample("healthy", caption=False)
 
-    def title():
-        return tomato.traverse(image, "c0", steps=2)._sheet.strips[0].title
+    def title(concept):
+        return tomato.traverse(image, concept, steps=2)._sheet.strips[0].title
 
     def no_change(pixels, encoding, variants):
         return np.zeros((len(variants.code), *pixels.shape))
 
-    assert "Weak" not in title()
+    strong = next(each.id for each in tomato.info().concepts if "Weak" not in title(each.id))
     monkeypatch.setattr(tomato._model.concepts, "change", no_change)
-    assert "Weak pictures: the model finds only 0%" in title()
+    assert "Weak pictures: the model finds only 0%" in title(strong)
 
 
 def test_only_samples_that_get_their_label_are_listed():

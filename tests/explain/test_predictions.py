@@ -105,7 +105,7 @@ def test_serving_code_never_imports_torch_and_turns_telemetry_off(bundle):
     code = (
         "import conceptlens, importlib, os, pkgutil, sys\n"
         "for m in pkgutil.walk_packages(conceptlens.__path__, 'conceptlens.'):\n"
-        "    m.name.endswith('__main__') or importlib.import_module(m.name)\n"
+        "    m.name.endswith(('__main__', '.env')) or importlib.import_module(m.name)\n"
         "conceptlens.load(sys.argv[1]).sample()\n"
         "from bentoml._internal.utils.analytics.usage_stats import do_not_track\n"
         "print('torch' in sys.modules, os.environ['ORT_DISABLE_TELEMETRY'], do_not_track())"

@@ -13,6 +13,8 @@ def assert_holds(found, expected, where="", absolute=1e-3, relative=1e-3):
     """All that was recorded is still there. Fields may be added, and numbers may be rounded."""
     if isinstance(expected, dict):
         for name, value in expected.items():
+            if expected.get("required") is True and name in ("required", "default"):
+                continue  # an argument may become optional
             assert name in found, f"{where} has lost {name!r}"
             tolerance = 0.02 if name == "thumbnail" else absolute
             assert_holds(found[name], value, f"{where}/{name}", tolerance, relative)

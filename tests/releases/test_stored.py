@@ -58,8 +58,14 @@ def test_an_unfinished_scoring_job_goes_on_to_the_recorded_table(stored):
         db.execute("UPDATE job SET request = ?", [json.dumps(request)])
     done = command(*recording.SCORING.split(), cwd=stored)
     assert "200 of 400 files are done already" in done.stderr
+    arguments = recording.SCORING.split()
+    model = conceptlens.load(stored / arguments[arguments.index("--model") + 1])
+    reliable = [label.name for label in model.info().labels if label.reliable]
     found, expected = rows_of(stored / "jobs/r.csv"), rows_of(stored / "jobs/expected.csv")
     assert list(found[0])[: len(expected[0])] == list(expected[0])
+    for row in expected:  # a corrected result: what isn't assessed is no longer listed
+        listed = [name for name in row["predicted"].split("|") if name in reliable]
+        row["predicted"] = "|".join(listed) if row["familiar"] == "true" else ""
     assert_holds(found, expected)
 
 

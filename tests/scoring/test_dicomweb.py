@@ -93,15 +93,19 @@ def awkward(photo):
                 return self.answer(401)
             if Handler.requests % 3 == 0:
                 return self.answer(503)
+            if int(parse_qs(url.query).get("limit", [0])[0]) > 200:
+                return self.answer(400)
             if url.path == "/instances":
                 numbers = range(5)[int(parse_qs(url.query)["offset"][0]) :][:2]
                 keys = ("0020000D", "0020000E", "00080018")
                 page = [{key: {"vr": "UI", "Value": [str(n)]} for key in keys} for n in numbers]
                 return self.answer(200, json.dumps(page).encode(), "application/dicom+json")
+            if url.path == "/studies":
+                return self.answer(204)
             if Handler.down or url.path.endswith("/4"):
-                return self.answer(403 if Handler.down else 404)
+                return self.answer(401 if Handler.down else 403)
             body = b"--b\r\nContent-Type: application/dicom\r\n\r\n" + photo(1) + b"\r\n--b--"
-            self.answer(200, body, 'multipart/related; type="application/dicom"; boundary=b')
+            self.answer(200, body, 'multipart/related; type="application/dicom"; Boundary=b')
 
         def answer(self, status, body=b"", kind="text/plain"):
             self.send_response(status)

@@ -143,7 +143,7 @@ def test_results_are_never_mixed_or_overwritten(many, many_scored, bundle, tmp_p
     assert "another model version" in refusal(tmp_path / "results.csv", "--model", "tomato")
     for name in ("results.csv", "theirs.csv"):
         (tmp_path / name).write_text("my notes")
-        assert "Choose a new --out" in refusal(tmp_path / name, "--model", bundle)
+        assert "Choose a new" in refusal(tmp_path / name, "--model", bundle)
         assert (tmp_path / name).read_text() == "my notes"
     assert not (tmp_path / "theirs.csv.job").exists()
 
@@ -213,7 +213,7 @@ def test_our_faults_and_the_machines_arent_blamed_on_the_file(bundle, rows_of, t
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (["--dicom-out", "dicom://AE@localhost:104"], "dicom:// isn't supported"),
+        (["--dicom-out", "dicom://localhost"], "dicom://AE@host:port"),
         (["--model=ecr"], "several times"),
     ],
 )

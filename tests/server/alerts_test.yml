@@ -36,6 +36,76 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, model: m}
             exp_annotations: {summary: "m: 20% of the images are unfamiliar."}
+  - name: a station that calls a finding twice as often, beside one that stays the same
+    interval: 5m
+    input_series:
+      - {series: 'conceptlens_station_images_total{model="m",station="a"}', values: 0+2x870}
+      - {series: 'conceptlens_station_images_total{model="m",station="b"}', values: 0+2x870}
+      - {series: 'conceptlens_station_predictions_total{model="m",station="a",label="air"}', values: 0+0.1x576 57.8+0.2x293}
+      - {series: 'conceptlens_station_predictions_total{model="m",station="b",label="air"}', values: 0+0.1x870}
+      - {series: 'conceptlens_station_unfamiliar_total{model="m",station="a"}', values: 0+0.02x870}
+      - {series: 'conceptlens_station_unfamiliar_total{model="m",station="b"}', values: 0+1x870}
+      - {series: 'conceptlens_station_concept_images_total{model="m",station="a",concept="c0",bin="present"}', values: 0+0.2x576 116.4+1.2x293}
+      - {series: 'conceptlens_station_concept_images_total{model="m",station="b",concept="c0",bin="present"}', values: 0+1.2x870}
+      - {series: 'conceptlens_concept_info{model="m",concept="c0",name="haze"}', values: 1x870}
+    alert_rule_test:
+      - {eval_time: 47h, alertname: RateOfFindingChanged}
+      - eval_time: 72h
+        alertname: RateOfFindingChanged
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m, station: a, label: air}
+            exp_annotations: {summary: "m, station a: air is called 2.0 times as often as before."}
+      - eval_time: 72h
+        alertname: StationUnfamiliar
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m, station: b}
+            exp_annotations: {summary: "m, station b: 50% of the images are unfamiliar."}
+      - eval_time: 72h
+        alertname: StationDrifted
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m, station: a, concept: c0, bin: present, name: haze}
+            exp_annotations: {summary: 'm, station a: "haze" is present in 50% more of the images than before.'}
+  - name: a listener in trouble
+    interval: 1m
+    input_series:
+      - {series: conceptlens_backlog_age_seconds, values: 0+60x60}
+      - {series: conceptlens_outbox_age_seconds, values: 0+60x60}
+      - {series: 'conceptlens_time_to_result_seconds_bucket{le="300"}', values: 0+1x60}
+      - {series: 'conceptlens_time_to_result_seconds_bucket{le="900"}', values: 0+5x60}
+      - {series: 'conceptlens_time_to_result_seconds_bucket{le="+Inf"}', values: 0+5x60}
+      - {series: 'conceptlens_arrivals_total{outcome="accepted"}', values: 0+5x60}
+      - {series: 'conceptlens_arrivals_total{outcome="out_of_resources"}', values: 0x20 1x40}
+      - {series: 'conceptlens_files_total{outcome="failed"}', values: 0x20 1x40}
+      - {series: 'conceptlens_results_total{outcome="unwritable"}', values: 0x60}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: Backlog}
+      - {eval_time: 10m, alertname: ImagesTurnedAway}
+      - {eval_time: 10m, alertname: FilesFailed}
+      - eval_time: 30m
+        alertname: Backlog
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: An image has waited 30m 0s to be scored.}
+      - eval_time: 30m
+        alertname: OutboxStuck
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: A result has waited 30m 0s for the PACS.}
+      - eval_time: 30m
+        alertname: SlowResults
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: The slowest 5% of studies take over five minutes to get their result.}
+      - eval_time: 30m
+        alertname: ImagesTurnedAway
+        exp_alerts:
+          - exp_labels: {severity: critical, outcome: out_of_resources}
+            exp_annotations: {summary: "Images were turned away: out_of_resources."}
+      - eval_time: 30m
+        alertname: FilesFailed
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Accepted images got no result. See the store's failed folder, and the log."}
   - name: a service in trouble
     interval: 1m
     input_series:

@@ -93,7 +93,7 @@ def test_a_batch_answers_in_order_and_a_bad_part_fails_alone(server):
         ("PATCH", "/models/ecr/concepts/c0/slots/9", {"json": {}}, 404, "not_found"),
         ("PATCH", "/models/ecr/concepts/c0", {"json": {"name": "x" * 81}}, 422, "invalid_request"),
         ("GET", "/predict", {}, 405, "method_not_allowed"),
-        ("GET", "/schema.json", {}, 404, "not_found"),
+        ("GET", "/absent.json", {}, 404, "not_found"),
         ("GET", "/nowhere", {}, 404, "not_found"),
     ],
 )

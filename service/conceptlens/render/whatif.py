@@ -92,7 +92,7 @@ def counterfactual(
         raise Unsupported(f"{label} isn't reported, so no change gives it or removes it.")
     canvas = canvas_of(model, image, size)
     own = canvas.encoding.code
-    goal = f"{'gives' if present else 'removes'} {label}, by a margin of {margin:g} in the logit"
+    goal = f"{'gives' if present else 'removes'} {label}"
     warnings = []
     already = (label in canvas.prediction.predicted) == present
     code = own if already else least_change(model, own, label, present, margin)
@@ -102,7 +102,7 @@ def counterfactual(
         title = f"No change within the training range {goal}"
         warnings.append(Notice(code="no_counterfactual", message=f"{title}."))
     else:
-        title = f"The least change that {goal}"
+        title = f"The least change that {goal}, by a margin of {margin:g} in the logit"
     outcome = what_if(model, canvas, own if code is None else code)
     result = Counterfactual(
         **_fields(outcome, warnings),

@@ -1,14 +1,20 @@
 // The one way to the server: relative to this file, with the key, and a few requests at a time.
 
 import { askForKey, storedKey } from "./key.js";
+import { pause, whenResumed } from "./outage.js";
 
 export const ROOT = new URL("../../", import.meta.url);
 
 const MOST_IN_FLIGHT = 4;
 const MOST_TRIES_WHEN_BUSY = 5;
+const PATIENCE_MS = 120_000;
+const FROM_A_PROXY = [502, 504];
 
 const queue = [];
 let inFlight = 0;
+
+/** Not this request's fault, so it is worth sending again. */
+const outage = (message) => Object.assign(new Error(message), { code: "outage" });
 
 async function inTurn(work) {
   if (inFlight < MOST_IN_FLIGHT) inFlight += 1;
@@ -21,65 +27,103 @@ async function inTurn(work) {
   }
 }
 
+/** A browser reports a changed file just as it does a lost network. */
+async function checkReadable(body) {
+  try {
+    if (body instanceof File) await body.slice(0, 1).arrayBuffer();
+  } catch {
+    throw new Error("The file has changed or gone since you added it.");
+  }
+}
+
+/** The whole response, so that nothing fails later. */
 async function send(url, options, key) {
   const headers = { ...options.headers, ...(key && { Authorization: `Bearer ${key}` }) };
+  const timeout = AbortSignal.timeout(PATIENCE_MS);
+  const signal = options.signal ? AbortSignal.any([options.signal, timeout]) : timeout;
   try {
-    return await fetch(url, { ...options, headers, cache: "no-store" });
-  } catch (error) {
-    if (options.signal?.aborted) throw error;
-    const file = options.body instanceof File ? ", or the file has changed since you added it" : "";
-    throw new Error(`The server can't be reached${file}.`);
+    const response = await fetch(url, { ...options, headers, signal, cache: "no-store" });
+    return new Response(await response.blob(), response);
+  } catch {
+    options.signal?.throwIfAborted();
+    await checkReadable(options.body);
+    throw outage(timeout.aborted ? "The server doesn't answer." : "The server can't be reached.");
   }
 }
 
 async function failure(response) {
+  if (FROM_A_PROXY.includes(response.status)) return outage("The server can't be reached.");
   const { error } = await response.json().catch(() => ({}));
   const message = error?.message ?? `The server answered with status ${response.status}.`;
+  if (response.status === 503) return outage(message);
   return Object.assign(new Error(message), { code: error?.code });
 }
 
 /** A response that is ok. Asks for a key when one is needed, and waits for a busy server. */
-function request(path, { query = {}, ...options }) {
+async function requestNow(path, { query = {}, ...options }) {
   const url = new URL(path, ROOT);
-  url.search = new URLSearchParams(
-    Object.entries(query).filter(([, value]) => value !== undefined),
-  );
-  return inTurn(async () => {
-    for (let tries = 1; ;) {
-      const key = storedKey();
-      const response = await send(url, options, key);
-      if (response.ok) return response;
-      if (response.status === 401) await askForKey(key);
-      else if (response.status === 503 && tries++ < MOST_TRIES_WHEN_BUSY) {
-        const seconds = Math.min(Number(response.headers.get("Retry-After") ?? 1) || 0, 30);
-        await new Promise((resume) => setTimeout(resume, 1000 * seconds));
-      } else throw await failure(response);
+  for (const [name, value] of Object.entries(query))
+    if (value !== undefined) url.searchParams.set(name, value);
+  for (let tries = 1; ; ) {
+    const key = storedKey();
+    const response = await send(url, options, key);
+    if (response.ok) return response;
+    if (response.status === 401) {
+      if (!(await askForKey(key))) throw outage("This server needs an API key.");
+    } else if (response.status === 503 && tries++ < MOST_TRIES_WHEN_BUSY) {
+      const seconds = Math.min(Number(response.headers.get("Retry-After") ?? 1) || 0, 30);
+      await new Promise((resume) => setTimeout(resume, 1000 * seconds));
+    } else throw await failure(response);
+  }
+}
+
+/** For what changes nothing on the server. It outlasts an outage. */
+const request = (path, options) =>
+  inTurn(async () => {
+    for (;;) {
+      await whenResumed(options.signal);
+      try {
+        return await requestNow(path, options);
+      } catch (error) {
+        if (error.code !== "outage") throw error;
+        pause(error.message);
+      }
     }
   });
-}
 
 export const modelPath = (model, ...parts) =>
   ["models", model.name, ...parts].map(encodeURIComponent).join("/");
 
-export const get = (path, query, signal) => request(path, { query, signal });
+export const getJson = async (path, query, signal) =>
+  (await request(path, { query, signal })).json();
 
-export const getJson = async (path, query, signal) => (await get(path, query, signal)).json();
+/** For a dialog, behind which the notice of an outage can't be reached. */
+export const getJsonNow = async (path, query) => (await requestNow(path, { query })).json();
+
+/** From below /models/{name}, of that very version. */
+export const getFromModel = (model, parts, query, signal) =>
+  request(modelPath(model, ...parts), { query: { version: model.version, ...query }, signal });
 
 /** Sends an image as the raw body, so that its file's name stays in the browser. */
-export const post = (route, model, image, query, signal) =>
-  request(route, {
+export async function postJson(route, model, image, query, signal) {
+  const response = await request(route, {
     method: "POST",
-    query: { model: model.name, ...query },
+    query: { model: model.name, version: model.version, case: image.stored, ...query },
     headers: { "Content-Type": "application/octet-stream" },
     body: image.file,
     signal,
   });
+  return response.json();
+}
 
-export const postJson = async (...given) => (await post(...given)).json();
-
-export const patch = (path, changes, etag) =>
-  request(path, {
-    method: "PATCH",
-    headers: { "Content-Type": "application/json", "If-Match": etag },
-    body: JSON.stringify(changes),
-  });
+/** A change. It is never repeated unasked, for it may have arrived. */
+export async function write(method, path, content, etag) {
+  const headers = { "Content-Type": "application/json", "If-Match": etag };
+  try {
+    const response = await requestNow(path, { method, headers, body: JSON.stringify(content) });
+    return { content: await response.json(), etag: response.headers.get("ETag").replace("W/", "") };
+  } catch (error) {
+    if (error.code === "outage") error.message += " It isn't known whether this was saved.";
+    throw error;
+  }
+}

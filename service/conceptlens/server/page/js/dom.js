@@ -1,5 +1,7 @@
 // Builds elements. Strings become text nodes, so nothing from a user or a model is ever markup.
 
+const SVG_TAGS = ["svg", "path", "rect"];
+
 const nodes = (children) =>
   children
     .flat(Infinity)
@@ -8,7 +10,9 @@ const nodes = (children) =>
 /** `h("p.note", {title: "..."}, "text")`. The attributes may be left out; `vars` sets CSS variables. */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
-  const element = document.createElement(tag);
+  const element = SVG_TAGS.includes(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
   element.classList.add(...classes);
   const attributes = children[0]?.constructor === Object ? children.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
@@ -23,7 +27,7 @@ export function h(selector, ...children) {
   return element;
 }
 
-function setVars(element, vars) {
+export function setVars(element, vars) {
   for (const [name, value] of Object.entries(vars)) element.style.setProperty(`--${name}`, value);
 }
 
@@ -39,4 +43,18 @@ export function download(content, name) {
   const href = URL.createObjectURL(content);
   h("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+/** Calls `start` once, when the element is about to come into view. */
+export function whenSeen(element, start, signal) {
+  const observer = new IntersectionObserver(
+    (entries) => {
+      if (!entries.some((entry) => entry.isIntersecting)) return;
+      observer.disconnect();
+      start();
+    },
+    { rootMargin: "300px" },
+  );
+  observer.observe(element);
+  signal.addEventListener("abort", () => observer.disconnect());
 }

@@ -1,102 +1,154 @@
-// The corrections made so far, and the feedback file that says them. No sequence of edits gives
-// rules that contradict each other. See docs/revising.md for the format.
+// Feedback is a list of edits, kept in the browser. The rules are what comes of replaying it, so
+// taking an edit out gives back exactly what was there. See docs/revising.md for the rules.
 
 import { changed, modelKey } from "./state.js";
 
-const NEARLY_FREE = 0.005; // the share of the training images up to which `revise` calls a slot spare
-
-export const isFree = (slot) => slot.share <= NEARLY_FREE && !slot.forbidden;
+const STORED_AS = "conceptlens.feedback.";
+const FORMAT = 1;
 
 /** Each value of the map, with the keys that have it. */
 const grouped = (map) => [...Map.groupBy(map.keys(), (key) => map.get(key))];
 
+/** Of concepts, or of one concept's slots: from each that goes, to its heir or to null. */
+class Fates extends Map {
+  /** What was bound for it follows. */
+  end(gone, heir) {
+    for (const [other, to] of this) if (to === gone) this.set(other, heir);
+    this.set(gone, heir);
+  }
+
+  /** `retire` makes the rule for one that goes, and `merge` for an heir and those that join it. */
+  rules(retire, merge) {
+    return grouped(this).flatMap(([heir, gone]) => (heir === null ? gone.map(retire) : merge([heir, ...gone])));
+  }
+}
+
 /** What is to change about one concept's slots. */
-class SlotEdits {
+class SlotChanges {
   /** From an image's digest to its slot. */
   moves = new Map();
-  /** From a slot that goes, to the one that takes its images, or to null. */
-  fates = new Map();
-  /** From a free slot to the name of its new value. */
-  names = new Map();
-  /** Free slots for a value that the training images already have. */
-  splits = new Set();
+  fates = new Fates();
 
   slotOf(digest, predicted) {
     return this.moves.get(digest) ?? this.fates.get(predicted) ?? predicted;
   }
 
-  /** Merges the slot into `heir`, or with null retires it. What was bound for it follows. */
   end(slot, heir) {
-    for (const [other, to] of this.fates) if (to === slot) this.fates.set(other, heir);
+    this.fates.end(slot, heir);
     for (const [digest, to] of this.moves) {
       if (to === slot && heir === null) this.moves.delete(digest);
       else if (to === slot) this.moves.set(digest, heir);
     }
-    this.fates.set(slot, heir);
+  }
+}
+
+/** What a list of edits comes to. */
+class Changes {
+  concepts = new Fates();
+  /** From a new concept's name to its boxes. */
+  boxes = new Map();
+  #slots = new Map();
+
+  constructor(edits) {
+    for (const edit of edits) this[edit.kind](edit);
   }
 
-  entries({ id: concept, slots }) {
-    const forget = (map, keys) => () => keys.forEach((key) => map.delete(key));
-    const ended = grouped(this.fates).flatMap(([heir, gone]) =>
-      heir === null
-        ? gone.map((slot) => ({
-            rule: { rule: "forbid", concept, slot },
-            undo: forget(this.fates, [slot]),
-          }))
-        : {
-            rule: { rule: "merge", concept, slots: [heir, ...gone] },
-            undo: forget(this.fates, gone),
-          },
-    );
-    const moved = grouped(this.moves).map(([slot, images]) => {
-      const isNew = isFree(slots[slot]) && !this.splits.has(slot);
-      const name = (isNew && this.names.get(slot)?.trim()) || undefined;
-      return {
-        rule: { rule: isNew ? "new_value" : "assign", concept, slot, name, images },
-        undo: forget(this.moves, images),
-      };
-    });
-    return [...ended, ...moved];
+  slots(concept) {
+    if (!this.#slots.has(concept)) this.#slots.set(concept, new SlotChanges());
+    return this.#slots.get(concept);
+  }
+
+  // One method for each kind of edit.
+
+  endConcept({ concept, heir }) {
+    this.concepts.end(concept, heir);
+  }
+
+  box({ name, images: [image], box }) {
+    this.boxes.set(name, [...(this.boxes.get(name) ?? []), { image, box }]);
+  }
+
+  endSlot({ concept, slot, heir }) {
+    this.slots(concept).end(slot, heir);
+  }
+
+  move({ concept, slot, images }) {
+    for (const digest of images) this.slots(concept).moves.set(digest, slot);
+  }
+
+  putBack({ concept, images }) {
+    for (const digest of images) this.slots(concept).moves.delete(digest);
   }
 }
 
 class Draft {
-  retired = new Set();
-  #edits = new Map();
-  #downloaded = null;
-
   constructor(model) {
     this.model = model;
+    this.key = STORED_AS + modelKey(model);
+    this.load();
   }
 
-  slotEdits(concept) {
-    if (!this.#edits.has(concept.id)) this.#edits.set(concept.id, new SlotEdits());
-    return this.#edits.get(concept.id);
+  load() {
+    const { edits = [], typed = {} } = JSON.parse(localStorage.getItem(this.key)) ?? {};
+    this.edits = edits;
+    /** By a key of the view's choosing, what was typed or chosen beside the edits. */
+    this.typed = typed;
+    this.changes = new Changes(edits);
   }
 
-  /** Each rule, with the function that takes it back. */
-  entries() {
+  #store() {
+    const { edits, typed } = this;
+    if (!edits.length && !Object.keys(typed).length) localStorage.removeItem(this.key);
+    else localStorage.setItem(this.key, JSON.stringify({ format: FORMAT, edits, typed }));
+  }
+
+  replace(edits) {
+    this.edits = edits;
+    this.changes = new Changes(edits);
+    this.#store();
+    changed("draft");
+  }
+
+  add(edit) {
+    this.replace([...this.edits, edit]);
+  }
+
+  /** Takes out the edits for which that is true. */
+  undo(isMeant) {
+    this.replace(this.edits.filter((edit) => !isMeant(edit)));
+  }
+
+  type(key, value) {
+    this.typed[key] = value;
+    this.#store();
+    changed("wording");
+  }
+
+  #slotRules({ id: concept, slots }) {
+    const { fates, moves } = this.changes.slots(concept);
+    const moved = grouped(moves).map(([slot, images]) => {
+      const isNew = slots[slot].free && !this.typed[`split ${concept} ${slot}`];
+      const name = (isNew && this.typed[`value ${concept} ${slot}`]?.trim()) || undefined;
+      return { rule: isNew ? "new_value" : "assign", concept, slot, name, images };
+    });
+    const forbid = (slot) => ({ rule: "forbid", concept, slot });
+    return [...fates.rules(forbid, (slots) => ({ rule: "merge", concept, slots })), ...moved];
+  }
+
+  rules() {
     return [
-      ...[...this.retired].map((concept) => ({
-        rule: { rule: "retire", concept },
-        undo: () => this.retired.delete(concept),
-      })),
-      ...this.model.concepts.flatMap((concept) => this.slotEdits(concept).entries(concept)),
+      ...this.changes.concepts.rules(
+        (concept) => ({ rule: "retire", concept }),
+        (concepts) => ({ rule: "merge_concepts", concepts }),
+      ),
+      ...[...this.changes.boxes].map(([name, boxes]) => ({ rule: "new_part", name, boxes })),
+      ...this.model.concepts.flatMap((concept) => this.#slotRules(concept)),
     ];
   }
 
-  #json() {
-    const rules = this.entries().map(({ rule }) => rule);
-    return `${JSON.stringify({ format: 1, model: this.model.version, rules }, null, 1)}\n`;
-  }
-
-  takeFile() {
-    this.#downloaded = this.#json();
-    return new Blob([this.#downloaded], { type: "application/json" });
-  }
-
-  get unsaved() {
-    return this.entries().length > 0 && this.#json() !== this.#downloaded;
+  fileText() {
+    const feedback = { format: 1, model: this.model.version, rules: this.rules() };
+    return `${JSON.stringify(feedback, null, 1)}\n`;
   }
 }
 
@@ -107,12 +159,17 @@ export function draftFor(model) {
   return drafts.get(modelKey(model));
 }
 
-/** An event handler that makes the edit, and has the views follow. */
-export const editing = (edit) => (event) => {
-  edit(event);
-  changed("draft");
-};
+/** Takes the images with those digests out of every edit. */
+export function forgetImages(digests) {
+  for (const draft of drafts.values()) {
+    const without = (edit) =>
+      edit.images ? { ...edit, images: edit.images.filter((each) => !digests.has(each)) } : edit;
+    draft.replace(draft.edits.map(without).filter(({ images }) => images?.length !== 0));
+  }
+}
 
-addEventListener("beforeunload", (event) => {
-  if ([...drafts.values()].some((draft) => draft.unsaved)) event.preventDefault();
+// Another tab has edited.
+addEventListener("storage", () => {
+  for (const draft of drafts.values()) draft.load();
+  changed("draft");
 });

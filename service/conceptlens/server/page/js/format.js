@@ -5,6 +5,14 @@ export function percent(share) {
   return share > 0.999 ? ">99.9%" : `${(100 * share).toFixed(1)}%`;
 }
 
+/** A probability and its threshold, with as many digits as it takes to tell them apart. */
+export function percentsApart(probability, threshold) {
+  let texts = [percent(probability), percent(threshold)];
+  for (let digits = 2; texts[0] === texts[1] && digits < 7; digits++)
+    texts = [probability, threshold].map((share) => `${(100 * share).toFixed(digits)}%`);
+  return texts;
+}
+
 export function signed(value) {
   const digits = Math.abs(value).toFixed(2);
   return Number(digits) ? `${value < 0 ? "−" : "+"}${digits}` : digits;
@@ -17,7 +25,14 @@ export const labelText = (name) => name.replaceAll("_", " ");
 
 export const slotText = (slot) => slot.name ?? `slot ${slot.slot}`;
 
-export function verdictText({ labels, predicted }) {
-  if (!labels.length) return "Concepts only";
-  return predicted.map(labelText).join(", ") || "No finding";
+export const labelsText = (names) => names.map(labelText).join(", ");
+
+/** The assessment in a few words, as in reports. */
+export function answerText({ assessed, findings, uncertain }) {
+  if (!assessed) return "Not assessed";
+  if (findings.length) return labelsText(findings);
+  return uncertain.length ? `Uncertain: ${labelsText(uncertain)}` : "No finding";
 }
+
+export const verdictText = ({ labels, assessment }) =>
+  labels.length || !assessment.assessed ? answerText(assessment) : "Concepts only";

@@ -1,6 +1,7 @@
 // The user's images. An image with what one model says about it is a case.
 
-import { get, modelPath, postJson } from "./api.js";
+import { getFromModel, postJson } from "./api.js";
+import { forgetImages } from "./draft.js";
 import { labelText } from "./format.js";
 import { pngUrl } from "./pictures.js";
 import { changed, modelKey, state, viewAddress } from "./state.js";
@@ -13,9 +14,16 @@ const REDRAW_MS_PER_IMAGE = 4; // a redraw takes longer the more images there ar
 let readers = 0;
 let redraw = null;
 
-/** `origin` is file, pasted or sample. */
-export function addImages(files, origin) {
-  const added = [...files].map((file) => ({ file, name: file.name, origin, cases: new Map() }));
+/** `found` are files with their paths. `origin` is file, pasted or sample. */
+export function addImages(found, origin) {
+  const added = found.map(({ file, path }) => ({
+    file,
+    name: path,
+    origin,
+    drawnBy: origin === "sample" && modelKey(state.model),
+    cases: new Map(),
+    removal: new AbortController(),
+  }));
   if (!added.length) return;
   state.images.push(...added);
   state.chosen = added[0];
@@ -24,20 +32,37 @@ export function addImages(files, origin) {
 }
 
 export async function addSample(model, label) {
-  const response = await get(modelPath(model, "sample"), { label, caption: false });
-  const name = `Sample: ${label ? labelText(label) : "typical image"}`;
-  addImages([new File([await response.blob()], name)], "sample");
+  const path = `Sample: ${label ? labelText(label) : "typical image"}`;
+  const present = state.images.find((image) => image.drawnBy && image.name === path);
+  if (present) return openCase(present);
+  const response = await getFromModel(model, ["sample"], { label, caption: false });
+  const file = new File([await response.blob()], path);
+  if (model === state.model) addImages([{ file, path }], "sample");
 }
+
+/** A sample means nothing to another model. */
+export function dropOthersSamples(model) {
+  const others = state.images.filter(({ drawnBy }) => drawnBy && drawnBy !== modelKey(model));
+  if (others.includes(state.chosen)) state.chosen = null;
+  if (others.length) removeImages(others);
+}
+
+const digestsOf = (images) =>
+  new Set(images.flatMap((image) => [...image.cases.values()].map((found) => found.sha256)));
 
 export function removeImages(images) {
   const place = state.images.indexOf(state.chosen);
-  state.images = state.images.filter((image) => !images.includes(image));
+  const removed = new Set(images);
+  state.images = state.images.filter((image) => !removed.has(image));
+  for (const image of removed) image.removal.abort();
+  forgetImages(digestsOf(images).difference(digestsOf(state.images)));
   changed("images");
-  if (!images.includes(state.chosen)) return;
+  if (!removed.has(state.chosen)) return;
   state.chosen = state.images[place] ?? state.images.at(-1) ?? null;
   changed("chosen");
 }
 
+/** With null, it opens the samples. */
 export function openCase(image) {
   state.chosen = image;
   changed("chosen");
@@ -66,9 +91,10 @@ export function readCase(image, model) {
 }
 
 async function read(found, model) {
+  const ask = (route, query) => postJson(route, model, found.image, query, found.image.removal.signal);
   try {
-    const prediction = await postJson("predict", model, found.image);
-    const { png, sha256 } = await postJson("preview", model, found.image, { size: THUMBNAIL_SIDE });
+    const prediction = await ask("predict");
+    const { png, sha256 } = await ask("preview", { size: THUMBNAIL_SIDE });
     return Object.assign(found, { prediction, sha256, thumbnail: pngUrl(png) });
   } catch (error) {
     found.error = error;

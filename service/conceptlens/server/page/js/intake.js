@@ -8,8 +8,15 @@ const chooser = h("input", { type: "file", multiple: true, hidden: true });
 
 export const chooseImages = () => chooser.click();
 
+const named = (file) => ({ file, path: file.name });
+
 async function filesBelow(entry) {
-  if (entry.isFile) return new Promise((resolve) => entry.file(resolve, () => resolve([])));
+  const path = entry.fullPath.slice(1);
+  if (entry.isFile) {
+    // One that can't be opened is listed as empty, and so as failed.
+    const file = await new Promise((resolve) => entry.file(resolve, () => resolve(new File([], ""))));
+    return { file, path };
+  }
   const reader = entry.createReader();
   const entries = [];
   for (;;) {
@@ -25,7 +32,7 @@ async function droppedFiles({ items }) {
   const found = [...items]
     .filter((item) => item.kind === "file")
     .map((item) =>
-      item.webkitGetAsEntry()?.isDirectory ? filesBelow(item.webkitGetAsEntry()) : item.getAsFile(),
+      item.webkitGetAsEntry()?.isDirectory ? filesBelow(item.webkitGetAsEntry()) : named(item.getAsFile()),
     );
   return (await Promise.all(found)).flat();
 }
@@ -33,11 +40,12 @@ async function droppedFiles({ items }) {
 export function acceptImages() {
   document.body.append(chooser);
   chooser.addEventListener("change", () => {
-    addImages(chooser.files, "file");
+    addImages([...chooser.files].map(named), "file");
     chooser.value = "";
   });
   addEventListener("paste", (event) => {
-    if (!event.target.closest?.("dialog")) addImages(event.clipboardData.files, "pasted");
+    if (event.target.closest?.("dialog")) return;
+    addImages([...event.clipboardData.files].map(named), "pasted");
   });
 
   const hasFiles = (event) => event.dataTransfer.types.includes("Files");

@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { field, modal, notice } from "./parts.js";
+import { state } from "./state.js";
 
 const STORED_AS = "conceptlens.key";
 
@@ -9,11 +10,12 @@ let asking = null;
 
 export const storedKey = () => sessionStorage.getItem(STORED_AS);
 
-/** Resolves when there is another key to try than the one that was refused. */
+/** Resolves to whether there is another key to try than the one that was refused. */
 export async function askForKey(refused) {
-  if (storedKey() !== refused) return;
+  if (storedKey() !== refused) return true;
+  if (state.paused) return false;
   asking ??= ask(refused).finally(() => (asking = null));
-  await asking;
+  return asking;
 }
 
 async function ask(refused) {
@@ -36,6 +38,6 @@ async function ask(refused) {
     ],
     action: "Continue",
   });
-  if (!given) throw new Error("This server needs an API key.");
-  sessionStorage.setItem(STORED_AS, input.value.trim());
+  if (given) sessionStorage.setItem(STORED_AS, input.value.trim());
+  return given;
 }

@@ -4,7 +4,8 @@ import { getJson, modelPath } from "./api.js";
 import { caseView } from "./case/view.js";
 import { conceptsView } from "./concepts/view.js";
 import { fill, h } from "./dom.js";
-import { readAll } from "./images.js";
+import { draftFor } from "./draft.js";
+import { dropOthersSamples, readAll } from "./images.js";
 import { acceptImages } from "./intake.js";
 import { modelView } from "./model.js";
 import { loaded } from "./parts.js";
@@ -12,29 +13,40 @@ import { changed, state, viewAddress, watchAnew } from "./state.js";
 import { teachView } from "./teach/view.js";
 import { offerThemes } from "./theme.js";
 import { tray } from "./tray.js";
+import { worklistView } from "./worklist/view.js";
+
+const FIRST_MODEL = "leaves";
 
 const VIEWS = {
+  worklist: { title: "Worklist", build: worklistView },
   case: { title: "Case", build: caseView },
   concepts: { title: "Concepts", build: conceptsView },
   teach: { title: "Teach", build: teachView },
   model: { title: "Model", build: modelView },
 };
 
+/** What the server says of its case store, if it has one that this user may see. */
+let store = null;
+
 const byId = (id) => document.getElementById(id);
 
 function addressed(models) {
   const [name, view] = location.hash.slice(1).split("/");
   // A visitor may have no image at hand, so a model with samples comes first.
-  const first = models.find((each) => each.capabilities.includes("sample")) ?? models[0];
+  const first =
+    models.find((each) => each.name === FIRST_MODEL) ??
+    models.find((each) => each.capabilities.includes("sample")) ??
+    models[0];
   return {
     model: models.find((each) => encodeURIComponent(each.name) === name) ?? state.model ?? first,
-    view: Object.hasOwn(VIEWS, view) ? view : "case",
+    view: Object.hasOwn(VIEWS, view) ? view : Object.keys(VIEWS)[0],
   };
 }
 
 function show(models, signal) {
   const { model, view } = addressed(models);
   state.model = model;
+  document.body.dataset.view = view;
   byId("model").value = model.name;
   document.title = `${VIEWS[view].title} · ${model.name} · ConceptLens`;
   const link = ([name, { title }]) =>
@@ -51,8 +63,10 @@ function show(models, signal) {
   const load = async () => {
     // Someone may have named a concept since, or restarted the server with another version.
     Object.assign(model, await getJson(modelPath(model), {}, signal));
+    draftFor(model);
+    dropOthersSamples(model);
     readAll();
-    return VIEWS[view].build(model, signal, models);
+    return VIEWS[view].build(model, signal, models, store);
   };
   fill(byId("view"), loaded("Loading", load));
   scrollTo(0, 0);
@@ -60,6 +74,8 @@ function show(models, signal) {
 
 async function start() {
   const { models } = await getJson("models");
+  store = await getJson("cases/store").catch(() => null);
+  if (!store) delete VIEWS.worklist;
   const choice = fill(
     byId("model"),
     models.map(({ name }) => h("option", { value: name }, name)),

@@ -4,6 +4,7 @@ import { getJson, modelPath } from "./api.js";
 import { h } from "./dom.js";
 import { count, percent } from "./format.js";
 import { heading, hint, loaded } from "./parts.js";
+import { agreementCard } from "./worklist/agreement.js";
 
 function figures({ task, metrics: { scores, split } }) {
   if (!scores) return null;
@@ -53,17 +54,17 @@ async function modelCard(model, signal) {
     "div.stack",
     h("div.pair", section(first), limits && section(limits)),
     rest.filter((each) => each !== limits).map(section),
-    hint("The card was written at export. The Concepts view has the current names."),
   );
 }
 
-export function modelView(model, signal) {
+export function modelView(model, signal, models, store) {
   const kind = { clap: "CLAP", icsn: "iCSN" }[model.kind] ?? model.kind;
   const subtitle = `${model.name} ${model.version} · ${kind} · ${count(model.concepts.length, "concept")} · runs on ${model.provider}`;
   return h(
     "div.stack",
     heading("Model", subtitle),
     figures(model),
+    store && loaded("Counting the verdicts", () => agreementCard(signal)),
     loaded("Loading the card", () => modelCard(model, signal)),
   );
 }

@@ -1,11 +1,14 @@
 // The dialog for the name and the note of a concept or a slot.
 
-import { getJson, modelPath, patch } from "./api.js";
+import { getJsonNow, modelPath, write } from "./api.js";
 import { fill, h } from "./dom.js";
-import { failed, field, modal, notice } from "./parts.js";
+import { button, failed, field, modal, notice } from "./parts.js";
 import { changed } from "./state.js";
 
 const FIELDS = ["name", "note"];
+
+/** What was typed, without the control characters that a name can't have. */
+export const typedName = (input) => input.value.replace(/[\x00-\x1f\x7f]/g, " ");
 
 /** `slot` is a slot's number, or undefined for the concept itself. */
 export async function editName(model, id, slot) {
@@ -15,8 +18,7 @@ export async function editName(model, id, slot) {
     return isSlot ? concept.slots[slot] : concept;
   };
   const entry = entryIn(model);
-  const refresh = async () => {
-    const { name, note, model_labelled, etag } = entryIn(await getJson(modelPath(model)));
+  const adopt = ({ name, note, model_labelled, etag }) => {
     Object.assign(entry, { name, note, model_labelled, etag });
     changed("names");
   };
@@ -29,9 +31,15 @@ export async function editName(model, id, slot) {
   for (const key of FIELDS) inputs[key].value = stored(key);
   const problem = h("div");
 
+  // Enter sends the form with the old mark, and is refused again. Only the button overwrites.
+  let { etag } = entry;
+  const editedFields = () => FIELDS.filter((key) => inputs[key].value.trim() !== stored(key).trim());
+
+  /** Resolves to true if the other change is this very one, whose answer was lost. */
   const showConflict = async (edited, send) => {
-    await refresh();
+    adopt(entryIn(await getJsonNow(modelPath(model), { version: model.version })));
     for (const key of FIELDS) if (!edited.includes(key)) inputs[key].value = stored(key);
+    if (!editedFields().length) return true;
     const theirs = h(
       "dl",
       h("dt", "Their name"),
@@ -39,38 +47,40 @@ export async function editName(model, id, slot) {
       h("dt", "Their note"),
       h("dd", stored("note") || "none"),
     );
+    const overwrite = () => {
+      etag = entry.etag;
+      send.click();
+    };
     fill(
       problem,
       notice(
         "warning",
         h("strong", "Someone else changed this meanwhile. "),
-        "Yours isn't saved yet.",
+        "Yours isn't saved.",
         theirs,
+        button("Save mine instead", overwrite, {}, ".small"),
       ),
     );
-    send.textContent = "Save mine instead";
+    return false;
   };
 
   const save = async (send) => {
     // Only what was edited is sent, so that a new note leaves a name marked as model-labelled.
-    const edited = FIELDS.filter((key) => inputs[key].value.trim() !== stored(key).trim());
+    const edited = editedFields();
     if (!edited.length) return true;
     const changes = Object.fromEntries(
       edited.map((key) => [key, inputs[key].value.trim() || null]),
     );
+    const path = modelPath(model, "concepts", id, ...(isSlot ? ["slots", slot] : []));
     try {
-      await patch(
-        modelPath(model, "concepts", id, ...(isSlot ? ["slots", slot] : [])),
-        changes,
-        entry.etag,
-      );
+      const saved = await write("PATCH", `${path}?version=${model.version}`, changes, etag);
+      const name = saved.content.name ?? (isSlot ? null : id);
+      adopt({ ...saved.content, name, etag: saved.etag });
+      return true;
     } catch (error) {
       if (error.code !== "stale") throw error;
-      await showConflict(edited, send);
-      return false;
+      return showConflict(edited, send);
     }
-    await refresh();
-    return true;
   };
 
   await modal({

@@ -40,11 +40,23 @@ export const conceptName = (concept) =>
     concept.model_labelled && [" ", modelLabelled()],
   );
 
+/** Stands for "model-labelled" where the word doesn't fit. */
+export const dagger = (named) => named?.model_labelled && h("sup", { title: "model-labelled" }, "†");
+
+/** For a row of a chart. */
+export const shortName = (concept, ...below) =>
+  h(
+    "span.short-name",
+    h("span.id", concept.id),
+    h("span", concept.name === concept.id ? "unnamed" : concept.name, dagger(concept), below),
+  );
+
 export const labelName = (label) =>
   h(
     "span.label-name",
     labelText(label.name),
     !label.reliable && [" ", h("span.tag.alert", { title: "See the model's card." }, "unreliable")],
+    label.reliable && !label.reported && [" ", h("span.tag", "not reported")],
   );
 
 const CAUTIONS = { unfamiliar_image: "unfamiliar", outside_intended_use: "unsuited" };
@@ -95,32 +107,53 @@ export function loaded(text, load) {
   return place;
 }
 
-/** A form in a dialog, which stays open while `submit` resolves to false. Resolves to whether it was sent. */
+/** Finds the focused control again, for a view may have drawn it anew meanwhile. */
+function focusKeeper() {
+  const { key } = document.activeElement.dataset;
+  const region = document.activeElement.closest("section")?.ariaLabel;
+  if (!key || !region) return () => {};
+  const selector = `section[aria-label="${CSS.escape(region)}"] [data-key="${CSS.escape(key)}"]`;
+  return () => document.querySelector(selector)?.focus({ preventScroll: true });
+}
+
+/** A form in a dialog, which stays open while `submit` resolves to false. Resolves to whether it was sent.
+
+It can't be cancelled while `submit` runs, for that wouldn't stop it.
+*/
 export function modal({ title, body, action, submit = () => true }) {
   const send = h("button.primary", action);
+  const cancel = button("Cancel", () => dialog.close());
   const onsubmit = async (event) => {
     event.preventDefault();
-    if (send.ariaDisabled) return;
+    if (cancel.disabled) return;
+    cancel.disabled = true;
     send.ariaDisabled = "true";
     if (await submit(send)) dialog.close("sent");
+    cancel.disabled = false;
     send.ariaDisabled = null;
   };
-  const actions = h(
-    "div.actions",
-    button("Cancel", () => dialog.close()),
-    send,
-  );
+  const onkeydown = (event) => event.key === "Escape" && cancel.disabled && event.preventDefault();
   const dialog = h(
     "dialog",
-    { "aria-label": title },
-    h("form", { onsubmit }, h("h2", title), body, actions),
+    { "aria-label": title, onkeydown },
+    h("form", { onsubmit }, h("h2", title), body, h("div.actions", cancel, send)),
   );
+  const restoreFocus = focusKeeper();
   document.body.append(dialog);
   dialog.showModal();
   return new Promise((resolve) =>
     dialog.addEventListener("close", () => {
       dialog.remove();
+      restoreFocus();
       resolve(dialog.returnValue === "sent");
     }),
   );
 }
+
+/** `options` are pairs of a value and its text. */
+export const choice = (options, chosen, onchange, attributes = {}) =>
+  h(
+    "select.small",
+    { ...attributes, onchange: (event) => onchange(event.target.value) },
+    options.map(([value, text]) => h("option", { value, selected: `${value}` === `${chosen}` }, text)),
+  );

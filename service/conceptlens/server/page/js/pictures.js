@@ -1,8 +1,8 @@
 // Pictures. They are fetched rather than linked to, because a link can't carry the API key.
 
-import { get, modelPath } from "./api.js";
+import { getFromModel, postJson } from "./api.js";
 import { h } from "./dom.js";
-import { loaded, modelLabelled } from "./parts.js";
+import { dagger, loaded } from "./parts.js";
 import { typeOf, valueText } from "./types/index.js";
 
 export const pngUrl = (base64) => `data:image/png;base64,${base64}`;
@@ -23,11 +23,7 @@ export const synthetic = (...text) =>
 /** A picture that the model draws by itself: a sample or a prototype. */
 export const drawn = (model, path, query, alt, signal) =>
   loaded("Drawing", async () => {
-    const response = await get(
-      modelPath(model, ...path),
-      { size: 192, caption: false, ...query },
-      signal,
-    );
+    const response = await getFromModel(model, path, { size: 192, caption: false, ...query }, signal);
     return picture(await pictureUrl(response), alt);
   });
 
@@ -39,8 +35,7 @@ export function filmstrip(concept, { frames, followed }, caption, below = () => 
     h(
       "li",
       picture(pngUrl(frame.png), `${concept.name} at ${valueText(concept, frame.value)}`),
-      h("span", valueText(concept, frame.value)),
-      typeOf(concept).valueName(concept, frame.value)?.model_labelled && modelLabelled(),
+      h("span", valueText(concept, frame.value), dagger(typeOf(concept).valueName(concept, frame.value))),
       below(frame),
     );
   return h(
@@ -49,6 +44,8 @@ export function filmstrip(concept, { frames, followed }, caption, below = () => 
     h("ol", frames.map(tile)),
     synthetic(
       caption,
+      typeOf(concept).valueNames(concept).some((each) => each.model_labelled) &&
+        " † is model-labelled.",
       followed < LEAST_FOLLOWED &&
         h(
           "strong",
@@ -60,11 +57,31 @@ export function filmstrip(concept, { frames, followed }, caption, below = () => 
 
 /** The real patches that the bundle holds of a concept. */
 export const examples = (model, concept, signal) =>
-  h(
-    "div.examples",
-    h("h3", "Examples from training"),
-    loaded("Loading the examples", async () => {
-      const response = await get(modelPath(model, "concepts", concept.id, "examples"), {}, signal);
-      return h("img", { src: await pictureUrl(response), alt: `Real patches of ${concept.name}` });
-    }),
-  );
+  loaded("Loading", async () => {
+    const response = await getFromModel(model, ["concepts", concept.id, "examples"], {}, signal);
+    const alt = `Real patches of ${concept.name}`;
+    return h("img.examples", { src: await pictureUrl(response), alt });
+  });
+
+/** The image as the server reads it, decoded, with that longer side. */
+export async function preview(model, image, size, signal) {
+  const { png } = await postJson("preview", model, image, { size }, signal);
+  const decoded = picture(pngUrl(png), "The image");
+  await decoded.decode();
+  return decoded;
+}
+
+const PATCH_PIXELS = 192;
+const PATCH_SHARE = 0.4; // of the image's side, as in a part's prototype
+
+/** The square of a preview around a point, which is in shares of its sides. */
+export function patch(decoded, [x, y], alt) {
+  const { naturalWidth: width, naturalHeight: height } = decoded;
+  const side = PATCH_SHARE * Math.min(width, height);
+  const start = (share, whole) => Math.min(Math.max(share * whole - side / 2, 0), whole - side);
+  const size = { width: PATCH_PIXELS, height: PATCH_PIXELS };
+  const canvas = h("canvas.picture", { ...size, role: "img", "aria-label": alt });
+  const source = [start(x, width), start(y, height), side, side];
+  canvas.getContext("2d").drawImage(decoded, ...source, 0, 0, PATCH_PIXELS, PATCH_PIXELS);
+  return canvas;
+}

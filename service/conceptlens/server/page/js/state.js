@@ -6,6 +6,8 @@ export const state = {
   images: [],
   /** The image in the Case view. */
   chosen: null,
+  /** Whether requests are waiting for the server to come back. */
+  paused: false,
 };
 
 const events = new EventTarget();

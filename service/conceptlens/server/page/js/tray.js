@@ -2,11 +2,11 @@
 
 import { fill, h } from "./dom.js";
 import { count, verdictText } from "./format.js";
-import { addSample, caseSoFar, openCase, removeImages } from "./images.js";
+import { caseSoFar, openCase, removeImages } from "./images.js";
 import { chooseImages } from "./intake.js";
-import { button, cautions, failed, hint } from "./parts.js";
+import { button, cautions, hint } from "./parts.js";
 import { picture } from "./pictures.js";
-import { state, watch } from "./state.js";
+import { changed, state, watch } from "./state.js";
 
 function summary(image, { prediction, thumbnail, error }) {
   return [
@@ -15,8 +15,8 @@ function summary(image, { prediction, thumbnail, error }) {
       : h(error ? "span.blank" : "span.blank.waiting", error && "!"),
     h(
       "span.text",
-      h("span.file", image.name),
-      h("span.hint", prediction ? verdictText(prediction) : error ? "Not read" : "Waiting"),
+      h("span.file", h("bdi", image.name)),
+      h("span.hint", prediction ? verdictText(prediction) : error ? `Not read: ${error.message}` : "Waiting"),
       image.origin === "sample" && h("strong.synthetic", "SYNTHETIC"),
       prediction && cautions(prediction),
     ),
@@ -39,64 +39,67 @@ function item(image) {
     if (outcome !== shown) fill(open, summary(image, found));
     shown = outcome;
     open.ariaCurrent = image === state.chosen;
-    open.tabIndex = remove.tabIndex = image === state.chosen ? 0 : -1;
+    open.tabIndex = remove.tabIndex = image === (state.chosen ?? state.images[0]) ? 0 : -1;
   };
   return { element: h("li", open, remove), update };
 }
 
 function stepWithArrows(event) {
   const step = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 }[event.key];
-  const place = state.images.indexOf(state.chosen) + step;
-  if (!state.images[place]) return;
+  const shown = [...event.currentTarget.children].filter((each) => !each.hidden);
+  const next = shown[shown.indexOf(event.target.closest("li")) + step]?.firstChild;
+  if (!next) return;
   event.preventDefault();
-  openCase(state.images[place]);
-  event.currentTarget.children[place].firstChild.focus();
+  next.click();
+  next.focus();
+}
+
+function progressText(done, total) {
+  if (done === total) return count(done, "image");
+  return state.paused ? `Paused at ${done} of ${total}` : `Reading ${done + 1} of ${total}`;
 }
 
 export function tray() {
   const items = new Map();
   const list = h("ul", { onkeydown: stepWithArrows });
   const progress = h("span.hint", { role: "status" });
-  const problem = h("div");
   const clear = button("Clear", () => removeImages(state.images), {}, ".quiet.small");
-
-  let samples = 0;
-  const nextSample = async () => {
-    const labels = state.model.samples;
-    fill(problem);
-    await addSample(state.model, labels[samples++ % labels.length]).catch((error) =>
-      fill(problem, failed(error)),
-    );
-  };
-
-  const sample = button("Sample", nextSample);
+  const samples = button("Samples", () => openCase(null));
+  const onlyFailed = h("input", { type: "checkbox", onchange: () => changed("images") });
+  const failures = h("span");
+  const filter = h("label.inline.failures", onlyFailed, failures);
 
   watch(["images", "chosen", "view"], () => {
-    sample.hidden = !state.model?.capabilities.includes("sample");
+    samples.hidden = !state.model.capabilities.includes("sample");
+    const cases = state.images.map((image) => caseSoFar(image, state.model));
+    const failed = cases.filter((each) => each.error).length;
+    filter.hidden = !failed;
+    onlyFailed.checked &&= failed > 0;
+    failures.textContent = `Show only the ${failed} not read`;
+
     const present = new Set(state.images);
     for (const [image, { element }] of items) {
       if (present.has(image)) continue;
       element.remove();
       items.delete(image);
     }
-    for (const image of present) {
+    state.images.forEach((image, place) => {
       if (!items.has(image)) list.append(items.set(image, item(image)).get(image).element);
       items.get(image).update();
-    }
-    const cases = state.images.map((image) => caseSoFar(image, state.model));
-    const done = cases.filter((each) => each.prediction || each.error).length;
-    progress.textContent =
-      done < cases.length ? `Reading ${done + 1} of ${cases.length}` : count(done, "image");
+      items.get(image).element.hidden = onlyFailed.checked && !cases[place].error;
+    });
+    const done = failed + cases.filter((each) => each.prediction).length;
+    progress.textContent = progressText(done, cases.length);
     clear.hidden = !cases.length;
   });
 
   return [
     h(
       "div.intake",
-      h("div.actions", button("Add images", chooseImages, {}, ".primary"), sample),
+      h("div.actions", button("Add images", chooseImages, {}, ".primary"), samples),
       hint("Or drop or paste them anywhere."),
-      problem,
       h("div.spread", progress, clear),
+      filter,
     ),
     list,
   ];

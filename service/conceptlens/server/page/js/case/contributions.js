@@ -2,23 +2,19 @@
 
 import { fill, h } from "../dom.js";
 import { labelText, percent, signed } from "../format.js";
-import { button, card, hint, modelLabelled } from "../parts.js";
-import { changed, watch } from "../state.js";
+import { button, card, dagger, hint, modelLabelled, shortName } from "../parts.js";
+import { watch } from "../state.js";
 import { ownValue, typeOf } from "../types/index.js";
-import { dagger, shortName } from "./values.js";
+import { chooseConcept, explainedLabel } from "./explained.js";
 
 function conceptRow(found, concept, ...cells) {
-  const choose = () => {
-    found.concept = concept.id;
-    changed("concept");
-  };
   const type = typeOf(concept);
   const value = ownValue(found, concept);
   const level = h("span.hint", type.level(concept, value), dagger(type.valueName(concept, value)));
   const name = shortName(concept, level);
   return button(
     [name, cells],
-    choose,
+    () => chooseConcept(found, concept),
     { "aria-pressed": concept.id === found.concept, "data-key": concept.id },
     ".row",
   );
@@ -75,13 +71,10 @@ function waterfall(model, found, label) {
 
 export function contributionsCard(model, found, signal) {
   const chart = h("div.stack.tight.chart");
-  const section = card(model.labels.length ? "Why" : "Concepts", chart);
+  const section = card(model.labels.length ? "Logits" : "Concepts", chart);
   const show = () => {
-    const label = found.prediction.labels.find(({ name }) => name === found.label);
-    if (label) {
-      const not = found.prediction.predicted.includes(label.name) ? "" : "not ";
-      section.firstChild.textContent = `Why ${not}${labelText(label.name)}?`;
-    }
+    const label = explainedLabel(found) ?? found.prediction.labels[0];
+    if (label) section.firstChild.textContent = `The logit of ${labelText(label.name)}`;
     fill(
       chart,
       label

@@ -6,6 +6,8 @@ import { count, labelText } from "../format.js";
 import { failed, notice, waiting } from "../parts.js";
 import { changed, watchAnew } from "../state.js";
 
+const MARGIN = 0.1; // in logits
+
 export function counterfactualForm(model, found, signal) {
   const { labels, predicted } = found.prediction;
   const goals = labels
@@ -30,12 +32,12 @@ export function counterfactualForm(model, found, signal) {
     const goal = goals[choice.selectedIndex];
     fill(answer, waiting("Searching"));
     try {
-      const result = await postJson("counterfactual", model, found.image, goal, untilValuesChange);
+      const result = await postJson("counterfactual", model, found.image, { ...goal, margin: MARGIN }, untilValuesChange);
       found.values = new Map(result.changes.map(({ id, after }) => [id, after]));
       changed("values");
       const text = result.found
-        ? `The least change that makes this ${goalText(goal)} moves ${count(result.changes.length, "concept")}.`
-        : `No change within the training range makes this clearly ${goalText(goal)}.`;
+        ? `The least change that makes this ${goalText(goal)}, by ${result.margin} in the logit, moves ${count(result.changes.length, "concept")}.`
+        : `No change within the training range makes this ${goalText(goal)}.`;
       fill(answer, notice(result.found ? "info" : "warning", text));
     } catch (error) {
       if (error.name !== "AbortError") fill(answer, failed(error));

@@ -1,9 +1,9 @@
 // A slider for each concept.
 
 import { fill, h } from "../dom.js";
+import { dagger, shortName } from "../parts.js";
 import { watch } from "../state.js";
 import { ownValue, typeOf, valueText } from "../types/index.js";
-import { dagger, shortName } from "./values.js";
 
 /** Writes to `found.values`, calls `moved`, and follows the topic "values". */
 export function slider(found, concept, moved, signal) {

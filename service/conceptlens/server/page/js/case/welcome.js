@@ -24,16 +24,9 @@ export function welcome(model, signal) {
   const labels = model.samples.slice(0, MOST_SAMPLES);
   return [
     heading(model.about.title, model.about.description),
-    h(
-      "div.empty.dropzone",
-      h("h2", "Drop images here to see what the model decides, and why"),
-      hint("PNG, JPEG, TIFF, BMP, WebP or DICOM. Drop a folder, or paste from the clipboard."),
-      button("Choose images", chooseImages, {}, ".primary"),
-      hint("Images go only to this server, which doesn't store them."),
-    ),
     model.capabilities.includes("sample") &&
       card(
-        "Or try a sample",
+        "Try a sample",
         h(
           "figure",
           h("div.samples", labels.length ? labels.map(sample) : sample()),
@@ -41,5 +34,12 @@ export function welcome(model, signal) {
         ),
         problem,
       ),
+    h(
+      "div.empty.dropzone",
+      h("h2", "Drop images here to see what the model decides, and why"),
+      hint("PNG, JPEG, TIFF, BMP, WebP or DICOM. Drop a folder, or paste from the clipboard."),
+      button("Choose images", chooseImages, {}, ".primary"),
+      hint("Images go only to this server, which doesn't store them."),
+    ),
   ];
 }

@@ -1,14 +1,14 @@
 // Concepts set by hand, with the picture and the probabilities that follow from them.
 
-import { post, postJson } from "../api.js";
+import { postJson } from "../api.js";
 import { fill, h } from "../dom.js";
-import { verdictText } from "../format.js";
+import { labelsText, verdictText } from "../format.js";
 import { ownValue, valueText } from "../types/index.js";
 import { button, card, failed, hint, notice } from "../parts.js";
-import { picture, pictureUrl, synthetic } from "../pictures.js";
+import { picture, pngUrl, synthetic } from "../pictures.js";
 import { changed, watch } from "../state.js";
 import { counterfactualForm } from "./counterfactual.js";
-import { probabilities } from "./prediction.js";
+import { probabilities } from "./probabilities.js";
 import { slider } from "./sliders.js";
 
 const PICTURE_SIDE = 384;
@@ -35,13 +35,10 @@ async function intervene(model, found, preview, signal) {
     set: [...found.values].map((each) => each.join(":")).join(),
     size: PICTURE_SIDE,
     caption: false,
+    picture: true,
   };
-  return Promise.all([
-    postJson("intervene", model, found.image, query, signal),
-    model.capabilities.includes("traverse")
-      ? post("intervene", model, found.image, { ...query, format: "png" }, signal).then(pictureUrl)
-      : preview,
-  ]);
+  const prediction = await postJson("intervene", model, found.image, query, signal);
+  return [prediction, prediction.image_png ? pngUrl(prediction.image_png) : preview];
 }
 
 function outcome(model, found, prediction, src) {
@@ -50,8 +47,7 @@ function outcome(model, found, prediction, src) {
     const concept = model.concepts.find((each) => each.id === id);
     return h(
       "li",
-      h("span.id", id),
-      ` ${valueText(concept, ownValue(found, concept))} → ${valueText(concept, after)}`,
+      `${concept.name}: ${valueText(concept, ownValue(found, concept))} → ${valueText(concept, after)}`,
     );
   };
   const redrawn = Boolean(prediction.picture_score);
@@ -75,7 +71,7 @@ function outcome(model, found, prediction, src) {
         prediction.warnings.some(({ code }) => code === "picture_disagrees") &&
           notice(
             "warning",
-            `Given this picture as a new image, the model says: ${verdictText({ ...prediction, ...prediction.picture_score })}.`,
+            `Given this picture as a new image, the model says: ${labelsText(prediction.picture_score.predicted) || "no finding"}.`,
           ),
       ),
     ),
@@ -120,7 +116,7 @@ export function whatIfCard(model, found, preview, signal) {
       await picture(src, "").decode(); // or the picture would blink while a slider moves
       fill(shown, outcome(model, found, prediction, src));
     } catch (error) {
-      fill(shown, failed(error, update));
+      if (error.name !== "AbortError") fill(shown, failed(error, update));
     }
     shown.ariaBusy = "false";
   });

@@ -1,7 +1,8 @@
 // One concept's slots with the user's images sorted into them, and the tools that move images.
 
+import { usedSlots } from "../concepts/weights.js";
 import { fill, h } from "../dom.js";
-import { draftFor, editing, isFree } from "../draft.js";
+import { draftFor } from "../draft.js";
 import { slotText } from "../format.js";
 import { ownCases } from "../images.js";
 import { button } from "../parts.js";
@@ -9,22 +10,23 @@ import { drawn } from "../pictures.js";
 import { changed, watch } from "../state.js";
 import { slotRow } from "./slot.js";
 
-function toolbar({ edits, selected, moveSelected }, cases, targets, chosen) {
+function toolbar({ draft, concept, edits, selected, moveSelected }, cases, targets, chosen) {
   const unfamiliar = cases.filter((found) => found.prediction.familiar === false);
   const select = (some) => () => {
     selected.clear();
     for (const found of some) selected.add(found.sha256);
     changed("selection");
   };
-  const putBack = editing(() => {
-    for (const digest of selected) edits.moves.delete(digest);
+  const putBack = () => {
+    const images = [...selected].filter((digest) => edits.moves.has(digest));
     selected.clear();
-  });
+    if (images.length) draft.add({ kind: "putBack", concept: concept.id, images });
+  };
   const option = (slot) =>
     h(
       "option",
       { value: slot.slot, selected: `${slot.slot}` === chosen },
-      isFree(slot) ? `free slot ${slot.slot}` : slotText(slot),
+      slot.free ? `free slot ${slot.slot}` : slotText(slot),
     );
   const target = h(
     "select.small",
@@ -66,19 +68,21 @@ function toolbar({ edits, selected, moveSelected }, cases, targets, chosen) {
 }
 
 export function slotBoard(model, concept, signal) {
-  const edits = draftFor(model).slotEdits(concept);
+  const draft = draftFor(model);
   const selected = new Set();
   const result = (found) => found.prediction.concepts.find(({ id }) => id === concept.id);
   const predictedSlot = (found) => result(found).slot;
-  const moveSelected = editing((slot) => {
-    for (const digest of selected) edits.moves.set(digest, slot);
+  const moveSelected = (slot) => {
+    const images = [...selected];
     selected.clear();
-  });
-  const board = { model, concept, edits, selected, predictedSlot, moveSelected };
+    if (images.length) draft.add({ kind: "move", concept: concept.id, slot, images });
+  };
+  /** From a slot to the one that is chosen beside its Merge button. */
+  const heirs = new Map();
 
   const prototypes = concept.slots.map(
     (slot) =>
-      slot.share > 0 &&
+      usedSlots(concept).includes(slot) &&
       drawn(
         model,
         ["concepts", concept.id, "slots", slot.slot],
@@ -90,6 +94,8 @@ export function slotBoard(model, concept, signal) {
   const [tools, rows] = [h("div.toolbar.spread"), h("div.stack.tight")];
 
   const show = () => {
+    const edits = draft.changes.slots(concept.id);
+    const board = { model, concept, draft, edits, selected, heirs, predictedSlot, moveSelected };
     // Copies of one file are one image to `revise`.
     const distinct = new Map(ownCases(model).map((found) => [found.sha256, found]));
     for (const digest of selected) if (!distinct.has(digest)) selected.delete(digest);
@@ -98,12 +104,12 @@ export function slotBoard(model, concept, signal) {
     );
     const within = (slot) =>
       cases.filter((found) => edits.slotOf(found.sha256, predictedSlot(found)) === slot.slot);
-    const nextFree = concept.slots.find((slot) => isFree(slot) && !within(slot).length);
+    const nextFree = concept.slots.find((slot) => slot.free && !within(slot).length);
     const slots = concept.slots
       .filter(
-        (slot) => !slot.forbidden && (!isFree(slot) || slot === nextFree || within(slot).length),
+        (slot) => !slot.forbidden && (!slot.free || slot === nextFree || within(slot).length),
       )
-      .sort((a, b) => isFree(a) - isFree(b));
+      .sort((a, b) => a.free - b.free);
     tools.hidden = !cases.length;
     fill(
       tools,

@@ -1,10 +1,9 @@
 // One slot: its prototype, the images in it, and what can be done to it.
 
 import { h } from "../dom.js";
-import { editing, isFree } from "../draft.js";
 import { count, percent, slotText } from "../format.js";
-import { editName } from "../naming.js";
-import { button, cautions, hint, modelLabelled } from "../parts.js";
+import { editName, typedName } from "../naming.js";
+import { button, cautions, choice, hint, modelLabelled } from "../parts.js";
 import { picture, synthetic } from "../pictures.js";
 import { changed } from "../state.js";
 
@@ -41,66 +40,51 @@ function tile({ selected, edits, predictedSlot }, found) {
   );
 }
 
-function usedControls({ model, concept, edits }, slot) {
-  const key = (name) => ({ "data-key": `${name} ${slot.slot}` });
-  if (edits.fates.has(slot.slot))
-    return button(
-      "Keep",
-      editing(() => edits.fates.delete(slot.slot)),
-      key("fate"),
-      ".small",
-    );
+function usedControls({ model, concept, draft, edits, heirs }, { slot }) {
+  const key = (name) => ({ "data-key": `${name} ${slot}` });
+  if (edits.fates.has(slot)) {
+    const endsIt = (edit) => edit.kind === "endSlot" && edit.concept === concept.id && edit.slot === slot;
+    return button("Keep", () => draft.undo(endsIt), key("fate"), ".small");
+  }
   const others = concept.slots.filter(
-    (each) => each !== slot && !isFree(each) && !each.forbidden && !edits.fates.has(each.slot),
+    (each) => each.slot !== slot && !each.free && !each.forbidden && !edits.fates.has(each.slot),
   );
-  const heir = h(
-    "select.small",
-    { "aria-label": "Slot to merge into" },
-    others.map((each) => h("option", { value: each.slot }, `into ${slotText(each)}`)),
+  const heir = choice(
+    others.map((each) => [each.slot, `into ${slotText(each)}`]),
+    heirs.get(slot),
+    (value) => heirs.set(slot, value),
+    { "aria-label": "Slot to merge into", ...key("heir") },
   );
+  const end = (into) => draft.add({ kind: "endSlot", concept: concept.id, slot, heir: into });
   return [
-    button("Name", () => editName(model, concept.id, slot.slot), key("name"), ".small"),
+    button("Name", () => editName(model, concept.id, slot), key("name"), ".small"),
     others.length > 0 && [
-      h(
-        "span.joined",
-        button(
-          "Merge",
-          editing(() => edits.end(slot.slot, Number(heir.value))),
-          key("fate"),
-          ".small",
-        ),
-        heir,
-      ),
-      button(
-        "Retire",
-        editing(() => edits.end(slot.slot, null)),
-        key("fate"),
-        ".small",
-      ),
+      h("span.joined", button("Merge", () => end(Number(heir.value)), key("fate"), ".small"), heir),
+      button("Retire", () => end(null), key("fate"), ".small"),
     ],
   ];
 }
 
-function freeControls({ edits }, { slot }) {
-  const oninput = (event) => {
-    edits.names.set(slot, event.target.value.replace(/[\x00-\x1f\x7f]/g, " "));
-    changed("wording");
+function freeControls({ concept, draft }, { slot }) {
+  const [nameKey, splitKey] = [`value ${concept.id} ${slot}`, `split ${concept.id} ${slot}`];
+  const split = Boolean(draft.typed[splitKey]);
+  const onchange = () => {
+    draft.type(splitKey, !split);
+    changed("draft");
   };
-  const split = edits.splits.has(slot);
-  const onchange = editing(() => edits.splits.delete(slot) || edits.splits.add(slot));
   return [
     h("input.small", {
-      value: split ? "" : edits.names.get(slot),
+      value: split ? "" : draft.typed[nameKey],
       disabled: split,
       maxlength: 80,
       placeholder: "Name of the new value",
       "aria-label": "Name of the new value",
-      "data-key": `value ${slot}`,
-      oninput,
+      "data-key": nameKey,
+      oninput: (event) => draft.type(nameKey, typedName(event.target)),
     }),
     h(
       "label.inline",
-      h("input", { type: "checkbox", checked: split, onchange, "data-key": `split ${slot}` }),
+      h("input", { type: "checkbox", checked: split, onchange, "data-key": splitKey }),
       "Not new: split from a slot",
     ),
   ];
@@ -112,7 +96,7 @@ function fateText({ concept, edits }, slot) {
 }
 
 export function slotRow(board, slot, cases, prototype) {
-  const free = isFree(slot);
+  const free = slot.free;
   const ends = board.edits.fates.has(slot.slot);
   const ondragover = (event) => {
     if (ends || !event.dataTransfer.types.includes(DRAGGED)) return;

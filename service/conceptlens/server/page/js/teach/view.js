@@ -1,12 +1,15 @@
 // Corrects an iCSN: which images belong in which slot, and which slots should be there at all.
 
 import { fill, h } from "../dom.js";
-import { feedbackCard } from "../feedback.js";
+import { feedbackCard } from "../feedback/card.js";
 import { ownCases } from "../images.js";
 import { chooseImages } from "../intake.js";
 import { button, conceptName, empty, heading, hint, notice } from "../parts.js";
 import { changed, viewAddress, watch, watchAnew } from "../state.js";
 import { slotBoard } from "./board.js";
+
+/** By a model's name, the id of the concept that is being taught. */
+const taught = new Map();
 
 const hasSlots = (model) => model.capabilities.includes("slots");
 
@@ -15,7 +18,7 @@ function withoutSlots(model, models) {
   return empty(
     "This model has no slots to teach",
     hint(
-      "Teaching is for iCSN models, which sort images into slots. You correct this model by retiring a concept.",
+      "Teaching is for iCSN models, which sort images into slots. You correct this one among its concepts.",
     ),
     h(
       "div.actions",
@@ -27,7 +30,7 @@ function withoutSlots(model, models) {
 
 export function teachView(model, signal, models) {
   if (!hasSlots(model)) return withoutSlots(model, models);
-  let [chosen] = model.concepts;
+  let chosen = model.concepts.find(({ id }) => id === taught.get(model.name)) ?? model.concepts[0];
   const [tabs, invitation, board] = [
     h("div.tabs", { role: "group", "aria-label": "Concept" }),
     h("div"),
@@ -36,6 +39,7 @@ export function teachView(model, signal, models) {
   const tab = (concept) => {
     const choose = () => {
       chosen = concept;
+      taught.set(model.name, concept.id);
       changed("concept");
     };
     return button(conceptName(concept), choose, {

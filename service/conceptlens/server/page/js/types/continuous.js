@@ -1,7 +1,10 @@
 // A concept that is a number, in standard deviations from the training mean.
 
+import { getFromModel } from "../api.js";
 import { conceptWeights } from "../concepts/weights.js";
 import { signed } from "../format.js";
+import { loaded } from "../parts.js";
+import { picture, pngUrl } from "../pictures.js";
 
 const USUAL_WITHIN = 0.5; // standard deviations
 const SLIDER_STEPS = 100;
@@ -21,7 +24,7 @@ export const bearsOn = () => true;
 
 /** A measured concept's value is given in its own units. */
 export function valueText({ scale }, value) {
-  if (!scale) return signed(value);
+  if (!scale) return `${value < 0 ? "low" : "high"} ${signed(value)}`;
   return `${Number((scale[0] + scale[1] * value).toPrecision(4))}`.replace("-", "−");
 }
 
@@ -34,23 +37,28 @@ export const valueNames = () => [];
 export function level(concept, value) {
   let word = value < 0 ? "low" : "high";
   if (Math.abs(value) < USUAL_WITHIN) word = "about average";
-  return `${word} here (${valueText(concept, value)})`;
+  return `${word} here (${concept.scale ? valueText(concept, value) : signed(value)})`;
 }
 
 export function inThisImage(concept, value) {
-  const text = `In this image: ${signed(value)} standard deviations from the training mean. `;
+  const text = `In this image it is ${value < 0 ? "low" : "high"}: ${signed(value)} standard deviations from the training mean. `;
   if (!concept.scale) return text;
   return `${text}The model estimates its value at ${valueText(concept, value)}. `;
 }
 
-/** In a map's cell, so that a map with next to nothing on it looks that way. */
-export const leastFullColour = 0.05;
+export const isPresent = () => true;
 
-/** The keys to a map's colours, given the sums of its positive and its negative cells. */
-export const mapLegend = (more, less) => [
-  ["for", `more ${signed(more)}`],
-  ["against", `less ${signed(less)}`],
-];
+/** Whether it lies in regions that can be outlined, merged with another's, and taught by boxes. */
+export const hasRegions = false;
+
+/** The model's own picture of such a value. */
+export const typicalPicture = (model, concept, value, signal) =>
+  loaded("Drawing", async () => {
+    const query = { format: "json", steps: 2, size: 192, caption: false };
+    const response = await getFromModel(model, ["concepts", concept.id, "traversal"], query, signal);
+    const [low, high] = (await response.json()).concepts[0].frames;
+    return picture(pngUrl((value < 0 ? low : high).png), `A typical image, ${level(concept, value)}`);
+  });
 
 /** A slider's positions, and the way between a position and a value. */
 export function sliderScale({ range: [low, high] }) {

@@ -1,6 +1,7 @@
 // A concept that covers some of the image, or is absent. See continuous.js for what each export is.
 
 import { conceptWeights } from "../concepts/weights.js";
+import { drawn } from "../pictures.js";
 
 export { sliderScale, valueName, valueNames, valueOf } from "./continuous.js";
 
@@ -16,7 +17,7 @@ export const words = {
 
 export const bearsOn = (concept, label) => concept.weights[label.name] > 0;
 
-const isPresent = (value) => value > 0;
+export const isPresent = (value) => value > 0;
 
 /** The share of the image that the concept covers. */
 export function valueText(concept, value) {
@@ -31,9 +32,13 @@ export const level = (concept, value) =>
 export const inThisImage = (concept, value) =>
   isPresent(value) ? `It covers ${level(concept, value)}. ` : "It is absent from this image. ";
 
-export const leastFullColour = 0.005;
+export const hasRegions = true;
 
-export const mapLegend = () => [["for", "where it is found"]];
+/** The activation of a concept that covers that share of the image. */
+export const activationOf = (share) => Math.sqrt(share + OFFSET) - Math.sqrt(OFFSET);
+
+export const typicalPicture = (model, concept, value, signal) =>
+  drawn(model, ["concepts", concept.id, "prototype"], {}, `Prototype of ${concept.name}`, signal);
 
 export const weightsView = (model, concept) =>
   conceptWeights(model, concept, "The change of the logit for one unit of activation.");

@@ -2,6 +2,9 @@
 
 import { slotWeights, usedSlots } from "../concepts/weights.js";
 import { slotText } from "../format.js";
+import { drawn } from "../pictures.js";
+
+export { hasRegions, isPresent } from "./continuous.js";
 
 export const words = {
   sweep: "with each slot in turn",
@@ -25,6 +28,9 @@ export const level = valueText;
 
 export const inThisImage = (concept, value) => `In this image: ${valueText(concept, value)}. `;
 
+export const typicalPicture = (model, concept, value, signal) =>
+  drawn(model, ["concepts", concept.id, "slots", value], {}, `Prototype of slot ${value}`, signal);
+
 export function sliderScale(concept) {
   const used = usedSlots(concept).map((slot) => slot.slot);
   return {
@@ -34,4 +40,4 @@ export function sliderScale(concept) {
   };
 }
 
-export const weightsView = slotWeights;
+export const weightsView = (model, concept) => slotWeights(model, concept);

@@ -1,27 +1,8 @@
-// A prediction in words, and its labels as bars.
+// A prediction's labels as bars.
 
 import { h } from "../dom.js";
-import { percent, verdictText } from "../format.js";
-import { button, hint, labelName } from "../parts.js";
-
-function standing({ labels, predicted }) {
-  if (!labels.length) return "This model was trained without labels.";
-  if (predicted.length > 1)
-    return `${predicted.length} of ${labels.length} labels reach their thresholds.`;
-  const label = labels.find(({ name }) => name === predicted[0]);
-  if (!label) return "No label reaches its threshold.";
-  return `Probability ${percent(label.probability)}${"threshold" in label ? `, threshold ${percent(label.threshold)}` : ""}`;
-}
-
-export function verdict(prediction) {
-  const text = verdictText(prediction);
-  return h(
-    "div.verdict",
-    h(text.length > 40 || /\S{12}/.test(text) ? "strong.long" : "strong", text),
-    hint(standing(prediction)),
-    prediction.assessment.assessed && h("p.reason", prediction.reason),
-  );
-}
+import { percent, percentsApart } from "../format.js";
+import { button, labelName } from "../parts.js";
 
 /** With `choose`, each label is a button. With `before`, that prediction's order and numbers are shown too. */
 export function probabilities(prediction, { chosen, choose, before }) {
@@ -29,6 +10,9 @@ export function probabilities(prediction, { chosen, choose, before }) {
   const row = (old) => {
     const label = prediction.labels.find(({ name }) => name === old.name);
     const predicted = prediction.predicted.includes(label.name);
+    const [own, needed] = thresholds
+      ? percentsApart(label.probability, label.threshold)
+      : [percent(label.probability), null];
     const cells = [
       h("span.check", predicted && h("span", { role: "img", "aria-label": "predicted" }, "✓")),
       labelName(label),
@@ -37,11 +21,8 @@ export function probabilities(prediction, { chosen, choose, before }) {
         h("span.bar", { vars: { to: label.probability } }),
         thresholds && h("span.tick", { vars: { at: label.threshold } }),
       ),
-      h("span.number.probability", percent(label.probability)),
-      h(
-        "span.number.hint",
-        before ? percent(old.probability) : thresholds && percent(label.threshold),
-      ),
+      h("span.number.probability", own),
+      h("span.number.hint", before ? percent(old.probability) : needed),
     ];
     const look = predicted ? ".row.predicted" : ".row";
     if (!choose) return h(`div${look}`, cells);

@@ -1,0 +1,73 @@
+// The image, with the evidence for the label that is explained.
+
+import { fill, h } from "../dom.js";
+import { labelText } from "../format.js";
+import { hint } from "../parts.js";
+import { synthetic } from "../pictures.js";
+import { watch } from "../state.js";
+import { resultOf, typeOf } from "../types/index.js";
+import { scaled } from "../viewer/cells.js";
+import { heat, regions } from "../viewer/layers.js";
+import { viewer } from "../viewer/viewer.js";
+import { evidenceFor, explainedLabel, pointable } from "./explained.js";
+
+const LEAST_FULL_COLOUR = 0.05; // in logits, so that a map with next to nothing looks that way
+
+/** The cells of a concept's contribution to the label. */
+export const contributionCells = (maps, concept, label) =>
+  scaled(maps.concept_cells[concept.id], concept.weights[label.name]);
+
+function outlined(model, found, maps, label) {
+  const parts = evidenceFor(model, found, label).map(({ concept }) => ({
+    concept,
+    cells: maps.concept_cells[concept.id],
+    share: resultOf(found.prediction, concept).share,
+    attributes: pointable(found, concept),
+  }));
+  return regions(parts, maps.region);
+}
+
+/** Of the concept that is pointed at, or of them all, on one scale. */
+function tinted(model, found, maps, label) {
+  const each = model.concepts.map((concept) => contributionCells(maps, concept, label));
+  const all = each[0].map((values, row) =>
+    values.map((_, column) => each.reduce((sum, cells) => sum + cells[row][column], 0)),
+  );
+  const full = Math.max(LEAST_FULL_COLOUR, ...all.flat().map(Math.abs));
+  const pointed = each[model.concepts.findIndex(({ id }) => id === found.pointed)];
+  return heat(pointed ?? all, maps.region, full);
+}
+
+function legend(model, maps, label) {
+  if (!maps) return hint("This model's concepts aren't sums over regions, so it has no map.");
+  if (!label) return hint("Nothing is marked, because no finding is being explained.");
+  const name = labelText(label.name);
+  if (typeOf(model.concepts[0]).hasRegions) return h("span.key.for", `speaks for ${name}`);
+  return [h("span.key.for", `speaks for ${name}`), h("span.key.against", "speaks against it")];
+}
+
+/** `maps` is what /locate gives with `split`, or null. */
+export function evidenceViewer(model, found, decoded, maps, signal) {
+  const layer = h("div.layer.evidence");
+  const keys = h("div.legend");
+  const onchange = (event) => (layer.hidden = !event.target.checked);
+  const toggle = h("label.inline", h("input", { type: "checkbox", checked: true, onchange }), "Evidence");
+  const { hasRegions } = typeOf(model.concepts[0]);
+  const show = () => {
+    const label = explainedLabel(found);
+    fill(layer, maps && label && (hasRegions ? outlined : tinted)(model, found, maps, label));
+    fill(keys, legend(model, maps, label));
+  };
+  watch(hasRegions ? ["label"] : ["label", "pointed"], show, signal);
+  const side = model.preprocessing.size;
+  const seen = `The model sees ${side} × ${side} px.`;
+  return h(
+    "section.image",
+    { "aria-label": "Image" },
+    h(
+      "figure",
+      viewer(decoded, { layers: layer, tools: maps && toggle }).element,
+      h("div.spread", keys, found.image.origin === "sample" ? synthetic(seen) : hint(seen)),
+    ),
+  );
+}

@@ -1,0 +1,31 @@
+// How often reviewers agreed with the model, week by week.
+
+import { getJson } from "../api.js";
+import { h } from "../dom.js";
+import { card, hint, table } from "../parts.js";
+
+const MOST_WEEKS = 26;
+
+function rate(agreed, reviewed) {
+  if (!reviewed) return "none reviewed";
+  return h(
+    "span.rate",
+    h("span.track", h("span.bar", { vars: { to: agreed / reviewed } })),
+    `${Math.round((100 * agreed) / reviewed)}% of ${reviewed}`,
+  );
+}
+
+export async function agreementCard(signal) {
+  const { weeks } = await getJson("cases/agreement", {}, signal);
+  const row = (week) => [
+    week.start,
+    week.cases.toLocaleString("en"),
+    rate(week.drawn_agreed, week.drawn_reviewed),
+    rate(week.agreed, week.reviewed),
+  ];
+  return card(
+    "Agreement",
+    table(["Week of the study", "Cases", "Among those drawn", "Among all reviewed"], weeks.slice(-MOST_WEEKS).map(row)),
+    hint("For all versions in the case store. Only the cases that were drawn at random are a fair sample."),
+  );
+}

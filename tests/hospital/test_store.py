@@ -1,0 +1,137 @@
+"""The case store, on SQLite and on PostgreSQL."""
+
+import itertools
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import date, datetime
+
+import numpy as np
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from conceptlens.cases import tables
+from conceptlens.cases.opening import store_for
+from conceptlens.cases.records import GivenVerdict, NewCase
+from conceptlens.cases.sample import reviewed_sample
+from conceptlens.cases.worklist import Query
+from conceptlens.errors import InvalidRequest, NotFound, Stale
+
+
+@pytest.fixture
+def store(marks_model, database, tmp_path):
+    manifest = marks_model._model.manifest
+    with closing(store_for(manifest, tmp_path / "store", database, {"review_share": 0.3})) as made:
+        yield made
+
+
+def new_case(number, findings=(), **fields):
+    random = np.random.default_rng(number)
+    usual = {
+        "image": f"{number:032x}",
+        "name": f"case {number}",
+        "date": datetime(2025, 3, 1 + number % 20),
+        "model": "marks",
+        "version": "00000000",
+        "assessed": True,
+        "findings": findings,
+        "uncertain": (),
+        "probabilities": dict.fromkeys(("bright", "dark", "rare"), round(random.random(), 1)),
+        "score": round(random.random(), 1),
+        "doubt": round(random.random(), 1),
+        "prediction": "{}",
+    }
+    return NewCase(**usual | fields)
+
+
+def every_case(store, **query):
+    page = store.page(Query(limit=7, **query))
+    found = list(page.cases)
+    while page.next:
+        page = store.page(Query(limit=7, after=page.next, **query))
+        found += page.cases
+    assert page.total == len(found) == len({each.id for each in found})
+    return found
+
+
+def test_the_migrations_make_the_tables_that_the_code_uses(store):
+    with store.database.reading() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.cases.metadata) == []
+
+
+def test_every_filter_and_order_pages_through_its_own_cases(store):
+    store.add([new_case(n, ("bright",) if n % 3 else (), assessed=n % 15 > 0) for n in range(60)])
+    for id in range(1, 30, 2):
+        store.give_verdict(id, GivenVerdict(labels={"bright": True}), "someone", None)
+    store.delete_case(3)
+    whole = every_case(store)
+    assert len(whole) == 59
+    filters = [
+        ({"finding": "bright"}, lambda each: each.findings),
+        ({"answer": "none"}, lambda each: each.assessed and not each.findings),
+        ({"answer": "unassessed"}, lambda each: not each.assessed),
+        ({"state": "corrected"}, lambda each: each.state == "corrected"),
+        ({"state": "open", "drawn": True}, lambda each: each.state == "open" and each.drawn),
+        (
+            {"since": date(2025, 3, 5), "until": date(2025, 3, 9)},
+            lambda each: 5 <= each.date.day <= 9,
+        ),
+    ]
+    orders = itertools.product(("date", "doubt", "finding", "state"), (False, True))
+    for (query, applies), (sort, ascending) in itertools.product(filters, orders):
+        found = every_case(store, sort=sort, ascending=ascending, **query)
+        assert {each.id for each in found} == {each.id for each in whole if applies(each)} != set()
+        if sort in ("date", "doubt"):
+            values = [getattr(each, sort) for each in found]
+            assert values == sorted(values, reverse=not ascending)
+    assert sum(week.reviewed for week in store.agreement().weeks) == 14
+
+
+def test_verdicts_are_appended_and_of_two_at_once_only_one_counts(store):
+    assert store.add([new_case(1, ("bright",))] * 2) == [True, False]
+    etag = store.case(1).etag
+
+    def judge(who):
+        try:
+            return store.give_verdict(
+                1, GivenVerdict(labels={"bright": True}, note="a\0b"), who, etag
+            )
+        except Stale:
+            return None
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sum(map(bool, pool.map(judge, "abcd"))) == 1
+    case = store.give_verdict(1, GivenVerdict(labels={"dark": True}), "second", None)
+    assert [each.agrees for each in case.verdicts] == [True, False]
+    assert (case.state, case.verdicts[1].who) == ("corrected", "second")
+    assert case.verdicts[0].chance == (0.3 if case.drawn else None)
+    with pytest.raises(InvalidRequest, match="no label"):
+        store.give_verdict(1, GivenVerdict(labels={"other": True}), "", None)
+
+
+def test_cases_go_on_request_and_after_their_time(store):
+    patient = store.folder.pseudonym("patient", "P1")
+    new = [new_case(1, patient=patient), new_case(2), new_case(3)]
+    files = [store.folder.image_file(each.image) for each in new]
+    for file in files:
+        file.parent.mkdir(exist_ok=True)
+        file.write_bytes(b"pixels")
+    store.add(new, [time.time(), time.time() - 400 * 86_400, time.time()])
+    assert (store.delete_patient("P1"), store.delete_expired()) == (1, 1)
+    assert [file.exists() for file in files] == [False, False, True]
+    assert [each.name for each in every_case(store)] == ["case 3"]
+    with pytest.raises(NotFound):
+        store.case(1)
+
+
+def test_weights_recover_a_sensitivity_that_the_flagged_cases_overstate(store):
+    ill = [n % 4 == 0 for n in range(1200)]
+    store.add([new_case(n, ("bright",) if n % 8 == 0 else ()) for n in range(1200)])
+    for case in every_case(store, drawn=True) + every_case(store, finding="bright", drawn=False):
+        store.give_verdict(case.id, GivenVerdict(labels={"bright": ill[case.id - 1]}), "", None)
+    positives = [each for each in reviewed_sample(store).images if each.labels["bright"]]
+    caught = [each.stratum == "flagged" for each in positives]
+    assert np.mean(caught) > 0.7
+    weights = [each.weight for each in positives]
+    assert np.average(caught, weights=weights) == pytest.approx(0.5, abs=0.12)
