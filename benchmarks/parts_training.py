@@ -49,7 +49,7 @@ def write_subset(data: Path, each: int, path: Path) -> int:
     return len(chosen)
 
 
-def settings_of(setup: str, images: int) -> dict[str, Any]:
+def _own_settings(setup: str, images: int) -> dict[str, Any]:
     if setup == "clap":
         without_pictures = {"editor": {"steps_ratio": 0}}
         return without_pictures if images >= FULL_CLAP_FROM else without_pictures | {"steps": 1000}
@@ -60,6 +60,11 @@ def settings_of(setup: str, images: int) -> dict[str, Any]:
     if setup == "parts, DINOv2":
         return {"backbone": {"name": "facebook/dinov2-small"}}
     return {"seed": int(setup == "parts, seed 1")}
+
+
+def settings_of(setup: str, images: int) -> dict[str, Any]:
+    settings = _own_settings(setup, images)
+    return settings if setup == "clap" else settings | {"pictures": {"painter_steps": 0}}
 
 
 @torch.no_grad()

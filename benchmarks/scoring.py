@@ -22,7 +22,7 @@ from pathlib import Path
 
 from conceptlens.cores import usable_cores
 
-CORES = usable_cores()
+CORES, ROUNDS = usable_cores(), 3
 EXPORTED = Path(__file__).parents[1] / "exported"
 KINDS = {  # folder, model, channels, files
     "JPEG DICOM, 1024 px": ("dicom", "chestxray14", 1, 1500),
@@ -122,13 +122,17 @@ def speed(full_size: Path, work: Path) -> None:
         originals = sorted(path for path in (full_size / name).iterdir() if path.suffix != ".csv")
         folder = repeated(originals, count, work / name)
         limit = decode_only(folder, channels)  # also brings the files into the page cache
-        with tempfile.TemporaryDirectory() as scratch:
-            ours = timed(score_command(folder, model, scratch))
-            arguments = [folder, model, channels, Path(scratch, "theirs.csv")]
-            theirs = timed([sys.executable, __file__, "script", *map(str, arguments)])
-        figures = (
-            f"{count / ours:.0f} | {count / theirs:.0f} | {theirs / ours:.2f}x | {limit / ours:.0%}"
-        )
+        rounds = []
+        for _ in range(ROUNDS):
+            with tempfile.TemporaryDirectory() as scratch:
+                ours = timed(score_command(folder, model, scratch))
+                arguments = [folder, model, channels, Path(scratch, "theirs.csv")]
+                theirs = timed([sys.executable, __file__, "script", *map(str, arguments)])
+            rounds.append((theirs / ours, ours, theirs))
+        rounds.sort()
+        ratio, ours, theirs = rounds[ROUNDS // 2]
+        spread = f"{ratio:.2f}x ({rounds[0][0]:.2f} to {rounds[-1][0]:.2f})"
+        figures = f"{count / ours:.0f} | {count / theirs:.0f} | {spread} | {limit / ours:.0%}"
         print(f"| {kind} | {count:,} | {figures} |", flush=True)
 
 

@@ -1,7 +1,8 @@
 """Explained predictions per second: ConceptLens, its peers, and the limit. See docs/results.md.
 
     pip install litserve mosec    # and wrk, from your system's packages
-    python benchmarks/serving.py LEAVES DICOMS
+    python benchmarks/serving.py tomato IMAGES
+    python benchmarks/serving.py leaves IMAGES --peers gradcam mosec --also LEAVES-IN-8-BITS
 
 The servers take turns, in several rounds, and each one's middle round counts. A peer runs under
 each of its tunings, and every figure is its best.
@@ -30,11 +31,14 @@ from load import Bodies, Running, Timing, free_port, running, workers_of, wrk
 
 IMAGES, CONNECTIONS, LIMIT_BATCH = 10, 32, 16
 OURS = "ConceptLens"
+READERS = dict.fromkeys(("bentoml", "litserve", "mosec"), ("usual reader", "our reader"))
+READERS["gradcam"] = ("usual reader",)
 
 
 def tunings(workers: int) -> dict[str, list[dict[str, object]]]:
     return {
         "bentoml": [{"workers": workers, "batch": 32}],
+        "gradcam": [{"workers": workers, "batch": batch} for batch in (2, 16)],
         "litserve": [{"workers": workers, "batch": batch} for batch in (1, 16)],
         "mosec": [{"workers": workers, "batch": batch} for batch in (1, 16)],
     }
@@ -57,6 +61,10 @@ def rate_without_http(model: str, bodies: Bodies, device: str, seconds: int) -> 
     return runs * LIMIT_BATCH / (time.perf_counter() - started)
 
 
+def middle(rounds: list[Timing]) -> Timing:
+    return sorted(rounds, key=lambda each: each.rate)[len(rounds) // 2]
+
+
 @dataclass(frozen=True)
 class Entrant:
     name: str
@@ -71,7 +79,7 @@ class Entrant:
             each.resume()
         timing = wrk(self.url, self.bodies, connections, seconds)
         self.bodies.post_first(self.url)  # returns when the requests that wrk left are done
-        for each in family if self.name != OURS else ():
+        for each in family if not self.name.startswith(OURS) else ():
             each.suspend()
         assert not timing.failed, self.name
         return timing
@@ -88,7 +96,7 @@ class Contest:
         port, peer, _, reader = free_port(), *name.partition(", ")
         url, environment, bodies = f"http://127.0.0.1:{port}/predict", dict(os.environ), self.bodies
         if peer == OURS:
-            command = [sys.executable, "-m", "conceptlens", "serve", self.model, "--port", port]
+            command = [sys.executable, "-m", "conceptlens", "serve", reader or self.model, "--port", port]
             command += ["--workers", self.options.workers, "--device", self.options.device]
         else:
             command = [sys.executable, Path(__file__).with_name("peers") / f"with_{peer}.py"]
@@ -105,10 +113,13 @@ class Contest:
         server = stack.enter_context(running(command, ask, env=environment))
         answer = ask().json()
         answer = answer[0] if isinstance(answer, list) else answer
-        assert answer["predicted"] == self.expected["predicted"]
-        assert [len(each["contributions"]) for each in answer["labels"]] == [
-            len(each["contributions"]) for each in self.expected["labels"]
-        ]
+        if peer == "gradcam":
+            assert answer["map"]
+        else:
+            assert answer["predicted"] == self.expected["predicted"]
+            assert [len(each["contributions"]) for each in answer["labels"]] == [
+                len(each["contributions"]) for each in self.expected["labels"]
+            ]
         entrant = Entrant(name, server, url, bodies)
         entrant.time(1, 1)
         return entrant
@@ -127,10 +138,13 @@ class Contest:
             ["Start to first answer", f"{server.start_seconds:.1f} s"],
             ["Memory of a worker, after the load", f"{memory:.0f} MiB"],
         ]
-        one = f"{root}traverse?concept={self.expected['concepts'][0]['id']}"
-        for name, url in (("one concept", one), ("all concepts", f"{root}traverse")):
-            alone = wrk(url, self.bodies, 1, seconds)
-            rows.append([f"/traverse, {name}: median alone", f"{alone.median:.0f} ms"])
+        concept = self.expected["concepts"][0]["id"]
+        slider = f"{root}intervene?set={concept}:0.3&picture=true&caption=false&size=224"
+        one_image = Bodies(self.bodies.contents[:1])
+        moved, asked = (wrk(url, one_image, 1, seconds).median for url in (slider, ours.url))
+        rows.append(["A slider's picture: median", f"{moved:.1f} ms, {moved / asked:.1f} predictions"])
+        one = f"{root}traverse?concept={concept}"
+        rows.append(["/traverse, one concept: median", f"{wrk(one, self.bodies, 1, seconds).median:.0f} ms"])
         rate = wrk(one, self.bodies, 8, seconds).rate
         rows.append(["/traverse, one concept, 8 connections", f"{rate:.0f}/s"])
         with ThreadPoolExecutor() as pool:
@@ -146,10 +160,11 @@ class Contest:
         with ExitStack() as stack:
             entrants = [self.started(stack, OURS, {})] + [
                 self.started(stack, f"{peer}, {reader}", tuning)
-                for reader in ("usual reader", "our reader")
                 for peer in options.peers
+                for reader in READERS[peer]
                 for tuning in tunings(options.workers)[peer]
             ]
+            entrants += [self.started(stack, f"{OURS}, {each}", {}) for each in options.also]
             timings: dict[tuple[int, int], list[Timing]] = defaultdict(list)
             for connections in (1, CONNECTIONS):  # alone first: after a load, BentoML would wait
                 for _ in range(options.rounds):
@@ -159,38 +174,39 @@ class Contest:
                     limits += [self.limit()] if connections > 1 else []
             others = self.beyond_predictions(entrants[0])
 
-        def best(name: str, connections: int) -> Timing:
-            middles = [
-                sorted(timings[number, connections], key=lambda t: t.rate)[options.rounds // 2]
-                for number, each in enumerate(entrants)
-                if each.name == name
-            ]
-            return max(middles, key=lambda each: each.rate)
+        def best(name: str, connections: int) -> list[Timing]:
+            """The rounds of its best tuning."""
+            own = (timings[n, connections] for n, each in enumerate(entrants) if each.name == name)
+            return max(own, key=lambda rounds: middle(rounds).rate)
 
-        ours, limit = best(OURS, CONNECTIONS).rate, float(np.median(limits))
+        def ratio(theirs: list[float]) -> str:
+            """Of each round's pair: the median, and the range."""
+            each = np.divide([timing.rate for timing in best(OURS, CONNECTIONS)], theirs)
+            return f"{np.median(each):.2f}x ({each.min():.2f} to {each.max():.2f})"
+
         rows = [[self.model, "1: /s", "median", "p99", "32: /s", "median", "p99", "ours is"]]
         for name in dict.fromkeys(each.name for each in entrants):
-            alone, busy = best(name, 1), best(name, CONNECTIONS)
+            alone, busy = middle(best(name, 1)), middle(rounds := best(name, CONNECTIONS))
             cells = [(f"{t.rate:.0f}", f"{t.median:.1f}", f"{t.p99:.1f}") for t in (alone, busy)]
-            rows.append([name, *cells[0], *cells[1], f"{ours / busy.rate:.2f}x"])
-        rows.append(["no HTTP", "", "", "", f"{limit:.0f}", "", "", f"{ours / limit:.2f}x"])
+            rows.append([name, *cells[0], *cells[1], ratio([each.rate for each in rounds])])
+        rows.append(["no HTTP", "", "", "", f"{np.median(limits):.0f}", "", "", ratio(limits)])
         show_table(rows)
         show_table([[OURS, self.model], *others])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("leaves", type=Path, help="a folder of 256 px JPEG leaves")
-    parser.add_argument("dicoms", type=Path, help="a folder of 8-bit chest DICOM files")
+    parser.add_argument("model")
+    parser.add_argument("images", type=Path, help="a folder of JPEG or 8-bit DICOM files")
+    parser.add_argument("--also", nargs="*", default=[], help="other bundles for ConceptLens")
     parser.add_argument("--workers", type=int, default=usable_cores())
     parser.add_argument("--seconds", type=int, default=3, help="of each turn under load")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", default="cpu", help="for ConceptLens and the limit")
-    parser.add_argument("--peers", nargs="*", default=list(tunings(1)), choices=list(tunings(1)))
+    parser.add_argument("--peers", nargs="*", default=["bentoml", "mosec"], choices=list(tunings(1)))
     options = parser.parse_args()
-    for model, folder in (("tomato", options.leaves), ("chestxray14", options.dicoms)):
-        files = sorted(f for f in folder.rglob("*") if f.suffix.lower() in (".jpg", ".dcm"))
-        Contest(model, files, options).run()
+    files = sorted(f for f in options.images.rglob("*") if f.suffix.lower() in (".jpg", ".dcm"))
+    Contest(options.model, files, options).run()
 
 
 if __name__ == "__main__":

@@ -99,12 +99,14 @@ def torchrun(processes):
 
 
 @contextlib.contextmanager
-def serving(*arguments, program=(sys.executable, "-m", "conceptlens"), trust=None, **options):
+def serving(
+    *arguments, program=(sys.executable, "-m", "conceptlens"), trust=None, port=None, **options
+):
     """A client of a real server on loopback. `client.log()` is what the server has printed.
 
     With `trust`, a certificate, it speaks HTTPS.
     """
-    port = free_port()
+    port = port or free_port()
     url = f"http{'s' * bool(trust)}://127.0.0.1:{port}"
     verify = ssl.create_default_context(cafile=trust) if trust else True
     serve = [*program, "serve", *arguments, "--port", port]

@@ -92,4 +92,7 @@ def reports(results):
 
 
 def summary(report):
-    return next(item.TextValue for item in report.ContentSequence if item.ValueType == "TEXT")
+    """The first thing that the report contains."""
+    return next(
+        each for each in report.ContentSequence if each.RelationshipType == "CONTAINS"
+    ).TextValue

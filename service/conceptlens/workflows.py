@@ -60,13 +60,14 @@ def export(
     split: str | None = None,
     overwrite: bool = False,
     examples: bool = False,
+    int8: bool = False,
 ) -> Model:
     """Writes a run's bundle, and loads it."""
     _need_training()
     from conceptlens_training.export.bundle import export as write
 
     with Bars() as bars:
-        write(Path(run), Path(out), split, overwrite, bars, examples)
+        write(Path(run), Path(out), split, overwrite, bars, examples, int8)
     return load(Path(out))
 
 

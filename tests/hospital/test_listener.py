@@ -90,7 +90,9 @@ def test_after_kills_each_acknowledged_image_is_scored_and_reported_once(marks_b
                 eventually(lambda: total(node, "results_total", outcome="sent"))
             node.process.kill()
     with listening(*arguments) as node:
-        eventually(lambda: len(results_in(tmp_path / "out")) == 80 and not total(node, "backlog"))
+        eventually(
+            lambda: len(reports(results_in(tmp_path / "out"))) >= 40 and not total(node, "backlog")
+        )
         eventually(lambda: not total(node, "outbox"))
     expected = sorted(f"A{n}" for n in range(40))
     assert sorted(each.name for each in cases_in(tmp_path / "store")) == expected
@@ -149,7 +151,7 @@ def test_dcmtk_sends_in_its_transfer_syntaxes_over_tls(marks_bundle, marks_model
         (["dcmcjpeg", "+eb", "+q", 98], "-xy"),
         (["dcmcjpls"], "-xt"),
     ]
-    tls = ("--tls-certificate", certificate, "--tls-key", key, "--tls-ca", certificate)
+    tls = ("--ssl-certfile", certificate, "--ssl-keyfile", key, "--ssl-cafile", certificate)
     with listening(marks_bundle, tmp_path / "store", *tls) as node:
         address = ("-aec", "CONCEPTLENS", "127.0.0.1", node.port)
         secure = ("+tls", key, certificate, "+cf", certificate)

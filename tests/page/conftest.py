@@ -1,10 +1,13 @@
 """One server for all of the page's tests, and a real Chromium."""
 
 import io
+import os
+import shlex
 import shutil
 
 import numpy as np
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from conceptlens_training.data.ecr import Thing, draw
 from helpers import serving
@@ -17,7 +20,7 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
-PATIENCE_MS = 60_000
+PATIENCE_MS = int(os.environ.get("PAGE_PATIENCE_MS", "60000"))
 
 
 class Reviewer:
@@ -57,6 +60,26 @@ class Reviewer:
         self.page.locator("nav [aria-current]", has_text=view).wait_for()
         self.settle()
 
+    def numbers(self):
+        self.page.get_by_text("All numbers:").click()
+
+    def see(self, name):
+        """Scrolls to a region, whose pictures are then drawn."""
+        self.region(name).scroll_into_view_if_needed()
+        return self.region(name)
+
+    def drop(self, folder):
+        mouse = self.page.context.new_cdp_session(self.page)
+        data = {"items": [], "files": [str(folder)], "dragOperationsMask": 1}
+        for step in ("dragEnter", "dragOver", "drop"):
+            mouse.send("Input.dispatchDragEvent", {"type": step, "x": 600, "y": 300, "data": data})
+
+    def commands(self):
+        """Those below the feedback, without the program's name."""
+        expect(self.region("Feedback").get_by_text("BUNDLE is")).to_be_hidden()
+        lines = self.region("Feedback").locator("code").all_inner_texts()
+        return [shlex.split(line)[1:] for line in lines]
+
     def region(self, name):
         return self.page.get_by_role("region", name=name, exact=True)
 
@@ -87,8 +110,6 @@ def site(names):
 def browser():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("there is no chromium on the PATH")
-    from playwright.sync_api import expect, sync_playwright
-
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)

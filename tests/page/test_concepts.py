@@ -14,9 +14,8 @@ def test_a_concept_has_its_traversal_its_weights_and_the_users_extremes(user, si
     user.add(images)
     user.go("Concepts")
     concepts = site.get("/models/chestxray14").json()["concepts"]
-    expect(user.page.locator(".filmstrip img")).to_have_count(7 * len(concepts))
-
-    card = user.region(f"Concept {concepts[1]['id']}")
+    card = user.see(f"Concept {concepts[1]['id']}")
+    expect(card.locator(".filmstrip img")).to_have_count(7)
     shown = card.locator(".weights .number").all_inner_texts()
     weights = sorted(concepts[1]["weights"].values(), reverse=True)
     assert [float(text.replace("−", "-")) for text in shown] == pytest.approx(weights, abs=0.006)
@@ -40,11 +39,15 @@ def test_a_name_stays_text_and_reaches_later_predictions_and_other_processes(use
     page.get_by_role("textbox", name="Name").fill(name)
     page.keyboard.press("Enter")
     expect(title).to_have_text(f"c9 {name}")
+    expect(user.region("Concept c9").get_by_role("button", name="Name and note")).to_be_focused()
+    user.go("Model")
+    expect(page.get_by_role("cell", name=name)).to_be_visible()
 
     image = encoded(marks(0, 0, 0))
     user.add({"a.png": image})
     user.go("Case")
-    expect(user.region("Why")).to_contain_text(name)
+    user.numbers()
+    expect(user.region("Logits")).to_contain_text(name)
     concepts = site.post("/predict?model=chestxray14", content=image).json()["concepts"]
     assert concepts[-1]["name"] == name
     elsewhere = conceptlens.load("chestxray14", annotations=names)
@@ -67,10 +70,30 @@ def test_two_peoples_edits_never_overwrite_each_other_unseen(visit, site):
 
     second.press("Save")
     expect(second.page.locator("dialog dd")).to_have_text(["big", "38 px"])
-    assert stored() == ("big", "38 px")
+    with second.page.expect_response("**/slots/0?*") as again:
+        second.page.get_by_role("textbox", name="Name").press("Enter")
+    assert (again.value.status, stored()) == (412, ("big", "38 px"))
+    expect(second.page.get_by_role("button", name="Cancel")).to_be_enabled()
     second.press("Save mine instead")
     expect(second.region("Concept c2").locator("table")).to_contain_text("huge")
     assert stored() == ("huge", "38 px")
+
+
+def test_a_save_whose_answer_is_lost_says_so_and_can_be_repeated(user):
+    page = user.open("ecr", "concepts")
+
+    def lose_the_answer(route):
+        route.fetch()
+        route.abort()
+
+    page.route("**/concepts/c2/slots/1?*", lose_the_answer, times=1)
+    user.press("Name slot 1", within="Concept c2")
+    page.get_by_role("textbox", name="Name").fill("tiny")
+    user.press("Save")
+    expect(page.get_by_role("alert")).to_contain_text("isn't known whether this was saved")
+    user.press("Save")
+    expect(page.locator("dialog")).to_have_count(0)
+    expect(user.region("Concept c2").locator("table")).to_contain_text("tiny")
 
 
 def test_retired_concepts_become_feedback_and_one_concept_must_stay(user, tmp_path):

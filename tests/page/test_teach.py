@@ -1,6 +1,5 @@
 import hashlib
 import itertools
-import shlex
 
 from playwright.sync_api import expect
 
@@ -47,14 +46,19 @@ def test_moves_merges_and_retirements_never_contradict_each_other(user, shape, t
         user.region(f"Slot {slot}").get_by_label("Slot to merge into").select_option(str(heir))
         user.press("Merge", within=f"Slot {slot}")
     expect(user.region(f"Slot {SQUARE}").locator(".tile")).to_have_count(4)
-    assert rules(user, tmp_path) == [
+    merged = [
         {"rule": "merge", "slots": (SQUARE, PENTAGON, TRIANGLE)},
         {"rule": "assign", "slot": SQUARE, "images": (digest["circle"],)},
     ]
+    assert rules(user, tmp_path) == merged
 
     user.press("Retire", within=f"Slot {SQUARE}")
     expect(page.get_by_role("button", name="Retire")).to_have_count(0)
+    user.region("Feedback").get_by_role("button", name="Undo").last.click()
+    assert rules(user, tmp_path) == merged
+    user.press("Retire", within=f"Slot {SQUARE}")
     user.press("Keep", within=f"Slot {PENTAGON}")
+    user.press("Remove circle")
     for form in ("square", "triangle"):
         page.locator(f".tile[title={form}]").click()
     move(user, FREE)
@@ -81,15 +85,14 @@ def test_a_new_shape_is_taught_revised_exported_and_served(user, visit, shape, t
     move(user, FREE)
     page.get_by_label("Name of the new value").fill("half-circle")
     user.download_feedback(tmp_path)
-    revise, export, serve = (
-        shlex.split(line)[1:] for line in user.region("Feedback").locator("code").all_inner_texts()
-    )
+    revise, export, serve = user.commands()
     command(*revise, "--steps", 25, cwd=tmp_path)
     exported(tmp_path / export[1], tmp_path / export[-1])
 
+    assert "--annotations" in serve
     with serving(*serve[1:], cwd=tmp_path) as corrected:
         later = visit(corrected.base_url)
-        later.open("ecr-revised", "teach")
+        later.open(serve[1], "teach")
         unseen = {"new.png": shape("red", "half-circle", seed=9), "old.png": shape("red", "circle")}
         later.add(unseen)
         later.press("c1 shape")
@@ -100,7 +103,8 @@ def test_a_new_shape_is_taught_revised_exported_and_served(user, visit, shape, t
             "title", "old.png"
         )
         later.go("Case")
-        expect(later.region("Why")).to_contain_text("half-circle")
+        expect(later.region("Answer")).to_contain_text("learned no labels for images whose")
+        expect(later.region("Answer")).to_contain_text("half-circle")
 
 
 def test_a_model_without_slots_points_to_one_with_them(user):

@@ -71,7 +71,7 @@ def test_tritons_client_gets_predicts_numbers(server):
     client.close()
 
 
-@pytest.mark.parametrize(("copies", "status"), [(1, 200), (0, 400), (257, 413)])
+@pytest.mark.parametrize(("copies", "status"), [(1, 200), (0, 400), (65, 413)])
 def test_the_inference_protocol_takes_json_within_the_limits(server, copies, status):
     data = [base64.b64encode(IMAGES[0]).decode()] * copies
     body = {"inputs": [{"name": "image", "datatype": "BYTES", "shape": [copies], "data": data}]}

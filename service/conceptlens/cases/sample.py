@@ -50,7 +50,7 @@ def reviewed_sample(store: CaseStore) -> Sample:
     )
     by_stratum = sa.select(first.c.stratum, sa.func.count()).group_by(first.c.stratum)
     with store.database.reading() as connection:
-        sizes = dict(connection.execute(by_stratum).tuples().all())
+        sizes = {row[0]: row[1] for row in connection.execute(by_stratum)}
         latest = {row.image: row for row in connection.execute(judged)}
     images = [
         ReviewedImage(

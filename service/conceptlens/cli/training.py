@@ -147,6 +147,9 @@ def export(
     examples: Annotated[
         bool, Option("--examples", help="Put patches of real training images into the bundle.")
     ] = False,
+    int8: Annotated[
+        bool, Option("--int8", help="A parts model's encoder in eight bits: faster on a CPU.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Turn a run into an ONNX bundle with its model card."""
@@ -154,5 +157,5 @@ def export(
     from conceptlens_training.export.bundle import export
 
     with Bars() as bars:
-        export(run, out, split, overwrite, bars, examples)
+        export(run, out, split, overwrite, bars, examples, int8)
     show_bundle(out, as_json)

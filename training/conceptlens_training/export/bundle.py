@@ -14,7 +14,7 @@ from conceptlens.bundle.manifest import FORMAT, Alteration, HeadWeights, Label, 
 from conceptlens.bundle.measures import SampleQuality
 from conceptlens.bundle.names import AnnotationStore
 from conceptlens.bundle.store import Bundle, digests
-from conceptlens.errors import InvalidData
+from conceptlens.errors import InvalidData, InvalidRequest
 from conceptlens.evaluation.calibration import calibrated
 from conceptlens.evaluation.encoding import encode_all
 from conceptlens.evaluation.familiarity import fit_familiarity
@@ -32,6 +32,7 @@ from ..methods import METHODS, open_run
 from ..parents import remember_export
 from .examples import example_patches
 from .graphs import to_onnx
+from .int8 import ENCODER, check_quantised, quantised
 from .measure import with_scores
 from .parity import BATCH_SIZES, check_parity
 
@@ -170,6 +171,7 @@ def export(
     overwrite: bool,
     reporter: Reporter,
     examples: bool = False,
+    int8: bool = False,
 ) -> None:
     """`split` names the images for the card's figures: by default test, if there are any.
 
@@ -178,6 +180,8 @@ def export(
     run = open_run(folder)
     method = METHODS[run.record.kind]
     check_destination(out, overwrite)
+    if int8 and run.record.kind != "parts":
+        raise InvalidRequest("--int8 is for parts models. The others' encoders are too small to gain.")
     cache = run.open_cache()
     split = split or ("test" if len(cache.rows("test")) else "val")
     if not len(cache.rows(split)):
@@ -191,6 +195,11 @@ def export(
     check_parity(files, exportable)
     advance(2, 4)
     bundle = Bundle(_manifest(run, cache, exportable, files), files)
+    if int8:
+        exact, files = bundle, files | {ENCODER: quantised(files[ENCODER], cache)}
+        files[WEIGHTS] = weights_beyond(files, exportable.weights)  # `revise` needs the exact ones
+        bundle = Bundle(_manifest(run, cache, exportable, files), files)
+        check_quantised(exact, bundle, cache, reporter)
     if earlier := exportable.decides_as:
         bundle = _fitted_like(bundle, earlier)
         names = run.inherited_names(earlier.manifest.concept_space)

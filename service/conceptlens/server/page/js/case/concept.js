@@ -36,7 +36,7 @@ export function conceptCard(model, found, signal) {
     const concept = model.concepts.find(({ id }) => id === found.concept);
     const strip = h("div.strip");
     const draw = () => traversal(model, found, concept, untilNext);
-    whenSeen(strip, () => fill(strip, loaded("Drawing", draw)), untilNext);
+    whenSeen(section, () => fill(strip, loaded("Drawing", draw)), untilNext);
     fill(
       section,
       h("h2", conceptName(concept)),
