@@ -44,7 +44,9 @@ def mean_auroc(truth: np.ndarray, chances: np.ndarray) -> float:
 def peaks_in_boxes(name: str, data: Path, split: str) -> str:
     options = ["--model", name, "--split", split, "--boxes", data / "boxes.csv", "--json"]
     command = [sys.executable, "-m", "conceptlens", "evaluate", data / "labels.csv", *options]
-    pointing = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)["pointing"]
+    pointing = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)[
+        "pointing"
+    ]
     others = [each for each in pointing if each["label"] != "Cardiomegaly"]
     hits, findings = (sum(each[key] for each in others) for key in ("hits", "findings"))
     return f"{hits / findings:.0%} ({hits} of {findings})"
@@ -66,9 +68,13 @@ def figures(name: str, data: Path, split: str) -> dict[str, str]:
     for column in ("source", "view"):
         for value in sorted({row[column] for row in rows}):
             own = np.array([row[column] == value for row in rows])
-            found[f"{column} {value}, {own.sum()} images"] = f"{mean_auroc(truth[own], chances[own]):.3f}"
+            found[f"{column} {value}, {own.sum()} images"] = (
+                f"{mean_auroc(truth[own], chances[own]):.3f}"
+            )
     found["Peak in the box, without cardiomegaly"] = peaks_in_boxes(name, data, split)
-    called = np.array([[label in each.assessment.findings for label in labels] for each in predictions])
+    called = np.array(
+        [[label in each.assessment.findings for label in labels] for each in predictions]
+    )
     found["Normal images with a finding"] = f"{called[~truth.any(1)].any(1).mean():.0%}"
     found["Findings an image"] = f"{called.sum(1).mean():.2f}"
     found["Findings that are right"] = f"{truth[called].mean():.0%}"

@@ -122,7 +122,9 @@ def filled_store(folder: Path, model: str, count: int, database: str | None) -> 
             fixed = {"received": 0, "chance": 0.1, "assessed": True, "uncertain": []}
             cases.append({"id": id, "findings": findings, **shared, **texts, **fixed})
             topics = ["finding", f"label:{findings[0]}"] if findings else ["none"]
-            entries += [{"case_id": id, "topic": each, **shared} for each in (worklist.ALL, *topics)]
+            entries += [
+                {"case_id": id, "topic": each, **shared} for each in (worklist.ALL, *topics)
+            ]
         with store.database.writing() as connection:
             connection.execute(tables.cases.insert(), cases)
             connection.execute(tables.entries.insert(), entries)

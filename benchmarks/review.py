@@ -39,10 +39,14 @@ def as_case(number: int, prediction: conceptlens.Prediction) -> NewCase:
     )
 
 
-def trial(model: conceptlens.Model, cases: list[NewCase], truth: np.ndarray, share: float) -> np.ndarray:
+def trial(
+    model: conceptlens.Model, cases: list[NewCase], truth: np.ndarray, share: float
+) -> np.ndarray:
     """The sampling weight that the store gives each case."""
     with tempfile.TemporaryDirectory() as folder:
-        made = store_for(model._model.manifest, Path(folder, "store"), None, {"review_share": share})
+        made = store_for(
+            model._model.manifest, Path(folder, "store"), None, {"review_share": share}
+        )
         with closing(made) as store:
             store.add(cases)
             for id, (case, labels) in enumerate(zip(cases, truth.tolist(), strict=True), 1):
@@ -73,7 +77,10 @@ def main(model: conceptlens.Model, table: Path, share: float, trials: int) -> No
             [f"Sensitivity, {len(cases)} cases", *LABELS],
             ["True", *(f"{each:.2f}" for each in sensitivity(np.ones(len(cases))))],
             ["Flagged cases alone", *(f"{each:.2f}" for each in sensitivity(1.0 * flagged))],
-            ["With the draw and its weights", *("{:.2f} ({:.2f} to {:.2f})".format(*each) for each in weighted)],
+            [
+                "With the draw and its weights",
+                *("{:.2f} ({:.2f} to {:.2f})".format(*each) for each in weighted),
+            ],
         ]
     )
 

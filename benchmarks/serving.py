@@ -96,7 +96,15 @@ class Contest:
         port, peer, _, reader = free_port(), *name.partition(", ")
         url, environment, bodies = f"http://127.0.0.1:{port}/predict", dict(os.environ), self.bodies
         if peer == OURS:
-            command = [sys.executable, "-m", "conceptlens", "serve", reader or self.model, "--port", port]
+            command = [
+                sys.executable,
+                "-m",
+                "conceptlens",
+                "serve",
+                reader or self.model,
+                "--port",
+                port,
+            ]
             command += ["--workers", self.options.workers, "--device", self.options.device]
         else:
             command = [sys.executable, Path(__file__).with_name("peers") / f"with_{peer}.py"]
@@ -142,9 +150,13 @@ class Contest:
         slider = f"{root}intervene?set={concept}:0.3&picture=true&caption=false&size=224"
         one_image = Bodies(self.bodies.contents[:1])
         moved, asked = (wrk(url, one_image, 1, seconds).median for url in (slider, ours.url))
-        rows.append(["A slider's picture: median", f"{moved:.1f} ms, {moved / asked:.1f} predictions"])
+        rows.append(
+            ["A slider's picture: median", f"{moved:.1f} ms, {moved / asked:.1f} predictions"]
+        )
         one = f"{root}traverse?concept={concept}"
-        rows.append(["/traverse, one concept: median", f"{wrk(one, self.bodies, 1, seconds).median:.0f} ms"])
+        rows.append(
+            ["/traverse, one concept: median", f"{wrk(one, self.bodies, 1, seconds).median:.0f} ms"]
+        )
         rate = wrk(one, self.bodies, 8, seconds).rate
         rows.append(["/traverse, one concept, 8 connections", f"{rate:.0f}/s"])
         with ThreadPoolExecutor() as pool:
@@ -203,7 +215,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=3, help="of each turn under load")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", default="cpu", help="for ConceptLens and the limit")
-    parser.add_argument("--peers", nargs="*", default=["bentoml", "mosec"], choices=list(tunings(1)))
+    parser.add_argument(
+        "--peers", nargs="*", default=["bentoml", "mosec"], choices=list(tunings(1))
+    )
     options = parser.parse_args()
     files = sorted(f for f in options.images.rglob("*") if f.suffix.lower() in (".jpg", ".dcm"))
     Contest(options.model, files, options).run()

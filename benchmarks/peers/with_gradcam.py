@@ -38,4 +38,6 @@ class Peer:
 
 if __name__ == "__main__":
     folder = str(Path(__file__).parent)
-    bentoml.serve("with_gradcam:Peer", host="127.0.0.1", port=PORT, working_dir=folder, blocking=True)
+    bentoml.serve(
+        "with_gradcam:Peer", host="127.0.0.1", port=PORT, working_dir=folder, blocking=True
+    )

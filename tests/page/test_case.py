@@ -66,7 +66,8 @@ def test_a_case_shows_the_apis_numbers_and_a_chart_that_adds_up(user, site):
 HEAT = """canvas => {
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
   let orange = 0;
-  for (let at = 0; at < data.length; at += 4) orange += Math.sign(data[at] - data[at + 2]) * data[at + 3];
+  for (let at = 0; at < data.length; at += 4)
+    orange += Math.sign(data[at] - data[at + 2]) * data[at + 3];
   return orange;
 }"""
 

@@ -9,7 +9,9 @@ from helpers import Quiet, command, trained
 from signs import SIGNS, leaf
 
 
-def test_it_answers_alike_sums_exactly_and_can_be_trained_on(signs, signs_run, signs_model, tmp_path):
+def test_it_answers_alike_sums_exactly_and_can_be_trained_on(
+    signs, signs_run, signs_model, tmp_path
+):
     done = command("export", signs_run, "--out", tmp_path / "quick", "--int8")
     assert "The maps' likeness is" in done.stderr
     assert b"QuantizeLinear" in (tmp_path / "quick/encoder.onnx").read_bytes()
@@ -18,9 +20,13 @@ def test_it_answers_alike_sums_exactly_and_can_be_trained_on(signs, signs_run, s
     for image, together in zip(images, quick.predict_batch(images), strict=True):
         label = together.labels[0]
         assert together.predicted == signs_model.predict(image).predicted
-        assert label.logit == pytest.approx(label.baseline + sum(label.contributions.values()), abs=1e-5)
+        assert label.logit == pytest.approx(
+            label.baseline + sum(label.contributions.values()), abs=1e-5
+        )
         assert label.logit == pytest.approx(quick.predict(image).labels[0].logit, abs=1e-4)
-    notes = trained("parts", signs / "data", tmp_path / "on", start=str(tmp_path / "quick"), steps=10)
+    notes = trained(
+        "parts", signs / "data", tmp_path / "on", start=str(tmp_path / "quick"), steps=10
+    )
     assert "top-1 1" in [note for note in notes if "validation" in note][-1]
 
 

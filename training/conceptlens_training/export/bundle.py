@@ -181,7 +181,9 @@ def export(
     method = METHODS[run.record.kind]
     check_destination(out, overwrite)
     if int8 and run.record.kind != "parts":
-        raise InvalidRequest("--int8 is for parts models. The others' encoders are too small to gain.")
+        raise InvalidRequest(
+            "--int8 is for parts models. The others' encoders are too small to gain."
+        )
     cache = run.open_cache()
     split = split or ("test" if len(cache.rows("test")) else "val")
     if not len(cache.rows(split)):

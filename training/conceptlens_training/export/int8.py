@@ -43,7 +43,9 @@ class _Images(quantization.CalibrationDataReader):  # type: ignore[misc]
 def quantised(encoder: bytes, cache: Cache) -> bytes:
     logging.getLogger().setLevel(logging.ERROR)  # where ONNX Runtime's tools write
     with tempfile.TemporaryDirectory() as folder:
-        given, folded, result = (Path(folder, f"{name}.onnx") for name in ("given", "folded", "result"))
+        given, folded, result = (
+            Path(folder, f"{name}.onnx") for name in ("given", "folded", "result")
+        )
         given.write_bytes(encoder)
         quantization.quant_pre_process(given, folded, skip_symbolic_shape=True)
         quantization.quantize_static(
@@ -77,7 +79,9 @@ def check_quantised(exact: Bundle, rounded: Bundle, cache: Cache, reporter: Repo
         cells = np.stack([np.ravel(each.cells) for each in encodings])  # type: ignore[arg-type]
         products += cells @ cells.T
     likeness = products[0, 1] / np.sqrt(products[0, 0] * products[1, 1])
-    before, after = (_figures(model, np.vstack(own), cache) for model, own in zip(models, codes, strict=True))
+    before, after = (
+        _figures(model, np.vstack(own), cache) for model, own in zip(models, codes, strict=True)
+    )
     alone = models[1].concepts.encode(pixels[:1]).code[0]
 
     changes = ", ".join(f"{name} {before[name]:.3f} to {after[name]:.3f}" for name in before)
