@@ -218,12 +218,21 @@ def test_radiographs_are_never_flipped(tmp_path):
         ('intended_use.modality = "DX"', "modality: it must be a list"),
         ("intended_use.ages = [1, 2, 3]", "ages: The list should have at most 2 items, not 3"),
         ("about = 1", "about: it must hold named fields"),
+        ("batch_size = 100_000_000", "batch_size"),
+        pytest.param("steps = " + "[" * 5000 + "]" * 5000, "nested too deeply", id="deep"),
     ],
 )
 def test_a_bad_config_names_its_fault(tmp_path, text, cause):
     (tmp_path / "c.toml").write_text(text)
     with pytest.raises(InvalidData, match=cause):
         read_config("clap", tmp_path / "c.toml", {})
+
+
+def test_an_empty_config_is_noted(tmp_path):
+    notes = []
+    (tmp_path / "c.toml").write_text("# steps = 1\n")
+    assert read_config("clap", tmp_path / "c.toml", {}, note=notes.append) == ClapTraining()
+    assert "holds no settings" in notes[0]
 
 
 def test_made_splits_keep_groups_whole_and_share_out_each_label(marks_table):
