@@ -206,7 +206,7 @@ def real_data(made_once):
         pytest.skip("CONCEPTLENS_TEST_DATA doesn't name a folder of real images")
 
     def fill(folder):
-        for name in ("tomato", "pneumonia", "chestxray14", "leaves", "blood"):
+        for name in ("tomato", "pneumonia", "chestxray14", "leaves", "blood", "chest"):
             with tarfile.open(Path(source, f"{name}.tar.gz")) as content:
                 content.extractall(folder, filter="data")
         (folder / "full_size").symlink_to(Path(source).resolve() / "full_size")

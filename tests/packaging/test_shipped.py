@@ -1,6 +1,7 @@
 """The shipped models, and how they do on real images."""
 
 import csv
+import json
 
 import numpy as np
 import pytest
@@ -49,10 +50,26 @@ def test_a_shipped_parts_model_comes_from_its_config_and_holds_no_image(name):
     assert all(label.reliable for label in info.labels)
 
 
-@pytest.mark.parametrize("name", CLAP + PARTS)
+def test_chest_lists_what_was_retired_and_knows_which_way_is_up():
+    model, config = conceptlens.load("chest"), read_config("parts", ROOT / "configs/chest.toml", {})
+    info, manifest = model.info(), model._model.manifest
+    assert (info.about, info.intended_use) == (config.about, config.intended_use)
+    assert stored_config("parts", manifest.training).parts == config.parts
+    assert sum(file.stat().st_size for file in model._model.folder.rglob("*")) < 16_000_000
+    assert not {"examples", "traverse"} & set(info.capabilities)
+    assert all(each.model_labelled and each.name in model.card() for each in info.concepts)
+    rules = json.loads((ROOT / "configs/chest-feedback.json").read_text())["rules"]
+    retired = {rule["concept"] for rule in rules}
+    assert retired and not retired & {each.id for each in info.concepts}
+    assert all(f"retire {each}" in model.card() for each in retired)
+    assert {"upside down", "turned left", "negative", "mirrored"} <= set(manifest.alterations)
+
+
+@pytest.mark.parametrize("name", [*CLAP, *PARTS, "chest"])
 def test_the_card_is_true_on_the_test_split(real_data, name):
     model = conceptlens.load(name)
-    scores, card = conceptlens.evaluate(model, real_data / name).scores, model.info().metrics.scores
+    data = real_data / ("chest/labels.csv" if name == "chest" else name)
+    scores, card = conceptlens.evaluate(model, data).scores, model.info().metrics.scores
     assert scores.images == card.images
     for field in ("accuracy", "mean_auroc", "calibration_error", "unfamiliar"):
         assert getattr(scores, field) == pytest.approx(getattr(card, field), abs=0.003)
@@ -61,6 +78,7 @@ def test_the_card_is_true_on_the_test_split(real_data, name):
         "tomato": scores.accuracy >= 0.96,
         "pneumonia": normal >= 0.98,
         "chestxray14": scores.mean_auroc >= 0.65,
+        "chest": scores.mean_auroc >= 0.7 and (scores.normals_flagged or 0) <= 0.25,
         "leaves": scores.accuracy >= 0.955,
         "blood": scores.accuracy >= 0.98,
     }[name]

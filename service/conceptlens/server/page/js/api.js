@@ -64,7 +64,7 @@ async function requestNow(path, { query = {}, ...options }) {
   const url = new URL(path, ROOT);
   for (const [name, value] of Object.entries(query))
     if (value !== undefined) url.searchParams.set(name, value);
-  for (let tries = 1; ; ) {
+  for (let tries = 1; ;) {
     const key = storedKey();
     const response = await send(url, options, key);
     if (response.ok) return response;

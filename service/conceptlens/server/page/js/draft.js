@@ -19,7 +19,9 @@ class Fates extends Map {
 
   /** `retire` makes the rule for one that goes, and `merge` for an heir and those that join it. */
   rules(retire, merge) {
-    return grouped(this).flatMap(([heir, gone]) => (heir === null ? gone.map(retire) : merge([heir, ...gone])));
+    return grouped(this).flatMap(([heir, gone]) =>
+      heir === null ? gone.map(retire) : merge([heir, ...gone]),
+    );
   }
 }
 

@@ -91,7 +91,8 @@ export function readCase(image, model) {
 }
 
 async function read(found, model) {
-  const ask = (route, query) => postJson(route, model, found.image, query, found.image.removal.signal);
+  const ask = (route, query) =>
+    postJson(route, model, found.image, query, found.image.removal.signal);
   try {
     const prediction = await ask("predict");
     const { png, sha256 } = await ask("preview", { size: THUMBNAIL_SIDE });

@@ -14,7 +14,9 @@ async function filesBelow(entry) {
   const path = entry.fullPath.slice(1);
   if (entry.isFile) {
     // One that can't be opened is listed as empty, and so as failed.
-    const file = await new Promise((resolve) => entry.file(resolve, () => resolve(new File([], ""))));
+    const file = await new Promise((resolve) =>
+      entry.file(resolve, () => resolve(new File([], ""))),
+    );
     return { file, path };
   }
   const reader = entry.createReader();
@@ -32,7 +34,9 @@ async function droppedFiles({ items }) {
   const found = [...items]
     .filter((item) => item.kind === "file")
     .map((item) =>
-      item.webkitGetAsEntry()?.isDirectory ? filesBelow(item.webkitGetAsEntry()) : named(item.getAsFile()),
+      item.webkitGetAsEntry()?.isDirectory
+        ? filesBelow(item.webkitGetAsEntry())
+        : named(item.getAsFile()),
     );
   return (await Promise.all(found)).flat();
 }

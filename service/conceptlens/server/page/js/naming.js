@@ -33,7 +33,8 @@ export async function editName(model, id, slot) {
 
   // Enter sends the form with the old mark, and is refused again. Only the button overwrites.
   let { etag } = entry;
-  const editedFields = () => FIELDS.filter((key) => inputs[key].value.trim() !== stored(key).trim());
+  const editedFields = () =>
+    FIELDS.filter((key) => inputs[key].value.trim() !== stored(key).trim());
 
   /** Resolves to true if the other change is this very one, whose answer was lost. */
   const showConflict = async (edited, send) => {

@@ -41,7 +41,8 @@ export const conceptName = (concept) =>
   );
 
 /** Stands for "model-labelled" where the word doesn't fit. */
-export const dagger = (named) => named?.model_labelled && h("sup", { title: "model-labelled" }, "†");
+export const dagger = (named) =>
+  named?.model_labelled && h("sup", { title: "model-labelled" }, "†");
 
 /** For a row of a chart. */
 export const shortName = (concept, ...below) =>
@@ -155,5 +156,7 @@ export const choice = (options, chosen, onchange, attributes = {}) =>
   h(
     "select.small",
     { ...attributes, onchange: (event) => onchange(event.target.value) },
-    options.map(([value, text]) => h("option", { value, selected: `${value}` === `${chosen}` }, text)),
+    options.map(([value, text]) =>
+      h("option", { value, selected: `${value}` === `${chosen}` }, text),
+    ),
   );

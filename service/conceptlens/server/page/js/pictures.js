@@ -23,7 +23,12 @@ export const synthetic = (...text) =>
 /** A picture that the model draws by itself: a sample or a prototype. */
 export const drawn = (model, path, query, alt, signal) =>
   loaded("Drawing", async () => {
-    const response = await getFromModel(model, path, { size: 192, caption: false, ...query }, signal);
+    const response = await getFromModel(
+      model,
+      path,
+      { size: 192, caption: false, ...query },
+      signal,
+    );
     return picture(await pictureUrl(response), alt);
   });
 
@@ -35,7 +40,11 @@ export function filmstrip(concept, { frames, followed }, caption, below = () => 
     h(
       "li",
       picture(pngUrl(frame.png), `${concept.name} at ${valueText(concept, frame.value)}`),
-      h("span", valueText(concept, frame.value), dagger(typeOf(concept).valueName(concept, frame.value))),
+      h(
+        "span",
+        valueText(concept, frame.value),
+        dagger(typeOf(concept).valueName(concept, frame.value)),
+      ),
       below(frame),
     );
   return h(
@@ -44,8 +53,9 @@ export function filmstrip(concept, { frames, followed }, caption, below = () => 
     h("ol", frames.map(tile)),
     synthetic(
       caption,
-      typeOf(concept).valueNames(concept).some((each) => each.model_labelled) &&
-        " † is model-labelled.",
+      typeOf(concept)
+        .valueNames(concept)
+        .some((each) => each.model_labelled) && " † is model-labelled.",
       followed < LEAST_FOLLOWED &&
         h(
           "strong",

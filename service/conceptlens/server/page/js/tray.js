@@ -16,7 +16,10 @@ function summary(image, { prediction, thumbnail, error }) {
     h(
       "span.text",
       h("span.file", h("bdi", image.name)),
-      h("span.hint", prediction ? verdictText(prediction) : error ? `Not read: ${error.message}` : "Waiting"),
+      h(
+        "span.hint",
+        prediction ? verdictText(prediction) : error ? `Not read: ${error.message}` : "Waiting",
+      ),
       image.origin === "sample" && h("strong.synthetic", "SYNTHETIC"),
       prediction && cautions(prediction),
     ),

@@ -26,7 +26,8 @@ function warnings({ image, prediction }) {
     );
   return [
     prediction.warnings.map(about),
-    image.origin === "sample" && hint("A sample is the model's own drawing. Judge it by real images."),
+    image.origin === "sample" &&
+      hint("A sample is the model's own drawing. Judge it by real images."),
   ];
 }
 

@@ -32,7 +32,13 @@ export function counterfactualForm(model, found, signal) {
     const goal = goals[choice.selectedIndex];
     fill(answer, waiting("Searching"));
     try {
-      const result = await postJson("counterfactual", model, found.image, { ...goal, margin: MARGIN }, untilValuesChange);
+      const result = await postJson(
+        "counterfactual",
+        model,
+        found.image,
+        { ...goal, margin: MARGIN },
+        untilValuesChange,
+      );
       found.values = new Map(result.changes.map(({ id, after }) => [id, after]));
       changed("values");
       const text = result.found

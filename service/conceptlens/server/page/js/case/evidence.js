@@ -51,7 +51,11 @@ export function evidenceViewer(model, found, decoded, maps, signal) {
   const layer = h("div.layer.evidence");
   const keys = h("div.legend");
   const onchange = (event) => (layer.hidden = !event.target.checked);
-  const toggle = h("label.inline", h("input", { type: "checkbox", checked: true, onchange }), "Evidence");
+  const toggle = h(
+    "label.inline",
+    h("input", { type: "checkbox", checked: true, onchange }),
+    "Evidence",
+  );
   const { hasRegions } = typeOf(model.concepts[0]);
   const show = () => {
     const label = explainedLabel(found);

@@ -37,7 +37,12 @@ function row({ model, found, decoded, maps, signal }, label, { concept, amount }
   return h(
     "button.reason-row",
     { type: "button", "data-key": concept.id, ...pointable(found, concept) },
-    h("span.likenesses", here, here && known && h("span.like", { "aria-label": "looks like" }, "≈"), known),
+    h(
+      "span.likenesses",
+      here,
+      here && known && h("span.like", { "aria-label": "looks like" }, "≈"),
+      known,
+    ),
     h(
       "span.words",
       h("span.name", concept.name, dagger(concept)),
@@ -52,7 +57,9 @@ function weighty(evidence) {
   const size = ({ amount }) => Math.abs(amount);
   const largest = Math.max(...evidence.map(size));
   const kept = evidence
-    .filter((each) => typeOf(each.concept).hasRegions || size(each) >= LEAST_OF_THE_LARGEST * largest)
+    .filter(
+      (each) => typeOf(each.concept).hasRegions || size(each) >= LEAST_OF_THE_LARGEST * largest,
+    )
     .sort((a, b) => size(b) - size(a))
     .slice(0, MOST_ROWS);
   return { largest, shown: evidence.filter((each) => kept.includes(each)) };
@@ -62,10 +69,15 @@ function withoutLabel(context) {
   const { model, found } = context;
   const { labels, assessment } = found.prediction;
   if (!labels.length)
-    return [h("h2", "Concepts"), model.concepts.map((concept) => row(context, null, { concept, amount: 0 }, 1))];
+    return [
+      h("h2", "Concepts"),
+      model.concepts.map((concept) => row(context, null, { concept, amount: 0 }, 1)),
+    ];
   if (!assessment.assessed) return null;
   const closeness = ({ probability, threshold = 1 }) => probability / threshold;
-  const [nearest] = labels.filter((each) => each.reported).sort((a, b) => closeness(b) - closeness(a));
+  const [nearest] = labels
+    .filter((each) => each.reported)
+    .sort((a, b) => closeness(b) - closeness(a));
   return nearest && hint(`Nearest to a finding: ${labelText(nearest.name)}, ${standing(nearest)}.`);
 }
 
@@ -82,16 +94,20 @@ function withLabel(context, label) {
   const { largest, shown } = weighty(evidence);
   const absent = model.concepts.filter(
     (concept) =>
-      typeOf(concept).bearsOn(concept, label) && !typeOf(concept).isPresent(ownValue(found, concept)),
+      typeOf(concept).bearsOn(concept, label) &&
+      !typeOf(concept).isPresent(ownValue(found, concept)),
   );
   const named = [...shown.map(({ concept }) => concept), ...absent];
   return [
     h("div", h("h2", title(found.prediction, label)), h("p.hint.standing", standing(label))),
     shown.map((each) => row(context, label, each, largest)),
     !shown.length && h("p", "No concept speaks for it."),
-    absent.length > 0 && hint(`Looked for and not found: ${absent.map(({ name }) => name).join("; ")}.`),
-    evidence.length > shown.length && hint(`${evidence.length - shown.length} weaker ones are under All numbers.`),
-    named.some((each) => each.model_labelled) && hint("† ", modelLabelled(), " No expert has checked the name."),
+    absent.length > 0 &&
+      hint(`Looked for and not found: ${absent.map(({ name }) => name).join("; ")}.`),
+    evidence.length > shown.length &&
+      hint(`${evidence.length - shown.length} weaker ones are under All numbers.`),
+    named.some((each) => each.model_labelled) &&
+      hint("† ", modelLabelled(), " No expert has checked the name."),
   ];
 }
 

@@ -59,7 +59,9 @@ export async function caseSheet(model, found, signal) {
   const query = { format: "json", split: true, concept: model.concepts[0].id };
   const [decoded, maps] = await Promise.all([
     preview(model, found.image, PREVIEW_SIDE, signal),
-    model.capabilities.includes("locate") ? postJson("locate", model, found.image, query, signal) : null,
+    model.capabilities.includes("locate")
+      ? postJson("locate", model, found.image, query, signal)
+      : null,
   ]);
   signal.throwIfAborted();
   const { findings, uncertain } = found.prediction.assessment;

@@ -14,9 +14,12 @@ const LEAST_SIDE = 0.015; // of the image: anything smaller was a click
 const MOST_BOXES = 256;
 
 const boxBetween = ([x0, y0], [x1, y1]) =>
-  [Math.min(x0, x1), Math.min(y0, y1), Math.max(x0, x1), Math.max(y0, y1)].map((edge) => Number(edge.toFixed(4)));
+  [Math.min(x0, x1), Math.min(y0, y1), Math.max(x0, x1), Math.max(y0, y1)].map((edge) =>
+    Number(edge.toFixed(4)),
+  );
 
-const rectangle = ([x, y, right, bottom]) => h("rect.box", { x, y, width: right - x, height: bottom - y });
+const rectangle = ([x, y, right, bottom]) =>
+  h("rect.box", { x, y, width: right - x, height: bottom - y });
 
 async function drawingBoard(model, found, nameInput, signal) {
   const draft = draftFor(model);
@@ -25,19 +28,30 @@ async function drawingBoard(model, found, nameInput, signal) {
   const boxes = () => draft.changes.boxes.get(name()) ?? [];
   const show = (unfinished) => {
     const own = boxes().filter(({ image }) => image === found.sha256);
-    fill(layer, own.map(({ box }) => rectangle(box)), unfinished && rectangle(unfinished));
+    fill(
+      layer,
+      own.map(({ box }) => rectangle(box)),
+      unfinished && rectangle(unfinished),
+    );
   };
   const add = (box) => {
     const [left, top, right, bottom] = box;
     show();
     if (Math.min(right - left, bottom - top) < LEAST_SIDE) return;
-    nameInput.setCustomValidity(boxes().length < MOST_BOXES ? "" : `A concept takes ${MOST_BOXES} boxes at most.`);
-    if (nameInput.reportValidity()) draft.add({ kind: "box", name: name(), images: [found.sha256], box });
+    nameInput.setCustomValidity(
+      boxes().length < MOST_BOXES ? "" : `A concept takes ${MOST_BOXES} boxes at most.`,
+    );
+    if (nameInput.reportValidity())
+      draft.add({ kind: "box", name: name(), images: [found.sha256], box });
   };
   const ondrag = (start, camera) => {
     const at = (event) => camera.inImage(camera.inFrame(event));
     const from = at(start);
-    followDrag(start, (event) => show(boxBetween(from, at(event))), (event) => add(boxBetween(from, at(event))));
+    followDrag(
+      start,
+      (event) => show(boxBetween(from, at(event))),
+      (event) => add(boxBetween(from, at(event))),
+    );
   };
   const boxInView = () => add(boxBetween(camera.inImage([0, 0]), camera.inImage([1, 1])));
   const tools = button("Box what is in view", boxInView, {}, ".small");
@@ -51,7 +65,13 @@ async function drawingBoard(model, found, nameInput, signal) {
 export function boxesCard(model, signal) {
   const draft = draftFor(model);
   const oninput = () => draft.type("new part", name.value);
-  const name = h("input", { value: draft.typed["new part"], required: true, pattern: ".*\\S.*", maxlength: 80, oninput });
+  const name = h("input", {
+    value: draft.typed["new part"],
+    required: true,
+    pattern: ".*\\S.*",
+    maxlength: 80,
+    oninput,
+  });
   const [images, board] = [h("div.tiles"), h("div")];
   let chosen = null;
   const tile = (found) => {
@@ -59,7 +79,11 @@ export function boxesCard(model, signal) {
       chosen = found;
       changed("board");
     };
-    const attributes = { title: found.image.name, "aria-pressed": found === chosen, "data-key": found.sha256 };
+    const attributes = {
+      title: found.image.name,
+      "aria-pressed": found === chosen,
+      "data-key": found.sha256,
+    };
     return button(picture(found.thumbnail, found.image.name), choose, attributes, ".tile");
   };
   const showImages = () => {
@@ -76,7 +100,9 @@ export function boxesCard(model, signal) {
   watchAnew(["board"], showBoard, signal);
   const section = card(
     "Teach a new concept",
-    hint("Name it, choose an image, and drag a tight box around every place that shows it. The rest of that image counts as not showing it. A few images are enough."),
+    hint(
+      "Name it, choose an image, and drag a tight box around every place that shows it. The rest of that image counts as not showing it. A few images are enough.",
+    ),
     h("div.pair", h("div.stack.tight", field("Name of the new concept", name), images), board),
   );
   section.classList.add("boxes");

@@ -25,7 +25,9 @@ export function corrections(model, concept) {
   }
   const end = (heir) => draft.add({ kind: "endConcept", concept: concept.id, heir });
   const others = model.concepts.filter(({ id }) => id !== concept.id && !fates.has(id));
-  const title = others.length ? "Have the revised model decide without it." : "A model needs one concept.";
+  const title = others.length
+    ? "Have the revised model decide without it."
+    : "A model needs one concept.";
   const heirKey = `heir ${concept.id}`;
   const heir = choice(
     others.map(({ id, name }) => [id, `into ${id} ${name}`]),
@@ -36,7 +38,11 @@ export function corrections(model, concept) {
   return [
     typeOf(concept).hasRegions &&
       others.length > 0 &&
-      h("span.joined", button("Merge", () => end(heir.value), key, ".small"), heir),
+      h(
+        "span.joined",
+        button("Merge", () => end(heir.value), key, ".small"),
+        heir,
+      ),
     button("Retire", () => end(null), { disabled: !others.length, title, ...key }, ".small"),
   ];
 }

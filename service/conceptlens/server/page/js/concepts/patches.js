@@ -30,7 +30,10 @@ export function ownPatches(model, concept, signal) {
         loaded("", () => bestPatch(model, found, concept, signal)),
         h("span", valueText(concept, ownValue(found, concept))),
       ];
-      tiles.set(found, button(content, () => openCase(found.image), { title: found.image.name }, ".tile"));
+      tiles.set(
+        found,
+        button(content, () => openCase(found.image), { title: found.image.name }, ".tile"),
+      );
     }
     return tiles.get(found);
   };
@@ -40,8 +43,15 @@ export function ownPatches(model, concept, signal) {
       .filter((found) => ownValue(found, concept) > 0)
       .sort((a, b) => ownValue(b, concept) - ownValue(a, concept))
       .slice(0, MOST_PATCHES);
-    const none = cases.length ? "None of your images has it." : "Add images to see real patches of it.";
-    fill(place, best.length ? [h("h3", "In your images"), h("div.tiles.patches", best.map(tile))] : hint(none));
+    const none = cases.length
+      ? "None of your images has it."
+      : "Add images to see real patches of it.";
+    fill(
+      place,
+      best.length
+        ? [h("h3", "In your images"), h("div.tiles.patches", best.map(tile))]
+        : hint(none),
+    );
   };
   watch(["images"], show, signal);
   return place;

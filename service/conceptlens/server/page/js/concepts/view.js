@@ -35,7 +35,9 @@ async function traversal(model, concept, image, signal) {
   const query = { format: "json", size: 192, caption: false };
   const { concepts } = image
     ? await postJson("traverse", model, image, { ...query, concept: concept.id }, signal)
-    : await (await getFromModel(model, ["concepts", concept.id, "traversal"], query, signal)).json();
+    : await (
+        await getFromModel(model, ["concepts", concept.id, "traversal"], query, signal)
+      ).json();
   const caption = `${image?.name ?? "A synthetic image"}, ${typeOf(concept).words.sweep}.`;
   const strip = h("div");
   watch(["names"], () => fill(strip, filmstrip(concept, concepts[0], caption)), signal);
@@ -47,7 +49,11 @@ function bundled(model, concept, signal) {
   if (model.capabilities.includes("examples"))
     return h("div", h("h3", "In training"), examples(model, concept, signal));
   if (!typeOf(concept).hasRegions || !model.capabilities.includes("sample")) return null;
-  return h("figure.prototype", typeOf(concept).typicalPicture(model, concept, 1, signal), synthetic("Prototype"));
+  return h(
+    "figure.prototype",
+    typeOf(concept).typicalPicture(model, concept, 1, signal),
+    synthetic("Prototype"),
+  );
 }
 
 function pictures(model, concept, base, signal) {
@@ -65,7 +71,11 @@ function pictures(model, concept, base, signal) {
 }
 
 function conceptCard(model, concept, base, signal) {
-  const [top, shown, weights] = [h("header.spread"), h("div.stack.tight.shown"), h("div.stack.tight")];
+  const [top, shown, weights] = [
+    h("header.spread"),
+    h("div.stack.tight.shown"),
+    h("div.stack.tight"),
+  ];
   watch(["names", "draft"], () => fill(top, header(model, concept)), signal);
   watch(["names"], () => fill(weights, typeOf(concept).weightsView(model, concept)), signal);
   whenSeen(shown, () => fill(shown, pictures(model, concept, base, signal)), signal);
@@ -81,7 +91,11 @@ export function conceptsView(model, signal) {
   const suitable = ownCases(model).some(
     ({ image, prediction }) => image === state.chosen && !cautions(prediction).length,
   );
-  const own = h("input", { type: "checkbox", checked: suitable && !typeOf(model.concepts[0]).hasRegions, onchange: () => changed("base") });
+  const own = h("input", {
+    type: "checkbox",
+    checked: suitable && !typeOf(model.concepts[0]).hasRegions,
+    onchange: () => changed("base"),
+  });
   const base = () => (own.checked ? state.chosen : null);
   const follow = () => {
     if (own.checked) changed("base");

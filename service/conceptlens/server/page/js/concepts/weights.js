@@ -5,7 +5,8 @@ import { percent, signed, slotText } from "../format.js";
 import { editName } from "../naming.js";
 import { button, hint, labelName, modelLabelled, table } from "../parts.js";
 
-export const usedSlots = (concept) => concept.slots.filter((slot) => slot.share > 0 || !(slot.free || slot.forbidden));
+export const usedSlots = (concept) =>
+  concept.slots.filter((slot) => slot.share > 0 || !(slot.free || slot.forbidden));
 
 /** One scale for all the model's concepts or slots, so that they can be compared. */
 const largestWeight = (weighted) =>
@@ -30,7 +31,12 @@ export function conceptWeights(model, concept, unit) {
   const weight = (label) => concept.weights[label.name];
   const labels = model.labels.filter(weight).sort((a, b) => weight(b) - weight(a));
   return [
-    h("h3", labels.every((each) => weight(each) > 0) ? "Speaks for" : "When it is high; when low, the reverse"),
+    h(
+      "h3",
+      labels.every((each) => weight(each) > 0)
+        ? "Speaks for"
+        : "When it is high; when low, the reverse",
+    ),
     h(
       "div.rows.weights",
       labels.map((label) => h("div.row", labelName(label), weightCells(weight(label), largest))),

@@ -17,9 +17,12 @@ function inWords(model, edit) {
   const merged = edit.heir !== null;
   const say = {
     endConcept: () =>
-      merged ? `Merge “${concept.name}” into “${byId(edit.heir).name}”` : `Decide without “${concept.name}”`,
+      merged
+        ? `Merge “${concept.name}” into “${byId(edit.heir).name}”`
+        : `Decide without “${concept.name}”`,
     box: () => `A box around “${edit.name}”`,
-    endSlot: () => (merged ? `Merge ${slot(edit.slot)} into ${slot(edit.heir)}` : `Never use ${slot(edit.slot)}`),
+    endSlot: () =>
+      merged ? `Merge ${slot(edit.slot)} into ${slot(edit.heir)}` : `Never use ${slot(edit.slot)}`,
     move: () => `Put ${images()} in ${slot(edit.slot)}`,
     putBack: () => `Put ${images()} back`,
   };
@@ -34,7 +37,8 @@ function aboutImages(model, digests) {
     button(`Save ${image.name}`, () => download(image.file, image.name), {}, ".small");
   const away = digests.size - new Set(cases.map(({ sha256 }) => sha256)).size;
   return [
-    pasted.length > 0 && notice("info", "Pasted images must be in that folder too.", pasted.map(save)),
+    pasted.length > 0 &&
+      notice("info", "Pasted images must be in that folder too.", pasted.map(save)),
     away > 0 && hint(`The feedback names ${count(away, "image")} from before the page was loaded.`),
   ];
 }
@@ -43,19 +47,27 @@ export function feedbackCard(model, whenEmpty, signal) {
   const draft = draftFor(model);
   const [edits, effect, images] = [h("div"), h("div.consequences"), h("div")];
   const commands = commandList(model, signal);
-  const saveFile = () => download(new Blob([draft.fileText()], { type: "application/json" }), fileName(draft));
+  const saveFile = () =>
+    download(new Blob([draft.fileText()], { type: "application/json" }), fileName(draft));
   const save = button("Download feedback", saveFile, {}, ".primary");
   const line = (edit) =>
     h(
       "li.spread",
       inWords(model, edit),
-      button("Undo", () => draft.undo((each) => each === edit), { "data-key": "undo" }, ".quiet.small"),
+      button(
+        "Undo",
+        () => draft.undo((each) => each === edit),
+        { "data-key": "undo" },
+        ".quiet.small",
+      ),
     );
   const showEdits = () =>
     fill(edits, draft.edits.length ? h("ul.rules", draft.edits.map(line)) : hint(whenEmpty));
   const showOutcome = () => {
     const rules = draft.rules();
-    const named = rules.flatMap((rule) => rule.images ?? rule.boxes?.map(({ image }) => image) ?? []);
+    const named = rules.flatMap(
+      (rule) => rule.images ?? rule.boxes?.map(({ image }) => image) ?? [],
+    );
     save.disabled = commands.hidden = !rules.length;
     fill(effect, rules.length > 0 && consequences(model, draft.changes));
     fill(images, aboutImages(model, new Set(named)));

@@ -25,7 +25,17 @@ function commands(draft, { bundle, annotations }) {
   const data = ["--data", draft.typed.data || "DATA"];
   const images = needsImages(draft) ? ["--images", draft.typed.images || "IMAGES"] : [];
   return [
-    ["revise", bundle, "--feedback", fileName(draft), ...data, ...images, ...names, "--out", `runs/${name}`],
+    [
+      "revise",
+      bundle,
+      "--feedback",
+      fileName(draft),
+      ...data,
+      ...images,
+      ...names,
+      "--out",
+      `runs/${name}`,
+    ],
     ["export", `runs/${name}`, "--out", name],
     ["serve", name, ...names],
   ];
@@ -41,7 +51,12 @@ export function commandList(model, signal) {
   };
   const images = path("images", "Folder with the images that you used", "IMAGES");
   const line = (words) =>
-    h("code", "conceptlens", words.map((word) => [" ", h("span.word", quoted(word))]), "\n");
+    h(
+      "code",
+      "conceptlens",
+      words.map((word) => [" ", h("span.word", quoted(word))]),
+      "\n",
+    );
   const show = () => {
     images.hidden = !needsImages(draft);
     fill(lines, commands(draft, origin).map(line));
@@ -56,7 +71,9 @@ export function commandList(model, signal) {
   getFromModel(model, ["origin"], {}, signal).then(learn, () => {});
   return h(
     "div.stack.tight",
-    hint("The served model doesn't change. On the server's computer, beside the download, run these. Stop this server before the last."),
+    hint(
+      "The served model doesn't change. On the server's computer, beside the download, run these. Stop this server before the last.",
+    ),
     path("data", "Training data", "DATA"),
     images,
     lines,

@@ -36,18 +36,23 @@ function predictedAfter(model, changes, found) {
   }
   scored.sort((a, b) => b.logit - a.logit);
   const passes = ({ logit, threshold }) => 1 / (1 + Math.exp(-logit)) >= threshold;
-  return (model.task === "multilabel" ? scored.filter(passes) : scored.slice(0, 1)).map(({ name }) => name);
+  return (model.task === "multilabel" ? scored.filter(passes) : scored.slice(0, 1)).map(
+    ({ name }) => name,
+  );
 }
 
 export function consequences(model, changes) {
   const cases = ownCases(model).filter(({ prediction }) => prediction.assessment.assessed);
   if (!model.labels.length) return null;
   if (!cases.length) return hint("Add images to see which would change their answer.");
-  const reported = (names) => names.filter((name) => model.labels.find((each) => each.name === name).reported);
+  const reported = (names) =>
+    names.filter((name) => model.labels.find((each) => each.name === name).reported);
   const text = (names) => labelsText(reported(names).sort()) || "no finding";
   const outcomes = cases.map((found) => ({ found, after: predictedAfter(model, changes, found) }));
   const known = outcomes.filter(({ after }) => after);
-  const moved = known.filter(({ found, after }) => text(after) !== text(found.prediction.predicted));
+  const moved = known.filter(
+    ({ found, after }) => text(after) !== text(found.prediction.predicted),
+  );
   const line = ({ found, after }) =>
     h(
       "li",
@@ -56,7 +61,10 @@ export function consequences(model, changes) {
     );
   const unknown = outcomes.length - known.length;
   return [
-    h("h3", `${moved.length} of your ${count(cases.length, "assessed image")} would change their answer`),
+    h(
+      "h3",
+      `${moved.length} of your ${count(cases.length, "assessed image")} would change their answer`,
+    ),
     h("ul", moved.slice(0, MOST_LISTED).map(line)),
     hint(
       moved.length > MOST_LISTED && `And ${moved.length - MOST_LISTED} more. `,

@@ -106,9 +106,7 @@ export function slotBoard(model, concept, signal) {
       cases.filter((found) => edits.slotOf(found.sha256, predictedSlot(found)) === slot.slot);
     const nextFree = concept.slots.find((slot) => slot.free && !within(slot).length);
     const slots = concept.slots
-      .filter(
-        (slot) => !slot.forbidden && (!slot.free || slot === nextFree || within(slot).length),
-      )
+      .filter((slot) => !slot.forbidden && (!slot.free || slot === nextFree || within(slot).length))
       .sort((a, b) => a.free - b.free);
     tools.hidden = !cases.length;
     fill(

@@ -43,7 +43,8 @@ function tile({ selected, edits, predictedSlot }, found) {
 function usedControls({ model, concept, draft, edits, heirs }, { slot }) {
   const key = (name) => ({ "data-key": `${name} ${slot}` });
   if (edits.fates.has(slot)) {
-    const endsIt = (edit) => edit.kind === "endSlot" && edit.concept === concept.id && edit.slot === slot;
+    const endsIt = (edit) =>
+      edit.kind === "endSlot" && edit.concept === concept.id && edit.slot === slot;
     return button("Keep", () => draft.undo(endsIt), key("fate"), ".small");
   }
   const others = concept.slots.filter(
@@ -59,7 +60,11 @@ function usedControls({ model, concept, draft, edits, heirs }, { slot }) {
   return [
     button("Name", () => editName(model, concept.id, slot), key("name"), ".small"),
     others.length > 0 && [
-      h("span.joined", button("Merge", () => end(Number(heir.value)), key("fate"), ".small"), heir),
+      h(
+        "span.joined",
+        button("Merge", () => end(Number(heir.value)), key("fate"), ".small"),
+        heir,
+      ),
       button("Retire", () => end(null), key("fate"), ".small"),
     ],
   ];

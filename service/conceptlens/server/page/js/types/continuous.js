@@ -55,9 +55,17 @@ export const hasRegions = false;
 export const typicalPicture = (model, concept, value, signal) =>
   loaded("Drawing", async () => {
     const query = { format: "json", steps: 2, size: 192, caption: false };
-    const response = await getFromModel(model, ["concepts", concept.id, "traversal"], query, signal);
+    const response = await getFromModel(
+      model,
+      ["concepts", concept.id, "traversal"],
+      query,
+      signal,
+    );
     const [low, high] = (await response.json()).concepts[0].frames;
-    return picture(pngUrl((value < 0 ? low : high).png), `A typical image, ${level(concept, value)}`);
+    return picture(
+      pngUrl((value < 0 ? low : high).png),
+      `A typical image, ${level(concept, value)}`,
+    );
   });
 
 /** A slider's positions, and the way between a position and a value. */

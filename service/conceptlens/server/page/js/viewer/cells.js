@@ -47,13 +47,21 @@ export function outlines(cells, level) {
   const steps = new Map(); // from the edge by which a line enters a square
   for (let y = -1; y < height; y++)
     for (let x = -1; x < width; x++) {
-      const corners = [[x, y], [x + 1, y], [x + 1, y + 1], [x, y + 1]];
+      const corners = [
+        [x, y],
+        [x + 1, y],
+        [x + 1, y + 1],
+        [x, y + 1],
+      ];
       const crossings = corners.flatMap(([x0, y0], side) => {
         const [x1, y1] = corners[(side + 1) % 4];
         const [from, to] = [valueAt(x0, y0), valueAt(x1, y1)];
         if (from > level === to > level) return [];
         const share = (level - from) / (to - from);
-        const point = [(x0 + share * (x1 - x0) + 0.5) / width, (y0 + share * (y1 - y0) + 0.5) / height];
+        const point = [
+          (x0 + share * (x1 - x0) + 0.5) / width,
+          (y0 + share * (y1 - y0) + 0.5) / height,
+        ];
         return { edge: `${x0 + x1} ${y0 + y1}`, rises: to > level, point };
       });
       crossings.forEach(({ edge, rises, point }, place) => {

@@ -54,14 +54,26 @@ export function regions(parts, region) {
   const drawn = parts.flatMap(({ concept, cells, share, attributes }) => {
     const loops = loopsOf(cells, share).map((loop) => loop.map((point) => inImage(region, point)));
     if (!loops.length) return [];
-    const d = loops.map((loop) => `M${loop.map((point) => point.map((each) => each.toFixed(4))).join("L")}Z`);
+    const d = loops.map(
+      (loop) => `M${loop.map((point) => point.map((each) => each.toFixed(4))).join("L")}Z`,
+    );
     const [x, y] = namePlace(loops, inImage(region, peak(cells)), taken);
     taken.push([x, y]);
     return {
-      paths: [h("path.halo", { d: d.join("") }), h("path.region", { d: d.join(""), ...attributes })],
+      paths: [
+        h("path.halo", { d: d.join("") }),
+        h("path.region", { d: d.join(""), ...attributes }),
+      ],
       name: h("span.region-name", { vars: { x, y }, ...attributes }, concept.name, dagger(concept)),
     };
   });
   const box = { viewBox: "0 0 1 1", preserveAspectRatio: "none", "aria-hidden": true };
-  return [h("svg.layer", box, drawn.map(({ paths }) => paths)), drawn.map(({ name }) => name)];
+  return [
+    h(
+      "svg.layer",
+      box,
+      drawn.map(({ paths }) => paths),
+    ),
+    drawn.map(({ name }) => name),
+  ];
 }

@@ -73,7 +73,9 @@ class Camera {
   }
 
   inImage([x, y]) {
-    return [(x - this.left) / this.zoom, (y - this.top) / this.zoom].map((each) => clamp(each, 0, 1));
+    return [(x - this.left) / this.zoom, (y - this.top) / this.zoom].map((each) =>
+      clamp(each, 0, 1),
+    );
   }
 }
 
@@ -104,7 +106,8 @@ function steer(frame, camera, image, ondrag) {
   frame.addEventListener("dblclick", (event) => camera.zoomBy(2, camera.inFrame(event)));
   frame.addEventListener("contextmenu", (event) => event.preventDefault());
   frame.addEventListener("pointerdown", (event) => {
-    const pan = (_, right, down) => camera.pan(right / frame.clientWidth, down / frame.clientHeight);
+    const pan = (_, right, down) =>
+      camera.pan(right / frame.clientWidth, down / frame.clientHeight);
     if (event.button === 2) followDrag(event, (_, right, down) => image.adjust(right, down));
     else if (ondrag && !event.shiftKey) ondrag(event, camera);
     else followDrag(event, pan);

@@ -25,7 +25,12 @@ export async function agreementCard(signal) {
   ];
   return card(
     "Agreement",
-    table(["Week of the study", "Cases", "Among those drawn", "Among all reviewed"], weeks.slice(-MOST_WEEKS).map(row)),
-    hint("For all versions in the case store. Only the cases that were drawn at random are a fair sample."),
+    table(
+      ["Week of the study", "Cases", "Among those drawn", "Among all reviewed"],
+      weeks.slice(-MOST_WEEKS).map(row),
+    ),
+    hint(
+      "For all versions in the case store. Only the cases that were drawn at random are a fair sample.",
+    ),
   );
 }

@@ -11,8 +11,18 @@ const ANSWERS = [
   ["answer:none", "No finding"],
   ["answer:unassessed", "Not assessed"],
 ];
-const STATES = [["", "Any"], ["open", "Open"], ["agreed", "Agreed"], ["corrected", "Corrected"]];
-const ORDERS = [["date", "Date"], ["doubt", "Doubt"], ["finding", "Score"], ["state", "State"]];
+const STATES = [
+  ["", "Any"],
+  ["open", "Open"],
+  ["agreed", "Agreed"],
+  ["corrected", "Corrected"],
+];
+const ORDERS = [
+  ["date", "Date"],
+  ["doubt", "Doubt"],
+  ["finding", "Score"],
+  ["state", "State"],
+];
 
 export const dateText = (date) => date.slice(0, 16).replace("T", " ");
 
@@ -28,10 +38,18 @@ function filterBar({ filters }, store) {
     const [, key, wanted] = value.match(/^(\w*):?(.*)$/s);
     set({ answer: "", finding: "", ...(key && { [key]: wanted }) });
   };
-  const answers = [["", "Any"], ...ANSWERS, ...store.labels.map((name) => [`finding:${name}`, labelText(name)])];
+  const answers = [
+    ["", "Any"],
+    ...ANSWERS,
+    ...store.labels.map((name) => [`finding:${name}`, labelText(name)]),
+  ];
   const answer = filters.finding ? `finding:${filters.finding}` : `answer:${filters.answer}`;
   const day = (key) =>
-    h("input.small", { type: "date", value: filters[key], onchange: (event) => set({ [key]: event.target.value }) });
+    h("input.small", {
+      type: "date",
+      value: filters[key],
+      onchange: (event) => set({ [key]: event.target.value }),
+    });
   const tick = (key, value) =>
     h("input", {
       type: "checkbox",
@@ -42,20 +60,36 @@ function filterBar({ filters }, store) {
   return h(
     "div.actions.filters.on-screen",
     labelled("Answer", choice(answers, answer, setAnswer)),
-    labelled("State", choice(STATES, filters.state, (state) => set({ state }))),
+    labelled(
+      "State",
+      choice(STATES, filters.state, (state) => set({ state })),
+    ),
     labelled("From", day("since")),
     labelled("To", day("until")),
     labelled(tick("drawn", "true"), "Only those drawn"),
-    labelled("Sort by", choice(ORDERS, filters.sort, (sort) => set({ sort }))),
+    labelled(
+      "Sort by",
+      choice(ORDERS, filters.sort, (sort) => set({ sort })),
+    ),
     labelled(tick("order", "ascending"), "Lowest first"),
   );
 }
 
 function row(each, open) {
   return [
-    button(each.name || `Case ${each.id}`, () => open(each.id), { "data-key": each.id }, ".link-button"),
+    button(
+      each.name || `Case ${each.id}`,
+      () => open(each.id),
+      { "data-key": each.id },
+      ".link-button",
+    ),
     dateText(each.date),
-    [answerText(each), each.findings.length > 0 && each.uncertain.length > 0 && hint(`Uncertain: ${labelsText(each.uncertain)}`)],
+    [
+      answerText(each),
+      each.findings.length > 0 &&
+        each.uncertain.length > 0 &&
+        hint(`Uncertain: ${labelsText(each.uncertain)}`),
+    ],
     each.assessed && percent(each.score),
     each.assessed && each.doubt.toFixed(2),
     [each.state, " ", each.drawn && drawnTag()],
@@ -79,11 +113,15 @@ async function rows(queue, open, signal, takesFocus) {
     fill(
       section,
       hint(count(queue.total, "case")),
-      table(["Case", "Date", "Answer", "Score", "Doubt", "State"], queue.cases.map((each) => row(each, open))),
+      table(
+        ["Case", "Date", "Answer", "Score", "Doubt", "State"],
+        queue.cases.map((each) => row(each, open)),
+      ),
       queue.next && button("Show more", more, { "data-key": "more" }, ".small"),
     );
   show();
-  const first = section.querySelector(`[data-key="${queue.last}"]`) ?? section.querySelector("td button");
+  const first =
+    section.querySelector(`[data-key="${queue.last}"]`) ?? section.querySelector("td button");
   if (takesFocus) setTimeout(() => first.focus({ preventScroll: true }));
   return section;
 }
@@ -94,7 +132,10 @@ export function caseList(queue, store, open, signal) {
   const show = (untilNext) => {
     const takesFocus = isFirst;
     isFirst = false;
-    fill(place, loaded("Loading the cases", () => rows(queue, open, untilNext, takesFocus)));
+    fill(
+      place,
+      loaded("Loading the cases", () => rows(queue, open, untilNext, takesFocus)),
+    );
   };
   watchAnew(["filters"], show, signal);
   const subtitle = `${Math.round(100 * store.review_share)}% of all cases are drawn at random. Review every one of those, flagged or not: only they can show what the model misses.`;

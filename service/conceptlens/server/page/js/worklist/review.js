@@ -15,7 +15,11 @@ import { agreeing, askForVerdict, sendVerdict } from "./verdict.js";
 async function sheet(stored, served, signal) {
   const found = { image: { stored: stored.id }, prediction: stored.prediction, values: new Map() };
   try {
-    const model = await getJson(modelPath({ name: stored.model }), { version: stored.version }, signal);
+    const model = await getJson(
+      modelPath({ name: stored.model }),
+      { version: stored.version },
+      signal,
+    );
     return await caseSheet(model, found, signal);
   } catch (error) {
     if (error.code !== "not_found") throw error;
@@ -23,7 +27,12 @@ async function sheet(stored, served, signal) {
   const absent = `${stored.model} ${stored.version} isn't served, so its evidence can't be shown.`;
   return h(
     "div.glance.case",
-    h("section.card.answer-card", { "aria-label": "Answer" }, answerInWords(found), notice("info", absent)),
+    h(
+      "section.card.answer-card",
+      { "aria-label": "Answer" },
+      answerInWords(found),
+      notice("info", absent),
+    ),
     h("section.image", viewer(await preview(served, found.image, PREVIEW_SIDE, signal)).element),
   );
 }
@@ -33,7 +42,11 @@ function verdictLine({ who, when, labels, note, agrees }) {
   let said = labelsText(names.filter((name) => labels[name])) || "no finding";
   if (names.every((name) => labels[name] === null)) said = "it can't be judged";
   const time = new Date(when).toLocaleString();
-  return h("li", h("strong", who), `, ${time}, ${agrees ? "agreed" : "corrected"}: ${said}. ${note}`);
+  return h(
+    "li",
+    h("strong", who),
+    `, ${time}, ${agrees ? "agreed" : "corrected"}: ${said}. ${note}`,
+  );
 }
 
 function actionsFor(stored, { queue, store, open }, signal) {
@@ -48,7 +61,9 @@ function actionsFor(stored, { queue, store, open }, signal) {
   return {
     a: ["Agree", agree],
     d: ["Disagree", () => ask("What does it show?", [])],
-    ...(store.task !== "exclusive" && { m: ["Add a missed finding", () => ask("What was missed?", stored.findings)] }),
+    ...(store.task !== "exclusive" && {
+      m: ["Add a missed finding", () => ask("What was missed?", stored.findings)],
+    }),
     p: ["Previous", () => go(-1)],
     n: ["Next", () => go(1)],
     l: ["List", () => open(null)],
@@ -68,13 +83,19 @@ export async function review(id, context, signal) {
     try {
       await actions[key][1]();
     } catch (error) {
-      if (error.name !== "AbortError") fill(problem, failed(error, () => context.open(id)));
+      if (error.name !== "AbortError")
+        fill(
+          problem,
+          failed(error, () => context.open(id)),
+        );
     }
     busy = false;
   };
   const onkeydown = (event) => {
     const key = event.key.toLowerCase();
-    const typing = event.target.closest("dialog, select, textarea, input:not([type=range], [type=checkbox])");
+    const typing = event.target.closest(
+      "dialog, select, textarea, input:not([type=range], [type=checkbox])",
+    );
     if (typing || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
     if (!Object.hasOwn(actions, key)) return;
     event.preventDefault();
@@ -93,11 +114,24 @@ export async function review(id, context, signal) {
     shown = true;
     return content;
   };
-  const about = [dateText(stored.date), stored.station, `${stored.model} ${stored.version}`, stored.state];
+  const about = [
+    dateText(stored.date),
+    stored.station,
+    `${stored.model} ${stored.version}`,
+    stored.state,
+  ];
   return h(
     "div.stack.tight",
-    heading(stored.name || `Case ${id}`, [about.filter(Boolean).join(" · "), " ", stored.drawn && drawnTag()], printButton()),
-    h("div.actions.toolbar.on-screen", { role: "group", "aria-label": "Verdict" }, Object.entries(actions).map(control)),
+    heading(
+      stored.name || `Case ${id}`,
+      [about.filter(Boolean).join(" · "), " ", stored.drawn && drawnTag()],
+      printButton(),
+    ),
+    h(
+      "div.actions.toolbar.on-screen",
+      { role: "group", "aria-label": "Verdict" },
+      Object.entries(actions).map(control),
+    ),
     problem,
     stored.verdicts.length > 0 && h("ul.verdicts", stored.verdicts.map(verdictLine)),
     loaded("Reading the image", load),

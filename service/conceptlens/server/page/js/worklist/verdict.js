@@ -18,7 +18,8 @@ export function agreeing({ assessed, findings, prediction }) {
 function step(event, inputs) {
   const place = inputs.indexOf(event.target);
   const after = [...inputs.slice(place + 1), ...inputs.slice(0, place + 1)];
-  const byArrow = event.target.type === "checkbox" && { ArrowDown: after[0], ArrowUp: after.at(-2) }[event.key];
+  const byArrow =
+    event.target.type === "checkbox" && { ArrowDown: after[0], ArrowUp: after.at(-2) }[event.key];
   const next = byArrow || after.find(({ value }) => value[0]?.toLowerCase() === event.key);
   if (!next) return;
   event.preventDefault();
@@ -40,7 +41,12 @@ export function askForVerdict(stored, store, title, ticked) {
       stored.findings.includes(input.value) && h("span.tag", "the model's finding"),
       stored.uncertain.includes(input.value) && h("span.tag.alert", "uncertain"),
     );
-  const unknown = h("input", { type, name: "label", value: "", checked: exclusive && !ticked.length });
+  const unknown = h("input", {
+    type,
+    name: "label",
+    value: "",
+    checked: exclusive && !ticked.length,
+  });
   const note = h("input", { maxlength: 2000, autocomplete: "off" });
   const problem = h("div");
   const submit = async () => {
@@ -55,7 +61,11 @@ export function askForVerdict(stored, store, title, ticked) {
   return modal({
     title,
     body: [
-      hint(exclusive ? "Choose what the image shows." : "Tick all that the image shows. The others count as absent."),
+      hint(
+        exclusive
+          ? "Choose what the image shows."
+          : "Tick all that the image shows. The others count as absent.",
+      ),
       h(
         "div.label-list",
         { onkeydown: (event) => step(event, [...inputs, unknown]) },

@@ -20,7 +20,11 @@ export function worklistView(model, signal, models, store) {
   };
   const show = (untilNext) => {
     if (opened === null) fill(view, caseList(queue, store, open, untilNext));
-    else fill(view, loaded("Opening the case", () => review(opened, { queue, store, model, open }, untilNext)));
+    else
+      fill(
+        view,
+        loaded("Opening the case", () => review(opened, { queue, store, model, open }, untilNext)),
+      );
     scrollTo(0, 0);
   };
   watchAnew(["worklist"], show, signal);
