@@ -1,7 +1,6 @@
 """The listener's metrics, beside those that it shares with the server."""
 
 from functools import partial
-from typing import Any
 
 from prometheus_client import Counter, Gauge, Histogram
 
@@ -21,8 +20,9 @@ class ListenerMetrics:
         self._drift = DriftCounters(model, self.shared)
         self._drift.announce()
         self._stations: set[str] = set()
-        place: dict[str, Any] = {"namespace": "conceptlens", "registry": self.shared.registry}
-        counter, gauge = partial(Counter, **place), partial(Gauge, **place)
+        registry = self.shared.registry
+        counter = partial(Counter, namespace="conceptlens", registry=registry)
+        gauge = partial(Gauge, namespace="conceptlens", registry=registry)
 
         self.arrivals = counter("arrivals", "Files that were offered.", ["outcome"])
         self.files = counter("files", "Accepted files, by what became of them.", ["outcome"])
@@ -46,7 +46,8 @@ class ListenerMetrics:
             "time_to_result_seconds",
             "From a study's first new image until the target has its report.",
             buckets=_RESULT_SECONDS,
-            **place,
+            namespace="conceptlens",
+            registry=registry,
         )
         by_station = ["model", "station"]
         self._images = counter("station_images", "Scored images.", by_station)

@@ -76,7 +76,7 @@ def check_quantised(exact: Bundle, rounded: Bundle, cache: Cache, reporter: Repo
         encodings = [model.concepts.encode(pixels) for model in models]
         for own, encoding in zip(codes, encodings, strict=True):
             own.append(encoding.code)
-        cells = np.stack([np.ravel(each.cells) for each in encodings])  # type: ignore[arg-type]
+        cells = np.stack([np.ravel(each.cells) for each in encodings])
         products += cells @ cells.T
     likeness = products[0, 1] / np.sqrt(products[0, 0] * products[1, 1])
     before, after = (
