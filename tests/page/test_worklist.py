@@ -41,6 +41,7 @@ def test_cases_are_filtered_judged_and_counted(visit, marks_bundle, tmp_path):
         server.put(f"/cases/{stored['A2']}/verdict", json={"labels": {"bright": False}})
         at("A2", "d", "Enter")
         expect(page.get_by_role("alert")).to_contain_text("Someone else has judged")
+        page.keyboard.press("Escape")
 
         def verdicts(name):
             given = server.get(f"/cases/{stored[name]}").json()["verdicts"]
@@ -52,4 +53,4 @@ def test_cases_are_filtered_judged_and_counted(visit, marks_bundle, tmp_path):
             request.post_data_buffer for request in user.requests if request.method == "POST"
         )
         user.go("Model")
-        expect(user.region("Agreement")).to_contain_text("33% of 3")
+        expect(user.region("Agreement")).to_contain_text("25% of 4")

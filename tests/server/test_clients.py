@@ -71,7 +71,7 @@ def test_tritons_client_gets_predicts_numbers(server):
     client.close()
 
 
-@pytest.mark.parametrize(("copies", "status"), [(1, 200), (0, 400), (65, 413)])
+@pytest.mark.parametrize(("copies", "status"), [(1, 200), (0, 422), (65, 413)])
 def test_the_inference_protocol_takes_json_within_the_limits(server, copies, status):
     data = [base64.b64encode(IMAGES[0]).decode()] * copies
     body = {"inputs": [{"name": "image", "datatype": "BYTES", "shape": [copies], "data": data}]}
@@ -101,8 +101,12 @@ def test_a_generated_client_has_every_route_and_gets_pictures(server, tmp_path, 
     subprocess.run(generate, cwd=tmp_path, env=os.environ | {"PYTHONPATH": "generator"}, check=True)
 
     monkeypatch.syspath_prepend(tmp_path)
-    names = [each["operationId"] for verbs in spec["paths"].values() for each in verbs.values()]
-    routes = {name: importlib.import_module(f"lens.api.default.{name}") for name in names}
+    routes = {}
+    for verbs in spec["paths"].values():
+        for operation in verbs.values():
+            module = operation["operationId"].replace("__", "_")
+            name = operation["summary"].lower().replace(" ", "_")
+            routes[name] = importlib.import_module(f"lens.api.default.{module}")
     client = importlib.import_module("lens").AuthenticatedClient(str(server.base_url), KEY)
 
     def call(name, *arguments, **options):
