@@ -62,7 +62,7 @@ def test_chest_lists_what_was_retired_and_knows_which_way_is_up():
     retired = {rule["concept"] for rule in rules}
     assert retired and not retired & {each.id for each in info.concepts}
     assert all(f"retire {each}" in model.card() for each in retired)
-    assert {"upside down", "turned left", "negative", "mirrored"} <= set(manifest.alterations)
+    assert {"upside down", "turned left", "turned right", "negative"} <= set(manifest.alterations)
 
 
 @pytest.mark.parametrize("name", [*CLAP, *PARTS, "chest"])
