@@ -21,6 +21,7 @@ MARK = f"A ConceptLens case sheet. {RESEARCH_USE}"
 """In the metadata of a sheet's PNG file."""
 
 _SIDE = 384
+_CHART_WIDTH = 560  # room for a concept's whole name
 _MOST_LABELS = 3
 
 
@@ -62,7 +63,7 @@ class CaseSheet:
         bars = [("baseline", "", label.baseline)]
         bars += [(*self.concepts[id], value) for id, value in label.contributions.items() if value]
         legend = Line(f"contributions; their sum is the logit, {label.logit:+.2f}")
-        tiles.append(Tile(bar_chart(bars, _SIDE), [legend]))
+        tiles.append(Tile(bar_chart(bars, _CHART_WIDTH), [legend]))
         title = f"{label.name}: probability {label.probability:.2f}"
         if label.threshold is not None:
             side = "at or above" if label.name in self.prediction.predicted else "below"

@@ -30,10 +30,14 @@ let store = null;
 
 const byId = (id) => document.getElementById(id);
 
+const hasTheStoresLabels = ({ labels }) =>
+  labels.length === store?.labels.length && labels.every(({ name }) => store.labels.includes(name));
+
 function addressed(models) {
   const [name, view] = location.hash.slice(1).split("/");
-  // A visitor may have no image at hand, so a model with samples comes first.
+  // Without a case store, a visitor may have no image at hand, so a model with samples comes first.
   const first =
+    models.find(hasTheStoresLabels) ??
     models.find((each) => each.name === FIRST_MODEL) ??
     models.find((each) => each.capabilities.includes("sample")) ??
     models[0];

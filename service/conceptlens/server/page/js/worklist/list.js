@@ -1,7 +1,7 @@
 // The worklist's filters and table.
 
 import { fill, h } from "../dom.js";
-import { answerText, count, labelsText, labelText, percent } from "../format.js";
+import { answerText, count, labelsText, labelText } from "../format.js";
 import { button, choice, empty, heading, hint, loaded, table } from "../parts.js";
 import { changed, watchAnew } from "../state.js";
 
@@ -90,7 +90,7 @@ function row(each, open) {
         each.uncertain.length > 0 &&
         hint(`Uncertain: ${labelsText(each.uncertain)}`),
     ],
-    each.assessed && percent(each.score),
+    each.assessed && each.score.toFixed(2),
     each.assessed && each.doubt.toFixed(2),
     [each.state, " ", each.drawn && drawnTag()],
   ];
@@ -104,7 +104,12 @@ function stepWithArrows(event) {
   next.querySelector("button").focus();
 }
 
-async function rows(queue, open, signal, takesFocus) {
+const meaningOfScore = ({ task }) =>
+  task === "exclusive"
+    ? "Score is the answer's probability."
+    : "Score ranks the cases by how likely any finding is. It isn't the answer's probability.";
+
+async function rows(queue, store, open, signal, takesFocus) {
   await queue.restart(signal);
   if (!queue.total) return empty("No case fits these filters");
   const section = h("section.card.cases", { "aria-label": "Cases", onkeydown: stepWithArrows });
@@ -118,6 +123,7 @@ async function rows(queue, open, signal, takesFocus) {
         queue.cases.map((each) => row(each, open)),
       ),
       queue.next && button("Show more", more, { "data-key": "more" }, ".small"),
+      hint(`${meaningOfScore(store)} Doubt is 1 on the edge of a decision.`),
     );
   show();
   const first =
@@ -134,7 +140,7 @@ export function caseList(queue, store, open, signal) {
     isFirst = false;
     fill(
       place,
-      loaded("Loading the cases", () => rows(queue, open, untilNext, takesFocus)),
+      loaded("Loading the cases", () => rows(queue, store, open, untilNext, takesFocus)),
     );
   };
   watchAnew(["filters"], show, signal);
