@@ -31,6 +31,9 @@ function warnings({ image, prediction }) {
   ];
 }
 
+/** The sentence has a clause for each label. */
+const inLines = (reason) => reason.split(/(?<=; )/).map((clause) => h("span", clause));
+
 /** The headline and what qualifies it. It needs nothing but the prediction. */
 export function answerInWords(found) {
   const { assessment, labels, reason } = found.prediction;
@@ -41,7 +44,7 @@ export function answerInWords(found) {
     `div.verdict${assessment.assessed ? "" : ".unassessed"}`,
     h(text.length > 30 ? "strong.long" : "strong", text),
     alsoUncertain && h("p.uncertain", `Uncertain: ${labelsText(assessment.uncertain)}`),
-    assessment.assessed && h("p.reason", reason),
+    assessment.assessed && h("p.reason", inLines(reason)),
     assessment.assessed && silent.length > 0 && hint(`It never reports: ${labelsText(silent)}.`),
     warnings(found),
   );

@@ -76,7 +76,7 @@ function withoutLabel(context) {
   if (!assessment.assessed) return null;
   const closeness = ({ probability, threshold = 1 }) => probability / threshold;
   const [nearest] = labels
-    .filter((each) => each.reported)
+    .filter((each) => each.reported && each.reliable)
     .sort((a, b) => closeness(b) - closeness(a));
   return nearest && hint(`Nearest to a finding: ${labelText(nearest.name)}, ${standing(nearest)}.`);
 }
@@ -105,7 +105,7 @@ function withLabel(context, label) {
     absent.length > 0 &&
       hint(`Looked for and not found: ${absent.map(({ name }) => name).join("; ")}.`),
     evidence.length > shown.length &&
-      hint(`${evidence.length - shown.length} weaker ones are under All numbers.`),
+      hint(`Under All numbers: ${evidence.length - shown.length} weaker.`),
     named.some((each) => each.model_labelled) &&
       hint("† ", modelLabelled(), " No expert has checked the name."),
   ];

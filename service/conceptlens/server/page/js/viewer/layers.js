@@ -9,7 +9,7 @@ const FOR = [230, 97, 1];
 const AGAINST = [5, 113, 176];
 const MOST_OPAQUE = 150;
 const HEAT_SIDE = 256; // enlarged here, because a printer would show blocks
-const NAME_GAP = [0.5, 0.065]; // names nearer than this, in shares of the image, would overlap
+const NAME_ROWS = 14; // each is higher than a name, also on a phone
 
 /** `full` is the value that gets the full colour. */
 export function heat(cells, region, full) {
@@ -35,45 +35,55 @@ function loopsOf(cells, share) {
   return outlines(cells, Math.min(0.4 * whole, 0.5 * Math.max(...cells.flat())));
 }
 
-/** At the top of the outline that lies nearest to the peak, and clear of the names so far. */
-function namePlace(loops, [peakX, peakY], taken) {
-  const distance = (loop) => Math.min(...loop.map(([x, y]) => Math.hypot(x - peakX, y - peakY)));
-  const loop = loops.reduce((best, each) => (distance(each) < distance(best) ? each : best));
-  const isFree = ([x, y]) =>
-    y > NAME_GAP[1] &&
-    taken.every(([u, v]) => Math.abs(x - u) > NAME_GAP[0] || Math.abs(y - v) > NAME_GAP[1]);
-  const fromTop = loop.toSorted((a, b) => a[1] - b[1]);
-  const [x, y] = fromTop.at(-1);
-  const below = [1, 2, 3, 4, 5].map((step) => [x, (y + step * 1.1 * NAME_GAP[1]) % 1]);
-  return [...fromTop, ...below].find(isFree) ?? fromTop[0];
+const nearestPoint = (points, [x, y]) => {
+  const distance = ([u, v]) => Math.hypot(u - x, v - y);
+  return points.reduce((best, each) => (distance(each) < distance(best) ? each : best));
+};
+
+/** Of the free rows, the one that hides the least evidence, and then one at the edge near `y`. */
+function rowForName(freeRows, allLoops, y) {
+  const crosses = (loop, row) =>
+    loop.some(([, v]) => v > row / NAME_ROWS) && loop.some(([, v]) => v < (row + 1) / NAME_ROWS);
+  const cost = (row) => {
+    const middle = (row + 0.5) / NAME_ROWS;
+    const hidden = allLoops.filter((loop) => crosses(loop, row)).length;
+    return hidden + Math.min(middle, 1 - middle) + 0.3 * Math.abs(middle - y);
+  };
+  return freeRows.toSorted((a, b) => cost(a) - cost(b))[0];
 }
+
+const pathThrough = (points) =>
+  `M${points.map((point) => point.map((each) => each.toFixed(4))).join("L")}`;
 
 /** Outlines and names. Each of `parts` has a concept, its cells and share, and attributes for both. */
 export function regions(parts, region) {
-  const taken = [];
-  const drawn = parts.flatMap(({ concept, cells, share, attributes }) => {
-    const loops = loopsOf(cells, share).map((loop) => loop.map((point) => inImage(region, point)));
-    if (!loops.length) return [];
-    const d = loops.map(
-      (loop) => `M${loop.map((point) => point.map((each) => each.toFixed(4))).join("L")}Z`,
+  const outlined = parts
+    .map((part) => ({
+      ...part,
+      loops: loopsOf(part.cells, part.share).map((loop) =>
+        loop.map((point) => inImage(region, point)),
+      ),
+    }))
+    .filter(({ loops }) => loops.length);
+  const allLoops = outlined.flatMap(({ loops }) => loops);
+  const freeRows = new Set(Array(NAME_ROWS).keys());
+  const paths = [];
+  const names = [];
+  for (const { concept, cells, loops, attributes } of outlined) {
+    const d = loops.map((loop) => `${pathThrough(loop)}Z`).join("");
+    paths.push(h("path.halo", { d }), h("path.region", { d, ...attributes }));
+    if (!freeRows.size) continue;
+    const [x, peakY] = inImage(region, peak(cells));
+    const row = rowForName([...freeRows], allLoops, peakY);
+    freeRows.delete(row);
+    const y = (row + 0.5) / NAME_ROWS;
+    const besidePeak = nearestPoint(loops.flat(), [x, peakY]);
+    const mainLoop = loops.find((loop) => loop.includes(besidePeak));
+    paths.push(h("path.leader", { d: pathThrough([nearestPoint(mainLoop, [x, y]), [x, y]]) }));
+    names.push(
+      h("span.region-name", { vars: { x, y }, ...attributes }, concept.name, dagger(concept)),
     );
-    const [x, y] = namePlace(loops, inImage(region, peak(cells)), taken);
-    taken.push([x, y]);
-    return {
-      paths: [
-        h("path.halo", { d: d.join("") }),
-        h("path.region", { d: d.join(""), ...attributes }),
-      ],
-      name: h("span.region-name", { vars: { x, y }, ...attributes }, concept.name, dagger(concept)),
-    };
-  });
+  }
   const box = { viewBox: "0 0 1 1", preserveAspectRatio: "none", "aria-hidden": true };
-  return [
-    h(
-      "svg.layer",
-      box,
-      drawn.map(({ paths }) => paths),
-    ),
-    drawn.map(({ name }) => name),
-  ];
+  return [h("svg.layer", box, paths), names];
 }
