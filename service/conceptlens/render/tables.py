@@ -49,7 +49,9 @@ def summary(scores: Scores, task: Task) -> Table:
         "findings_right": (scores.findings_right, None),
         "any_finding_auroc": (scores.any_finding_auroc, None),
     }
-    shown = ["normals_flagged"] if exclusive else list(practical)
+    shown = list(practical)
+    if exclusive:
+        shown = [] if scores.normals_flagged is None else ["normals_flagged"]
     return [
         ["Measure", "Value"],
         ["Images (groups)", f"{scores.images:,} ({scores.groups:,})"],
