@@ -50,3 +50,9 @@ def test_nothing_is_put_on_the_table():
 def test_a_removed_concept_becomes_plain_tissue_or_another_concept(substitute, instead):
     healed = planned(leaves(SPOT)[12:13], 0, substitute)
     assert torch.equal(healed.argmax(1), leaves(instead)[12:13].argmax(1))
+
+
+def test_a_concept_at_the_tip_of_a_leaf_heals_to_blade_and_not_to_table():
+    leaf = leaves(BLADE, count=1)
+    leaf[0, :, 1, 1] = F.one_hot(torch.tensor(SPOT), 4)
+    assert planned(leaf, 0)[0, :, 1, 1].argmax() == BLADE

@@ -17,6 +17,7 @@ from ..model import Parts
 _LEAST_STANDING = 0.3  # a cell with less is ground, where nothing is ever put
 _LEAST_USED = 0.002  # of the cells; nobody knows what a rarer prototype looks like
 _AT_THE_RIM = 0.25  # of their mean; if concepts are commoner at the frame, there is no ground
+_WELL_INSIDE = 0.75  # of the highest standing; with less, a prototype shows some ground too
 _TRACE = 0.02  # of a cell; less of a concept isn't worth repainting
 
 # What makes a cell an early choice for a concept, beside being at its usual depth. In nats.
@@ -115,6 +116,8 @@ class Planner(nn.Module):
         entropy = torch.special.entr(by_label / by_label.sum(0)).sum(0)
         share = cells / cells.sum()
         unfit = (is_concept != self._substitute) | (retired > 0) | (share < _LEAST_USED)
+        if not self._substitute:
+            unfit |= self.standing < _WELL_INSIDE * (self.standing * ~unfit).max()
         self.plainness[:] = 2 * entropy + 0.5 * share.log() - 1000 * unfit
 
     def _of_concepts(self, layout: Tensor) -> Tensor:
