@@ -15,6 +15,7 @@ from conceptlens.bundle.concepts import SHARE_OFFSET
 from ..model import Parts
 
 _LEAST_STANDING = 0.3  # a cell with less is ground, where nothing is ever put
+_TISSUE_STANDING, _MOST_GAIN = 0.6, 4.0
 _LEAST_USED = 0.002  # of the cells; nobody knows what a rarer prototype looks like
 _AT_THE_RIM = 0.25  # of their mean; if concepts are commoner at the frame, there is no ground
 _WELL_INSIDE = 0.75  # of the highest standing; with less, a prototype shows some ground too
@@ -95,7 +96,10 @@ class Planner(nn.Module):
             chance = torch.where(is_concept, 1, steps @ chance)
         others = cells * ~is_concept
         usual = (chance * others).sum() / (others.sum() + 1e-6)
-        self.standing[:] = ((chance - usual) / (1 - usual + 1e-6)).clamp(0, 1)
+        standing = ((chance - usual) / (1 - usual + 1e-6)).clamp(0, 1)
+        # Where concepts are sparse, even the tissue that bears them seldom meets one.
+        gain = (_TISSUE_STANDING / (standing * ~is_concept).max()).clamp(1, _MOST_GAIN)
+        self.standing[:] = (gain * standing).clamp(max=1)
         concepts = self._of_concepts(layout).sum(1).mean(0)
         rim = torch.cat([concepts[0], concepts[-1], concepts[:, 0], concepts[:, -1]])
         if rim.mean() > _AT_THE_RIM * concepts.mean():  # the tissue fills the frame
