@@ -4,7 +4,8 @@
 
 Every picture is the one that the routes deliver, saved as a JPEG file and read again. The judge is
 DINOv2, a transformer that no loss has seen, under a linear head that is fitted to the training
-split. WORK keeps the judge's features, and gets a sheet of the counterfactuals to look at.
+split. A second one gets a grey background, which no picture repaints. WORK keeps the judges'
+features, and gets a sheet of the counterfactuals to look at.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from conceptlens.terminal import show_table
 from conceptlens_training.backbones.backbone import Backbone
 from conceptlens_training.backbones.sources import fetch
 from conceptlens_training.data.cache import to_tensor
+from conceptlens_training.data.shortcuts import region_mask
 from conceptlens_training.methods.parts.features import features_of
 from parts_quality import read_rows
 
@@ -30,6 +32,7 @@ JUDGE = "facebook/dinov2-small"
 JUDGE_LAYERS = (6, 9)
 JUDGE_IMAGES = 1500
 ADDED = (0.3, 0.9)  # of a concept's range
+WIDE_MARGIN = 7  # logits; about the lead of a real image's label
 
 
 def through_jpeg(image: Image.Image) -> Image.Image:
@@ -39,11 +42,12 @@ def through_jpeg(image: Image.Image) -> Image.Image:
 
 
 class Judge:
-    def __init__(self, data: Path, work: Path) -> None:
+    def __init__(self, data: Path, work: Path, sees_background: bool) -> None:
+        self._sees_background = sees_background
         self._backbone = Backbone(*fetch(JUDGE), JUDGE_LAYERS, 224)
         rows = read_rows(data, "train")
         rows = [rows[n] for n in np.random.default_rng(0).permutation(len(rows))[:JUDGE_IMAGES]]
-        kept = work / f"judge-{data.name}.npy"
+        kept = work / f"{'judge' if sees_background else 'second-judge'}-{data.name}.npy"
         if not kept.exists():
             np.save(kept, [self._features(Image.open(data / row["file"])) for row in rows])
         self._head = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=2000))
@@ -51,7 +55,10 @@ class Judge:
 
     def _features(self, image: Image.Image) -> np.ndarray:
         pixels = np.asarray(image.convert("RGB").resize((224, 224), Image.Resampling.LANCZOS))
-        patches = features_of(self._backbone, to_tensor(pixels[None]), True).flatten(0, 2)
+        images = to_tensor(pixels[None])
+        if not self._sees_background:
+            images = images + region_mask(images, "background") * (0.5 - images)
+        patches = features_of(self._backbone, images, True).flatten(0, 2)
         return torch.cat([patches.mean(0), patches.std(0)]).numpy()
 
     def label(self, image: Image.Image) -> str:
@@ -73,7 +80,10 @@ def save_pairs(pairs: list[tuple[Image.Image, Image.Image]], path: Path) -> None
 
 def main(model: conceptlens.Model, data: Path, work: Path, split: str, images: int) -> None:
     work.mkdir(parents=True, exist_ok=True)
-    judge = Judge(data, work)
+    judges = {
+        "The judge": Judge(data, work, sees_background=True),
+        "The second judge": Judge(data, work, sees_background=False),
+    }
     info = model.info()
     highs = {concept.id: concept.range[1] for concept in info.concepts}
     random = np.random.default_rng(0)
@@ -96,15 +106,22 @@ def main(model: conceptlens.Model, data: Path, work: Path, split: str, images: i
         asked = highs[absent] * random.uniform(*ADDED)
         added.append(found_after(model, path, absent, asked) / asked)
 
-        count("The judge is right on real images", judge.label(Image.open(path)) == row["label"])
+        for name, judge in judges.items():
+            count(f"{name} is right on real images", judge.label(Image.open(path)) == row["label"])
         others = [label.name for label in prediction.labels[1:]]
-        for which, goal in (("any other", random.choice(others)), ("the runner-up", others[0])):
-            result = model.counterfactual(path, goal, caption=False)
+        other = random.choice(others)
+        for which, goal, margin in (
+            ("the runner-up", others[0], 1),
+            ("any other", other, 1),
+            ("any other, by a wide margin", other, WIDE_MARGIN),
+        ):
+            result = model.counterfactual(path, goal, margin=margin, caption=False)
             picture = through_jpeg(result.picture())
             count(f"A counterfactual is found, for {which}", result.found)
             count(f"The model sees {which}", model.predict(picture).predicted == [goal])
-            count(f"The judge sees {which}", judge.label(picture) == goal)
-            if which == "any other" and len(pairs) < 15:
+            for name, judge in judges.items():
+                count(f"{name} sees {which}", judge.label(picture) == goal)
+            if margin == WIDE_MARGIN and len(pairs) < 15:
                 print(len(pairs) + 1, prediction.predicted[0], "to", goal)
                 pairs.append((Image.open(path), picture))
     save_pairs(pairs, work / f"counterfactuals-{model.name}.png")
