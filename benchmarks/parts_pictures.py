@@ -102,9 +102,10 @@ def main(model: conceptlens.Model, data: Path, work: Path, split: str, images: i
         leading = max(contributions, key=contributions.__getitem__)
         if own[leading]:
             left.append(found_after(model, path, leading, 0) / own[leading])
-        absent = random.choice([id for id, activation in own.items() if not activation])
-        asked = highs[absent] * random.uniform(*ADDED)
-        added.append(found_after(model, path, absent, asked) / asked)
+        if absent := [id for id, activation in own.items() if not activation]:
+            concept = random.choice(absent)
+            asked = highs[concept] * random.uniform(*ADDED)
+            added.append(found_after(model, path, concept, asked) / asked)
 
         for name, judge in judges.items():
             count(f"{name} is right on real images", judge.label(Image.open(path)) == row["label"])
