@@ -121,18 +121,18 @@ def test_evidence_lies_where_the_cause_is(marks_model):
 
 
 def test_a_weak_traversal_says_so_on_its_sheet(monkeypatch):
-    tomato = conceptlens.load("tomato")
-    image = tomato.sample("healthy", caption=False)
+    model = conceptlens.load("pneumonia")
+    image = model.sample("normal", caption=False)
 
-    def title(concept):
-        return tomato.traverse(image, concept, steps=2)._sheet.strips[0].title
+    def title():
+        return model.traverse(image, model.info().concepts[0].id, steps=2)._sheet.strips[0].title
 
     def no_change(pixels, encoding, variants):
         return np.zeros((len(variants.code), *pixels.shape))
 
-    strong = next(each.id for each in tomato.info().concepts if "Weak" not in title(each.id))
-    monkeypatch.setattr(tomato._model.concepts, "change", no_change)
-    assert "Weak pictures: the model finds only 0%" in title(strong)
+    assert "Weak" not in title()
+    monkeypatch.setattr(model._model.concepts, "change", no_change)
+    assert "Weak pictures: the model finds only 0%" in title()
 
 
 def test_only_samples_that_get_their_label_are_listed():
