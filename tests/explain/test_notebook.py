@@ -19,7 +19,7 @@ def test_arrays_and_datasets_score_like_their_files(model):
     pixels = np.asarray(image)
     for given in (pixels, pixels / 255, pydicom.dcmread(io.BytesIO(dicom(image)))):
         assert model.predict(given).labels[0].logit == pytest.approx(expected, abs=1e-4)
-    with pytest.raises(conceptlens.ConceptLensError, match="shape"):
+    with pytest.raises(conceptlens.ConceptLensError, match=r"\(height, width\).*\(2, 3, 64, 64\)"):
         model.predict(np.zeros((2, 3, 64, 64), np.uint8))
 
 
@@ -34,8 +34,12 @@ def test_the_example_notebook_runs_and_shows_pictures_and_tables(tmp_path):
     notebook = nbformat.read(ROOT / "docs/example.ipynb", as_version=4)
     client = NotebookClient(notebook, timeout=900, resources={"metadata": {"path": str(tmp_path)}})
     client.execute()
-    shown = [
-        output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())
-    ]
-    assert sum("image/png" in each for each in shown) >= 3
-    assert sum("<table" in each.get("text/html", "") for each in shown) >= 3
+
+    def shown_by(call):
+        (cell,) = (cell for cell in notebook.cells if call in cell.source)
+        return cell.outputs[-1].data
+
+    for call in (".locate(", ".traverse(", ".counterfactual("):
+        assert "image/png" in shown_by(call)
+    for call in (".predict(", ".compare("):
+        assert "<table" in shown_by(call)["text/html"]
