@@ -81,8 +81,8 @@ def test_the_same_sign_is_told_apart_by_its_place_and_found_in_its_box(reader, f
     "alter", [ImageOps.flip, ImageOps.mirror, ImageOps.invert, lambda image: image.rotate(90)]
 )
 def test_turned_mirrored_and_negative_images_are_unfamiliar(reader, alter):
-    images = [film(["apical"] * (seed % 2), 1000 + seed)[0] for seed in range(20)]
-    assert sum(each.familiar for each in reader.predict_batch(images)) >= 17
+    images = [film(["apical"] * (seed % 2), 1000 + seed)[0] for seed in range(200)]
+    assert sum(each.familiar for each in reader.predict_batch(images)) >= 170
     assert not any(each.familiar for each in reader.predict_batch(map(alter, images)))
 
 
