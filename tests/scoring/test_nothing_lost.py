@@ -213,7 +213,7 @@ def test_our_faults_and_the_machines_arent_blamed_on_the_file(bundle, rows_of, t
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (["--dicom-out", "dicom://localhost"], "dicom://AE@host:port"),
+        (["--dicom-out", "dicom://localhost"], "dicom://AE@HOST:PORT"),
         (["--model=ecr"], "several times"),
     ],
 )
