@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -81,7 +82,7 @@ class OpenedImage:
     def dataset(self) -> Dataset | None:
         return self.content if isinstance(self.content, Dataset) else None
 
-    @property
+    @cached_property
     def header(self) -> DicomHeader | None:
         return None if self.dataset is None else DicomHeader.of(self.dataset)
 

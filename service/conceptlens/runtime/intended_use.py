@@ -1,23 +1,29 @@
 """Compares a DICOM file's tags with what a model is for. Only a known contradiction counts."""
 
 from collections.abc import Sequence
+from functools import cache
 
 from ..bundle.manifest import IntendedUse
 from ..images.header import DicomHeader, Statement
-from .dicom_words import BODY_PARTS, MODALITIES, VIEWS, Vocabulary, meanings, names, says_nothing
+from .dicom_words import BODY_PARTS, MODALITIES, VIEWS, meanings, names, says_nothing
 from .results import Notice
 
 OUTSIDE_INTENDED_USE = "outside_intended_use"
+_VOCABULARIES = {"modality": MODALITIES, "body part": BODY_PARTS, "view": VIEWS}
 
 
-def _compare(
-    tag: str, statements: Sequence[Statement], allowed: Sequence[str], vocabulary: Vocabulary
-) -> Notice | None:
-    wanted = {each for term in allowed for each in meanings(Statement(term), vocabulary)}
+@cache
+def _wanted(tag: str, allowed: tuple[str, ...]) -> set[str]:
+    """What a model's own terms mean."""
+    return {each for term in allowed for each in meanings(Statement(term), _VOCABULARIES[tag])}
+
+
+def _compare(tag: str, statements: Sequence[Statement], allowed: Sequence[str]) -> Notice | None:
+    wanted = _wanted(tag, tuple(allowed))
     confirmed = False
     unknown = None
     for statement in statements:
-        found = meanings(statement, vocabulary)
+        found = meanings(statement, _VOCABULARIES[tag])
         said = f"The file's {tag} is {(statement.text or statement.code)[:32]!r}"
         if found & wanted or any(names(statement, term) for term in allowed):
             confirmed = True
@@ -52,12 +58,12 @@ def check_use(header: DicomHeader | None, use: IntendedUse) -> list[Notice]:
     if header is None:
         return []
     notices = []
-    for tag, statements, allowed, vocabulary in (
-        ("modality", header.modalities, use.modality, MODALITIES),
-        ("body part", header.body_parts, use.body_part, BODY_PARTS),
-        ("view", header.views, use.view, VIEWS),
+    for tag, statements, allowed in (
+        ("modality", header.modalities, use.modality),
+        ("body part", header.body_parts, use.body_part),
+        ("view", header.views, use.view),
     ):
-        if allowed and (notice := _compare(tag, statements, allowed, vocabulary)):
+        if allowed and (notice := _compare(tag, statements, allowed)):
             notices.append(notice)
     if use.ages and header.age is not None:
         youngest, oldest = use.ages
