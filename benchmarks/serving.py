@@ -15,13 +15,15 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import conceptlens
 from conceptlens.cores import usable_cores
@@ -72,15 +74,18 @@ class Entrant:
     url: str
     bodies: Bodies
 
+    def signal_all(self, send: Callable[[psutil.Process], None]) -> None:
+        for each in (self.server.process, *self.server.process.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):  # a helper of its own that has just ended
+                send(each)
+
     def time(self, connections: int, seconds: int) -> Timing:
         """Its processes are paused between turns, since some peers poll while idle."""
-        family = [self.server.process, *self.server.process.children(recursive=True)]
-        for each in family:
-            each.resume()
+        self.signal_all(psutil.Process.resume)
         timing = wrk(self.url, self.bodies, connections, seconds)
         self.bodies.post_first(self.url)  # returns when the requests that wrk left are done
-        for each in family if not self.name.startswith(OURS) else ():
-            each.suspend()
+        if not self.name.startswith(OURS):
+            self.signal_all(psutil.Process.suspend)
         assert not timing.failed, self.name
         return timing
 
