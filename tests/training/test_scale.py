@@ -17,14 +17,20 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an N
 SMALL = "steps = 20\nbatch_size = 8\nclap.width = 16\n[editor]\nwidth = 4\nsteps_ratio = 0.1"
 # Each process gets a gradient of its own. Unless they are averaged, the weights part.
 TWO_GRADIENTS = """
+from pathlib import Path
 import torch
 from conceptlens_training.core import processes
 from conceptlens_training.core.optimizer import Optimizer
+
+def group_has_threads():
+    return any("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
 
 with processes.joined(torch.device("cpu")):
     weight = torch.nn.Parameter(torch.zeros(1))
     Optimizer([weight], False, 0, 0.9).step(weight.sum() * (3, -1)[processes.rank()], rate=0.1)
     assert processes.count() == 2 and weight.grad == 1 and weight < 0
+    had_threads = group_has_threads()
+assert had_threads == Path("/proc").exists() and not group_has_threads()
 """
 
 
@@ -33,7 +39,7 @@ def on_loopback(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
 
 
-def test_processes_average_their_gradients(tmp_path):
+def test_processes_average_their_gradients_and_leave_no_thread(tmp_path):
     (tmp_path / "script.py").write_text(TWO_GRADIENTS)
     command(tmp_path / "script.py", program=torchrun(2))
 

@@ -10,6 +10,10 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as group
+
+# Imported any later, as an optimizer would, its default arguments would keep the process group for
+# ever. The group's threads would then run on while Python shuts down, and at times abort it.
+import torch.distributed.nn
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
