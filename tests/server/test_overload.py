@@ -87,7 +87,14 @@ def test_workers_end_with_a_server_that_is_killed():
         workers = workers_of(server.process)
         server.process.kill()
         eventually(lambda: all(map(has_ended, workers)), seconds=20)
-        socket.create_server(("127.0.0.1", server.base_url.port)).close()
+        # A process counts as a zombie a moment before its last thread closes its sockets.
+        eventually(lambda: is_free(server.base_url.port), seconds=20)
+
+
+def is_free(port):
+    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 def has_ended(process):
