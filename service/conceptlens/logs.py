@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import traceback
+import warnings
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -38,7 +39,17 @@ class _Handler(logging.Handler):
         log(record.levelname.lower(), message, logger=record.name, **fields)
 
 
+def _log_warning(_message: object, kind: type[Warning], file: str, line: int, *_: object) -> None:
+    """Where it arose, but not its message: a library may quote a patient's name."""
+    log("warning", kind.__name__, source=f"{file}:{line}")
+
+
+def take_over_warnings() -> None:
+    warnings.showwarning = _log_warning  # type: ignore[assignment]
+
+
 def take_over_logging() -> None:
+    take_over_warnings()
     for name in ("bentoml", "uvicorn.error", "circus"):
         logging.getLogger(name).handlers.clear()
         logging.getLogger(name).propagate = True

@@ -39,7 +39,8 @@ def cases_in(folder):
 def test_a_study_gets_one_result_and_a_late_image_a_new_version(marks_bundle, tmp_path):
     out = tmp_path / "out"
     with listening(marks_bundle, tmp_path / "store", "--dicom-out", out, "--settle", 3) as node:
-        first = [scan(1, 0), scan(1, 1, bright=0), scan(2, bright=0), scan(1, 0)]
+        odd_name = scan(2, bright=0, PatientName="Mononym")  # highdicom warns, and quotes it
+        first = [scan(1, 0), scan(1, 1, bright=0), odd_name, scan(1, 0)]
         assert list(send(node.port, [*first, scan(3, image=Image.new("L", (64, 64)))])) == [0] * 5
         eventually(lambda: total(node, "results_total", outcome="sent") == 5)
         by_study = {each.AccessionNumber: each for each in reports(results_in(out))}
@@ -68,7 +69,7 @@ def test_a_study_gets_one_result_and_a_late_image_a_new_version(marks_bundle, tm
     kept = b"".join(
         each.read_bytes() for each in (tmp_path / "store/images").rglob("*") if each.is_file()
     )
-    assert not any(word in said or word.encode() in kept for word in (*PRIVATE, "ROOM1"))
+    assert not any(word in said or word.encode() in kept for word in (*PRIVATE, "ROOM1", "Mononym"))
     captures = [each for each in results_in(out) if each.Modality != "SR"]
     assert {each.file_meta.TransferSyntaxUID for each in captures} == {uid.JPEGBaseline8Bit}
     assert captures[0].pixel_array.std() > 10

@@ -216,7 +216,7 @@ def _naming_the_damage(format: str) -> Iterator[None]:
 
 
 def silence_decoders() -> None:
-    """For the command and the server: pydicom's warnings quote tag values, patients' among them."""
-    for library in ("pydicom", "PIL"):
+    """For the command and the server: these libraries' warnings quote patients' tags."""
+    for library in ("pydicom", "highdicom", "PIL"):
         warnings.filterwarnings("ignore", module=library)
         logging.getLogger(library).setLevel(logging.CRITICAL + 1)
