@@ -44,12 +44,8 @@ def _log_warning(_message: object, kind: type[Warning], file: str, line: int, *_
     log("warning", kind.__name__, source=f"{file}:{line}")
 
 
-def take_over_warnings() -> None:
-    warnings.showwarning = _log_warning  # type: ignore[assignment]
-
-
 def take_over_logging() -> None:
-    take_over_warnings()
+    warnings.showwarning = _log_warning  # type: ignore[assignment]
     for name in ("bentoml", "uvicorn.error", "circus"):
         logging.getLogger(name).handlers.clear()
         logging.getLogger(name).propagate = True

@@ -21,7 +21,7 @@ from ..cores import usable_cores
 from ..dicom.credentials import Sender
 from ..dicom.targets import open_target
 from ..errors import ConceptLensError, InvalidRequest, NotFound
-from ..logs import describe_failure, log, take_over_warnings
+from ..logs import describe_failure, log, take_over_logging
 from ..runtime.model import Model
 from ..scoring.asking import StoreOptions
 from ..scoring.encoders import gpu_count, with_encoders
@@ -159,7 +159,7 @@ def _start(model: Model, store: CaseStore, settings: Listening, stack: ExitStack
 
 def run_listener(model: Model, settings: Listening) -> None:
     """Until Ctrl-C or SIGTERM."""
-    take_over_warnings()
+    take_over_logging()
     _check_watched(settings)
     wanted = settings.store
     with ExitStack() as stack:
