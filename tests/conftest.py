@@ -10,7 +10,7 @@ from hypothesis import settings
 
 import conceptlens
 from conceptlens_training.data.ecr import write_ecr
-from helpers import ROOT, command, unpack_release, write_discs, write_marks
+from helpers import MODELS, ROOT, command, unpack, write_discs, write_marks
 from signs import CONFIG, WITH_PICTURES, write_backbone, write_signs
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # test files run side by side, one on each core
@@ -61,6 +61,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.training)
     long_files = {item.path for item in items if item.get_closest_marker("training")}
     items.sort(key=lambda item: item.path not in long_files)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_state_folder(tmp_path_factory):
+    """No test reads or changes what the developer's own servers have chosen."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture(scope="session")
@@ -156,14 +162,20 @@ def painting_bundle(signs, signs_run, made_once):
 
 @pytest.fixture(scope="session")
 def frozen(made_once):
-    """What the first release stored. Its bundles spare most tests a training."""
-    return made_once("frozen", partial(unpack_release, ROOT / "tests/releases/686fe8a"))
+    """The tiny bundles, runs and data that the first release stored."""
+    return made_once("frozen", partial(unpack, ROOT / "tests/releases/686fe8a/stored.tar.xz"))
 
 
 @pytest.fixture(scope="session")
-def bundle(frozen):
+def models(made_once):
+    """Two trained bundles, which spare most tests a training."""
+    return made_once("models", partial(unpack, MODELS))
+
+
+@pytest.fixture(scope="session")
+def bundle(models):
     """CLAP with an editor, on `discs`. Tests that change it work on a copy."""
-    return frozen / "bundles/discs"
+    return models / "discs"
 
 
 @pytest.fixture(scope="session")
@@ -177,9 +189,9 @@ def marks_table(made_once):
 
 
 @pytest.fixture(scope="session")
-def marks_bundle(frozen):
+def marks_bundle(models):
     """CLAP without an editor, on `marks_table`."""
-    return frozen / "bundles/marks"
+    return models / "marks"
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import ssl
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from load import free_port, running
 
 ROOT = Path(__file__).parents[1]
-RELEASES = sorted(each.parent for each in ROOT.glob("tests/releases/*/stored.tar.xz"))
+MODELS = ROOT / "tests/models.tar.xz"
 COLOURS = {"red": (200, 50, 40), "green": (50, 170, 60), "blue": (50, 80, 210)}
 
 
@@ -63,10 +64,9 @@ def write_marks(folder):
     (folder / "labels.csv").write_text("\n".join(lines))
 
 
-def unpack_release(release, folder):
-    """The bundles, runs, feedback and scoring job that a release stored, with their data."""
-    with tarfile.open(release / "stored.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+def unpack(archive, folder):
+    with tarfile.open(archive) as content:
+        content.extractall(folder, filter="data")
     return folder
 
 
@@ -104,7 +104,8 @@ def serving(
 ):
     """A client of a real server on loopback. `client.log()` is what the server has printed.
 
-    With `trust`, a certificate, it speaks HTTPS.
+    With `trust`, a certificate, it speaks HTTPS. If the server made a key, the client sends it, and
+    `client.key` is that key.
     """
     port = port or free_port()
     url = f"http{'s' * bool(trust)}://127.0.0.1:{port}"
@@ -116,6 +117,10 @@ def serving(
         closing(client),  # first: an open TLS connection holds up the server's stop for 30 s
     ):
         client.log, client.process = server.log.read_text, server.process
+        made = re.search(r"#key=(\w+)", client.log())
+        client.key = made and made[1]
+        if made:
+            client.headers["Authorization"] = f"Bearer {client.key}"
         yield client
 
 

@@ -18,7 +18,7 @@ VALUES = st.sampled_from(
 GONE = object()
 
 
-@pytest.fixture(scope="module", params=["ecr", "pneumonia", "marks", "shapes"])
+@pytest.fixture(scope="module", params=["ecr", "pneumonia", "measuring", "shapes"])
 def copy(request, frozen, tmp_path_factory):
     """The shipped bundles have format 2, and the frozen ones format 1."""
     original = ROOT / "exported" / request.param

@@ -1,13 +1,13 @@
+import base64
 import io
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from PIL import Image
 
 from dicoms import dicom
 from helpers import COLOURS, disc, encoded, serving, total
-from releases.holding import assert_holds
-from releases.recording import without_files
 
 RED = encoded(disc("red", 1))
 SHAPE = "/models/ecr/concepts/c1"
@@ -150,6 +150,26 @@ def test_picture_routes_give_marked_pictures(server, model, url, format):
     assert "SYNTHETIC" in str(picture.info)
 
 
+def assert_alike(found, expected, name=""):
+    """But for rounding, in numbers and in pictures."""
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys()
+        for key in expected:
+            assert_alike(found[key], expected[key], key)
+    elif isinstance(expected, list):
+        if name == "labels":  # a counterfactual leaves two tied
+            found, expected = (
+                sorted(e, key=lambda label: label["name"]) for e in (found, expected)
+            )
+        for own, other in zip(found, expected, strict=True):
+            assert_alike(own, other)
+    elif name == "png":
+        own, other = (Image.open(io.BytesIO(base64.b64decode(e))) for e in (found, expected))
+        np.testing.assert_allclose(np.asarray(own, int), np.asarray(other, int), atol=2)
+    else:
+        assert found == pytest.approx(expected, abs=1e-4, rel=1e-3), name
+
+
 def test_json_forms_equal_pythons(server, model):
     id = model.info().concepts[0].id
     for url, result in [
@@ -163,8 +183,7 @@ def test_json_forms_equal_pythons(server, model):
     ]:
         answer = server.post(url + "model=discs", content=RED).json()
         expected = result.model_dump(mode="json")
-        assert answer.keys() == expected.keys()
-        assert_holds(without_files(answer), without_files(expected), url, absolute=1e-4)
+        assert_alike(answer, expected)
 
 
 def test_models_health_and_openapi(server, model):
