@@ -29,7 +29,7 @@ import pydicom
 from pydicom.uid import generate_uid
 
 from conceptlens.cases import tables, worklist
-from conceptlens.cases.opening import store_for
+from conceptlens.cases.opening import plan_store
 from conceptlens.cases.store import CaseStore
 from conceptlens.runtime.model import load_model
 from load import free_port, running
@@ -103,7 +103,7 @@ def memory(dicoms: Path, work: Path, model: str, count: int) -> None:
 @contextlib.contextmanager
 def filled_store(folder: Path, model: str, count: int, database: str | None) -> Iterator[CaseStore]:
     """With made-up cases over three years, written in bulk, and no images."""
-    store = store_for(load_model(model).manifest, folder, database, {})
+    store = plan_store(load_model(model).manifest, folder, database).carry_out()
     random, labels = np.random.default_rng(0), store.folder.settings.labels
     for first in range(store.page(worklist.Query()).total, count, 10_000):
         cases, entries = [], []
@@ -117,9 +117,12 @@ def filled_store(folder: Path, model: str, count: int, database: str | None) -> 
                 "state": "open" if fate < 0.8 else "agreed",
                 "drawn": id % 10 == 0,
             }
-            texts = dict.fromkeys(("image", "name", "patient", "study"), f"{id:032x}")
-            texts |= dict.fromkeys(("station", "model", "version", "stratum"), "")
-            fixed = {"received": 0, "chance": 0.1, "assessed": True, "uncertain": []}
+            texts = dict.fromkeys(("image", "name", "patient", "instance"), f"{id:032x}")
+            texts |= dict.fromkeys(
+                ("station", "model", "version", "stratum", "tags", "headline"), ""
+            )
+            fixed = {"received": 0, "last_arrival": 0, "chance": 0.1, "uncertain": []}
+            fixed["status"] = "assessed"
             cases.append({"id": id, "findings": findings, **shared, **texts, **fixed})
             topics = ["finding", f"label:{findings[0]}"] if findings else ["none"]
             entries += [

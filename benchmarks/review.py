@@ -15,28 +15,20 @@ from pathlib import Path
 import numpy as np
 
 import conceptlens
-from conceptlens.cases.opening import store_for
-from conceptlens.cases.records import GivenVerdict, NewCase
+from conceptlens.cases.filing import Arrival, add_cases
+from conceptlens.cases.opening import plan_store
+from conceptlens.cases.records import CaseMetadata, GivenVerdict, NewCase
 from conceptlens.cases.sample import reviewed_sample
+from conceptlens.scoring.cases import answer_of
 from conceptlens.terminal import show_table
 
 LABELS = ("Effusion", "Atelectasis", "Infiltration")
 
 
 def as_case(number: int, prediction: conceptlens.Prediction) -> NewCase:
-    return NewCase(
-        image=f"{number:032x}",
-        name=str(number),
-        model=prediction.model.name,
-        version=prediction.model.version,
-        assessed=prediction.assessment.assessed,
-        findings=tuple(prediction.assessment.findings),
-        uncertain=tuple(prediction.assessment.uncertain),
-        probabilities={label.name: label.probability for label in prediction.labels},
-        score=0,
-        doubt=0,
-        prediction="{}",
-    )
+    image = f"{number:032x}"
+    metadata = CaseMetadata(image=image, instance=image, name=str(number))
+    return NewCase(metadata=metadata, answer=answer_of(prediction))
 
 
 def trial(
@@ -44,17 +36,20 @@ def trial(
 ) -> np.ndarray:
     """The sampling weight that the store gives each case."""
     with tempfile.TemporaryDirectory() as folder:
-        made = store_for(
+        made = plan_store(
             model._model.manifest, Path(folder, "store"), None, {"review_share": share}
         )
-        with closing(made) as store:
-            store.add(cases)
+        with closing(made.carry_out()) as store:
+            add_cases(store, [Arrival(case) for case in cases])
             for id, (case, labels) in enumerate(zip(cases, truth.tolist(), strict=True), 1):
-                if case.findings or case.uncertain or store.folder.is_drawn(case.image):
+                is_flagged = case.answer.findings or case.answer.uncertain
+                if is_flagged or store.folder.is_drawn(case.metadata.image):
                     given = GivenVerdict(labels=dict(zip(LABELS, labels, strict=True)))
                     store.give_verdict(id, given, "simulation", None)
             weights = {image.file: image.weight for image in reviewed_sample(store).images}
-            return np.array([weights.get(store.folder.image_file(each.image), 0) for each in cases])
+            return np.array(
+                [weights.get(store.folder.image_file(each.metadata.image), 0) for each in cases]
+            )
 
 
 def main(model: conceptlens.Model, table: Path, share: float, trials: int) -> None:
@@ -63,8 +58,8 @@ def main(model: conceptlens.Model, table: Path, share: float, trials: int) -> No
     predictions = model.predict_batch([table.parent / row["file"] for row in rows])
     cases = [as_case(number, each) for number, each in enumerate(predictions)]
     truth = np.array([[name in row["label"].split("|") for name in LABELS] for row in rows])
-    called = np.array([[name in case.findings for name in LABELS] for case in cases])
-    flagged = np.array([bool(case.findings or case.uncertain) for case in cases])
+    called = np.array([[name in case.answer.findings for name in LABELS] for case in cases])
+    flagged = np.array([bool(case.answer.findings or case.answer.uncertain) for case in cases])
 
     def sensitivity(weights: np.ndarray) -> np.ndarray:
         return (weights @ (truth & called)) / (weights @ truth)

@@ -140,9 +140,10 @@ groups:
         expr: |
           sum(increase(conceptlens_files_total{outcome="failed"}[1h]))
             + sum(increase(conceptlens_results_total{outcome="unwritable"}[1h])) > 0
+            or sum(conceptlens_failed_reports) > 0
         labels: {severity: warning}
         annotations:
-          summary: Accepted images got no result. See the store's failed folder, and the log.
+          summary: Accepted images got no result. The worklist and `conceptlens cases show` say why.
 
   - name: conceptlens-service
     rules:

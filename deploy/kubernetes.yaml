@@ -27,6 +27,7 @@ spec:
           env:
             - {name: CONCEPTLENS_API_KEY_FILE, value: /keys/keys.txt}
             - {name: CONCEPTLENS_ANNOTATIONS, value: /names}
+            - {name: CONCEPTLENS_STATE, value: /names/state}
           ports:
             - {name: http, containerPort: 3000}
           resources:

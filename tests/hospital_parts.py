@@ -57,16 +57,18 @@ def send(port, files, title="MODALITY"):
     for context in {(each.SOPClassUID, each.file_meta.TransferSyntaxUID) for each in datasets}:
         entity.add_requested_context(*context)
     association = entity.associate("127.0.0.1", port, ae_title="CONCEPTLENS")
-    for each in datasets:
-        if association.is_established:
-            with contextlib.suppress(RuntimeError):  # it has just ended
-                yield association.send_c_store(each).get("Status")
-    association.release()
+    try:
+        for each in datasets:
+            if association.is_established:
+                with contextlib.suppress(RuntimeError):  # it has just ended
+                    yield association.send_c_store(each).get("Status")
+    finally:
+        association.release()
 
 
 @contextlib.contextmanager
-def pacs(port, syntaxes=(uid.ExplicitVRLittleEndian, uid.JPEGBaseline8Bit)):
-    """A node that takes everything. It gives the list of what has come."""
+def pacs(port, syntaxes=(uid.ExplicitVRLittleEndian, uid.JPEGBaseline8Bit), classes=None):
+    """A node that takes those classes, or everything. It gives the list of what has come."""
     received = []
 
     def store(event):
@@ -74,8 +76,8 @@ def pacs(port, syntaxes=(uid.ExplicitVRLittleEndian, uid.JPEGBaseline8Bit)):
         return 0
 
     entity = AE("PACS")
-    for context in AllStoragePresentationContexts:
-        entity.add_supported_context(context.abstract_syntax, list(syntaxes))
+    for each in classes or [context.abstract_syntax for context in AllStoragePresentationContexts]:
+        entity.add_supported_context(each, list(syntaxes))
     entity.start_server(("127.0.0.1", port), block=False, evt_handlers=[(evt.EVT_C_STORE, store)])
     try:
         yield received
@@ -96,3 +98,21 @@ def summary(report):
     return next(
         each for each in report.ContentSequence if each.RelationshipType == "CONTAINS"
     ).TextValue
+
+
+def _references(sequence):
+    return [
+        (series.SeriesInstanceUID, each.ReferencedSOPInstanceUID)
+        for study in sequence
+        for series in study.ReferencedSeriesSequence
+        for each in series.ReferencedSOPSequence
+    ]
+
+
+def evidence(report):
+    """The series and instance UIDs of the images that the report lists."""
+    return _references(report.get("CurrentRequestedProcedureEvidenceSequence", []))
+
+
+def predecessors(report):
+    return [uid for _, uid in _references(report.get("PredecessorDocumentsSequence", []))]

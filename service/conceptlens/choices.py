@@ -11,3 +11,6 @@ DEFAULT_SIDE = 256
 DEFAULT_STEPS = 7
 DEFAULT_MARGIN = 1.0
 """In logits: how far a counterfactual must clear the decision."""
+
+ImageStatus = Literal["assessed", "not_assessed", "failed"]
+"""How an image ends. A fault of the machine is none of these: the image is tried again."""

@@ -14,6 +14,11 @@ from pathlib import Path
 
 from .errors import InvalidRequest
 
+PRIVATE = 0o700
+"""The mode of all that we write, unless it is known to hold nothing of anyone's images."""
+PUBLIC = 0o777
+"""Leaves the permissions to the umask."""
+
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 _OUR_MARKS = (  # of which each picture and report, of every release, has one near its start
     b"SYNTHETIC: drawn or altered by a model",
@@ -38,13 +43,21 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
+def make_folder(path: Path, mode: int = PRIVATE) -> None:
+    """Make a folder and any missing parents, all with that mode. One that exists stays as it is."""
+    if not path.is_dir():
+        make_folder(path.parent, mode)
+        path.mkdir(mode, exist_ok=True)
+
+
 @contextmanager
-def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
-    """A temporary path to write, which takes `path`'s place if the block succeeds."""
+def replacing(path: Path, scratch: Path | None = None, mode: int = PRIVATE) -> Iterator[Path]:
+    """Yield a temporary file to write, which takes `path`'s place if the block succeeds."""
     folder = scratch or path.parent
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder, mode)
     temporary = folder / temporary_name(path.name)
     try:
+        temporary.touch(mode & 0o666)
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
@@ -57,8 +70,8 @@ def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
-    with replacing(path) as temporary:
+def write_atomically(path: Path, content: bytes | str, mode: int = PRIVATE) -> None:
+    with replacing(path, mode=mode) as temporary:
         temporary.write_bytes(content.encode() if isinstance(content, str) else content)
 
 

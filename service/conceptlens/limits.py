@@ -8,6 +8,7 @@ MAX_DECODED_BYTES = 4 * MAX_PIXELS  # where a decoder needs the whole image at i
 MAX_TABLE_BYTES = 512 * 2**20  # unpacked; PadChest's table has 100 MB
 MAX_TEXT_BYTES = 64 * 2**20  # a config, feedback or a file of keys
 MAX_JSON_BYTES = 64 * 2**10  # the body of a PATCH or a PUT
+MAX_JSON_VALUES = 5_000_000  # in a request to /v2: 32 colour images of 224 px
 MAX_BATCH_IMAGES = 64
 MIN_STEPS, MAX_STEPS = 2, 25
 LEAST_MARGIN, MAX_MARGIN = 0.01, 10  # logits, for a counterfactual

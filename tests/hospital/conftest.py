@@ -7,6 +7,10 @@ import uuid
 
 import pytest
 
+from conceptlens.bundle.manifest import IntendedUse
+from conceptlens.bundle.store import Bundle
+from conceptlens.runtime.model import load_model
+from listener_bench import Bench
 from load import free_port
 
 
@@ -44,3 +48,26 @@ def database(request):
     with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {name}")
     return f"{server}/{name}"
+
+
+@pytest.fixture(scope="session")
+def versions(marks_bundle, made_once):
+    """Two versions of `marks` for frontal views. The second never reports the label `dark`."""
+
+    def fill(folder):
+        first = Bundle.read(marks_bundle).changed({}, intended_use=IntendedUse(view=("PA",)))
+        first.write(folder / "first/marks")
+        labels = [
+            label.model_copy(update={"reported": label.name != "dark"})
+            for label in first.manifest.labels
+        ]
+        first.changed({}, labels=labels).write(folder / "second/marks")
+
+    folder = made_once("versions", fill)
+    return [load_model(folder / name / "marks", threads=1) for name in ("first", "second")]
+
+
+@pytest.fixture
+def bench(versions, tmp_path):
+    with Bench(tmp_path / "store", versions[0]) as made:
+        yield made

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from contextlib import closing
@@ -126,6 +127,45 @@ def test_score_sends_to_a_node_and_writes_a_row_for_each_study(marks_bundle, tmp
     assert ("bright|dark" in first or "dark|bright" in first) and "bright" not in second
 
 
+def test_retired_and_private_classes_are_taken_and_a_rejection_is_logged(marks_bundle, tmp_path):
+    classes = ["1.2.840.10008.5.1.4.1.1.6", "1.2.826.7.999", "1.2.840.10008.5.1.4.1.2.2.1"]
+    out = ("--dicom-out", tmp_path / "out", "--settle", 0)
+    with listening(marks_bundle, tmp_path / "store", *out) as node:
+        files = [scan(n, SOPClassUID=each) for n, each in enumerate(classes)]
+        with pytest.raises(ValueError, match="No presentation context"):  # the last is a query's
+            list(send(node.port, files))
+        eventually(lambda: len(reports(results_in(tmp_path / "out"))) == 2)
+        assert "Information Model - FIND" in node.log()
+    assert [each.findings for each in cases_in(tmp_path / "store")] == [["bright"]] * 2
+
+
+def test_a_killed_worker_comes_back_after_the_bundle_was_replaced(marks_bundle, bundle, tmp_path):
+    folder = shutil.copytree(marks_bundle, tmp_path / "model")
+    with listening(folder, tmp_path / "store") as node:
+        shutil.rmtree(folder)
+        shutil.copytree(bundle, folder)
+        for worker in node.process.children():
+            worker.kill()
+        assert list(send(node.port, [scan(1)])) == [0]
+        eventually(lambda: total(node, "files_total", outcome="scored"))
+    assert [each.findings for each in cases_in(tmp_path / "store")] == [["bright"]]
+
+
+def test_a_node_that_lacks_a_class_is_said_to(marks_bundle, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/1").write_bytes(scan(1))
+    for name, taken in (
+        ("Comprehensive SR", []),
+        ("Secondary Capture", [uid.ComprehensiveSRStorage]),
+    ):
+        with pacs(port := free_port(), classes=[uid.CTImageStorage, *taken]):
+            options = ("--out", f"{port}.csv", "--dicom-out", f"dicom://PACS@127.0.0.1:{port}")
+            done = command(
+                "score", "in", "--model", marks_bundle, *options, cwd=tmp_path, succeeds=False
+            )
+        assert f"doesn't accept the SOP class {name}" in done.stdout
+
+
 def test_strangers_and_a_short_disk_are_refused(marks_bundle, tmp_path):
     options = ("--allow", "CR1", "--least-free", 1e9)
     with listening(marks_bundle, tmp_path / "store", *options) as node:
@@ -157,7 +197,9 @@ def test_dcmtk_sends_in_its_transfer_syntaxes_over_tls(marks_bundle, marks_model
         address = ("-aec", "CONCEPTLENS", "127.0.0.1", node.port)
         secure = ("+tls", key, certificate, "+cf", certificate)
         assert dcmtk("echoscu", *address).returncode
-        assert not dcmtk("echoscu", *secure, *address).returncode
+        silent = socket.create_connection(("127.0.0.1", node.port))  # it holds up no other
+        assert not dcmtk("echoscu", "-to", 5, "-ta", 5, *secure, *address).returncode
+        silent.close()
         for number, (convert, offer) in enumerate(ways):
             (tmp_path / "plain").write_bytes(scan(number, image=marks(1, 0, 5)))
             assert not dcmtk(*convert, tmp_path / "plain", tmp_path / "file").returncode
@@ -182,7 +224,7 @@ def test_a_watched_folder_is_only_read_and_a_bad_file_is_set_aside(marks_bundle,
     with listening(marks_bundle, tmp_path / "store", "--watch", folder) as node:
         eventually(lambda: total(node, "files_total") == 3)
         assert "c.dcm" not in node.log()
-    assert sorted(each.name for each in cases_in(tmp_path / "store")) == ["A1", "b.png"]
+    assert sorted(each.name for each in cases_in(tmp_path / "store")) == ["A1", "A2", "b.png"]
     assert [each.read_bytes() for each in tmp_path.glob("store/failed/*.dcm")] == [files["c.dcm"]]
     assert {each.name for each in folder.iterdir()} == files.keys()
 

@@ -11,9 +11,9 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from conceptlens.cases import tables
-from conceptlens.cases.opening import store_for
-from conceptlens.cases.records import GivenVerdict, NewCase
+from conceptlens.cases import deleting, filing, tables
+from conceptlens.cases.opening import plan_store
+from conceptlens.cases.records import CaseAnswer, CaseMetadata, GivenVerdict, NewCase
 from conceptlens.cases.sample import reviewed_sample
 from conceptlens.cases.worklist import Query
 from conceptlens.errors import InvalidRequest, NotFound, Stale
@@ -22,27 +22,33 @@ from conceptlens.errors import InvalidRequest, NotFound, Stale
 @pytest.fixture
 def store(marks_model, database, tmp_path):
     manifest = marks_model._model.manifest
-    with closing(store_for(manifest, tmp_path / "store", database, {"review_share": 0.3})) as made:
+    plan = plan_store(manifest, tmp_path / "store", database, {"review_share": 0.3})
+    with closing(plan.carry_out()) as made:
         yield made
 
 
-def new_case(number, findings=(), **fields):
-    random = np.random.default_rng(number)
-    usual = {
-        "image": f"{number:032x}",
-        "name": f"case {number}",
-        "date": datetime(2025, 3, 1 + number % 20),
-        "model": "marks",
-        "version": "00000000",
-        "assessed": True,
-        "findings": findings,
-        "uncertain": (),
-        "probabilities": dict.fromkeys(("bright", "dark", "rare"), round(random.random(), 1)),
-        "score": round(random.random(), 1),
-        "doubt": round(random.random(), 1),
-        "prediction": "{}",
-    }
-    return NewCase(**usual | fields)
+def new_case(number, findings=(), assessed=True, patient=""):
+    random, image = np.random.default_rng(number), f"{number:032x}"
+    metadata = {"name": f"case {number}", "date": datetime(2025, 3, 1 + number % 20)}
+    answer = CaseAnswer(
+        model="marks",
+        version="00000000",
+        status="assessed" if assessed else "not_assessed",
+        headline="",
+        findings=findings,
+        probabilities=dict.fromkeys(("bright", "dark", "rare"), round(random.random(), 1)),
+        score=round(random.random(), 1),
+        doubt=round(random.random(), 1),
+        prediction='{"labels": [], "assessment": {"not_assessed": ["rare"]}}',
+    )
+    return NewCase(
+        metadata=CaseMetadata(image=image, instance=image, patient=patient, **metadata),
+        answer=answer,
+    )
+
+
+def add(store, cases):
+    return filing.add_cases(store, [filing.Arrival(case) for case in cases])
 
 
 def every_case(store, **query):
@@ -61,10 +67,10 @@ def test_the_migrations_make_the_tables_that_the_code_uses(store):
 
 
 def test_every_filter_and_order_pages_through_its_own_cases(store):
-    store.add([new_case(n, ("bright",) if n % 3 else (), assessed=n % 15 > 0) for n in range(60)])
+    add(store, [new_case(n, ("bright",) if n % 3 else (), assessed=n % 15 > 0) for n in range(60)])
     for id in range(1, 30, 2):
         store.give_verdict(id, GivenVerdict(labels={"bright": True}), "someone", None)
-    store.delete_case(3)
+    deleting.delete_case(store, 3)
     whole = every_case(store)
     assert len(whole) == 59
     filters = [
@@ -89,7 +95,7 @@ def test_every_filter_and_order_pages_through_its_own_cases(store):
 
 
 def test_verdicts_are_appended_and_of_two_at_once_only_one_counts(store):
-    assert store.add([new_case(1, ("bright",))] * 2) == [True, False]
+    assert add(store, [new_case(1, ("bright",))] * 2) == ["new", "repeated"]
     etag = store.case(1).etag
 
     def judge(who):
@@ -113,12 +119,13 @@ def test_verdicts_are_appended_and_of_two_at_once_only_one_counts(store):
 def test_cases_go_on_request_and_after_their_time(store):
     patient = store.folder.pseudonym("patient", "P1")
     new = [new_case(1, patient=patient), new_case(2), new_case(3)]
-    files = [store.folder.image_file(each.image) for each in new]
+    files = [store.folder.image_file(each.metadata.image) for each in new]
     for file in files:
         file.parent.mkdir(exist_ok=True)
         file.write_bytes(b"pixels")
-    store.add(new, [time.time(), time.time() - 400 * 86_400, time.time()])
-    assert (store.delete_patient("P1"), store.delete_expired()) == (1, 1)
+    times = [time.time(), time.time() - 400 * 86_400, time.time()]
+    filing.add_cases(store, list(map(filing.Arrival, new, times)))
+    assert deleting.delete_patient(store, "P1").cases == deleting.delete_expired(store).cases == 1
     assert [file.exists() for file in files] == [False, False, True]
     assert [each.name for each in every_case(store)] == ["case 3"]
     with pytest.raises(NotFound):
@@ -127,7 +134,7 @@ def test_cases_go_on_request_and_after_their_time(store):
 
 def test_weights_recover_a_sensitivity_that_the_flagged_cases_overstate(store):
     ill = [n % 4 == 0 for n in range(1200)]
-    store.add([new_case(n, ("bright",) if n % 8 == 0 else ()) for n in range(1200)])
+    add(store, [new_case(n, ("bright",) if n % 8 == 0 else ()) for n in range(1200)])
     for case in every_case(store, drawn=True) + every_case(store, finding="bright", drawn=False):
         store.give_verdict(case.id, GivenVerdict(labels={"bright": ill[case.id - 1]}), "", None)
     positives = [each for each in reviewed_sample(store).images if each.labels["bright"]]
@@ -135,3 +142,16 @@ def test_weights_recover_a_sensitivity_that_the_flagged_cases_overstate(store):
     assert np.mean(caught) > 0.7
     weights = [each.weight for each in positives]
     assert np.average(caught, weights=weights) == pytest.approx(0.5, abs=0.12)
+
+
+def test_a_label_that_the_model_didnt_assess_cant_be_disagreed_with(store):
+    add(store, [new_case(1)])
+    assert store.give_verdict(1, GivenVerdict(labels={"rare": True}), "", None).state == "agreed"
+
+
+def test_a_read_sees_one_moment(store):
+    add(store, [new_case(1)])
+    with store.database.reading() as connection:
+        row = store._row(connection, 1)
+        deleting._delete(store, tables.cases.c.id == 1)
+        assert store._case(connection, row).name == "case 1"

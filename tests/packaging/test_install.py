@@ -86,7 +86,12 @@ def test_a_bento_of_ones_own_bundle_starts_offline_without_torch(python, tmp_pat
     packages = next((tmp_path / "venv").glob("lib/*/site-packages"))
     (packages / "watch.py").write_text(WATCH.format(notes=str(tmp_path / "connections")))
     (packages / "watch.pth").write_text("import watch")
+    environment["CONCEPTLENS_API_KEYS"] = key = "a-key-for-the-bento"
     with serving(tag, program=(python, "-m", "bentoml"), cwd=tmp_path, env=environment) as client:
+        client.headers["Authorization"] = f"Bearer {key}"
+        assert "lost with it" in client.patch("/models/mine/concepts/c0", json={"name": "x"}).text
+        default = {"version": client.get("/models/mine").json()["version"]}
+        assert "CONCEPTLENS_STATE" in client.put("/models/mine/default", json=default).text
         assert [model["name"] for model in client.get("/models").json()["models"]] == ["mine"]
         sample = client.get("/models/mine/sample?caption=false").content
         assert client.post("/predict", content=sample).json()["concepts"][1]["name"] == "shape"

@@ -120,8 +120,10 @@ def visit(browser):
     """Makes reviewers. None may meet a script error, or send a request anywhere else."""
     reviewers = []
 
-    def new(url, **options):
+    def new(url, key=None, **options):
         context = browser.new_context(reduced_motion="reduce", **options)
+        if key:
+            context.add_init_script(f"sessionStorage.setItem('conceptlens.key', '{key}')")
         context.set_default_timeout(PATIENCE_MS)
         reviewers.append(Reviewer(context.new_page(), f"{str(url).rstrip('/')}/"))
         return reviewers[-1]
@@ -136,7 +138,7 @@ def visit(browser):
 
 @pytest.fixture
 def user(visit, site):
-    return visit(site.base_url)
+    return visit(site.base_url, site.key)
 
 
 @pytest.fixture(scope="session")

@@ -55,7 +55,7 @@ def test_a_name_stays_text_and_reaches_later_predictions_and_other_processes(use
 
 
 def test_two_peoples_edits_never_overwrite_each_other_unseen(visit, site):
-    first, second = visit(site.base_url), visit(site.base_url)
+    first, second = visit(site.base_url, site.key), visit(site.base_url, site.key)
     for person, name in ((first, "big"), (second, "huge")):
         person.open("ecr", "concepts")
         person.press("Name slot 0", within="Concept c2")

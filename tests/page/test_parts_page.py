@@ -23,7 +23,7 @@ def shares_of(element, frame):
 
 
 def test_a_part_is_outlined_where_it_lies_and_lit_with_its_row(visit, parts_site):
-    user, (image, boxes) = visit(parts_site.base_url), leaf(["rust"], 9999)
+    user, (image, boxes) = visit(parts_site.base_url, parts_site.key), leaf(["rust"], 9999)
     page = user.open("signs")
     expect(page.get_by_role("button", name="Samples")).to_have_count(0)
     user.add({"leaf.png": encoded(image)})
@@ -53,7 +53,10 @@ def test_a_part_is_outlined_where_it_lies_and_lit_with_its_row(visit, parts_site
 
 
 def test_edits_show_their_consequences_and_outlast_a_reload(visit, parts_site, tmp_path):
-    user, concepts = visit(parts_site.base_url), parts_site.get("/models/signs").json()["concepts"]
+    user, concepts = (
+        visit(parts_site.base_url, parts_site.key),
+        parts_site.get("/models/signs").json()["concepts"],
+    )
     page = user.open("signs", "concepts")
     user.add({f"{sign}.png": encoded(leaf([sign], 9999)[0]) for sign in SIGNS})
     for_rust = [each["id"] for each in concepts if each["weights"]["rust"] > 0]
@@ -92,7 +95,7 @@ def test_boxes_teach_a_part_and_the_commands_work_for_two_rounds(
         exported(tmp_path / export[1], tmp_path / export[-1])
         return serve[1:]
 
-    user = visit(parts_site.base_url)
+    user = visit(parts_site.base_url, parts_site.key)
     page = user.open("signs", "concepts")
     user.add({name: (tmp_path / "my images" / name).read_bytes() for name in drawn})
     page.get_by_label("Name of the new concept").fill("blue spot")
@@ -109,7 +112,7 @@ def test_boxes_teach_a_part_and_the_commands_work_for_two_rounds(
     with serving(*(first := revised(user)), cwd=tmp_path) as corrected:
         found = corrected.post("/predict", content=encoded(leaf([(20, 20, 200)], 77)[0])).json()
         assert next(each["share"] for each in found["concepts"] if each["name"] == "blue spot") > 0
-        later = visit(corrected.base_url)
+        later = visit(corrected.base_url, corrected.key)
         later.open(first[0], "concepts")
         ids = [each["id"] for each in found["concepts"]]
         later.press("Merge", within=f"Concept {ids[1]}")

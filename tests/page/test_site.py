@@ -106,7 +106,9 @@ def test_the_model_view_shows_the_card_with_its_figures_and_limits(user, site):
 
 
 def test_every_view_fits_a_phone_and_the_theme_can_differ_from_the_systems(visit, site, shape):
-    user = visit(site.base_url, viewport={"width": 390, "height": 844}, color_scheme="dark")
+    user = visit(
+        site.base_url, site.key, viewport={"width": 390, "height": 844}, color_scheme="dark"
+    )
     page = user.open("ecr")
     user.add({f"{'long' * 40}{seed}.png": shape("red", "circle", seed=seed) for seed in range(5)})
     for view in ("Concepts", "Teach", "Model", "Case"):
@@ -122,14 +124,18 @@ def test_every_view_fits_a_phone_and_the_theme_can_differ_from_the_systems(visit
     assert brightness() > 200
 
 
-def test_a_refused_name_is_explained_and_not_lost(visit, site, tmp_path):
+def test_without_the_key_the_page_predicts_and_a_name_is_refused_but_not_lost(
+    visit, site, tmp_path
+):
     with behind_nginx(tmp_path, site.base_url.port) as url:
         user = visit(url, ignore_https_errors=True)
         page = user.open("ecr", "concepts")
         user.press("Name and note", within="Concept c0")
         page.get_by_role("textbox", name="Name").fill("hue")
         user.press("Save")
-        expect(page.get_by_role("alert")).to_contain_text("own computer")
+        asking = page.get_by_role("dialog", name="This server needs an API key")
+        asking.get_by_role("button", name="Cancel").click()
+        expect(page.get_by_role("alert")).to_contain_text("printed one in the page's address")
         expect(page.get_by_role("textbox", name="Name")).to_have_value("hue")
 
 

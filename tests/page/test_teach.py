@@ -58,7 +58,9 @@ def test_moves_merges_and_retirements_never_contradict_each_other(user, shape, t
     assert rules(user, tmp_path) == merged
     user.press("Retire", within=f"Slot {SQUARE}")
     user.press("Keep", within=f"Slot {PENTAGON}")
+    before = rules(user, tmp_path)
     user.press("Remove circle")
+    assert rules(user, tmp_path) == before  # the tray is no part of the feedback
     for form in ("square", "triangle"):
         page.locator(f".tile[title={form}]").click()
     move(user, FREE)
@@ -70,6 +72,10 @@ def test_moves_merges_and_retirements_never_contradict_each_other(user, shape, t
         {"rule": "forbid", "slot": SQUARE},
         {"rule": "assign", "slot": FREE, "images": (digest["square"],)},
     ]
+    before = rules(user, tmp_path)
+    user.press("Clear")
+    page.reload()
+    assert rules(user, tmp_path) == before
 
 
 def test_a_new_shape_is_taught_revised_exported_and_served(user, visit, shape, tmp_path):
@@ -91,7 +97,7 @@ def test_a_new_shape_is_taught_revised_exported_and_served(user, visit, shape, t
 
     assert "--annotations" in serve
     with serving(*serve[1:], cwd=tmp_path) as corrected:
-        later = visit(corrected.base_url)
+        later = visit(corrected.base_url, corrected.key)
         later.open(serve[1], "teach")
         unseen = {"new.png": shape("red", "half-circle", seed=9), "old.png": shape("red", "circle")}
         later.add(unseen)

@@ -3,7 +3,6 @@ from PIL import Image
 import conceptlens
 from conceptlens.images import open_image
 from conceptlens.render.case_sheet import CaseSheet
-from conceptlens.runtime.assessment import headline
 from helpers import marks
 
 
@@ -12,13 +11,13 @@ def sheet_of(model, image):
 
 
 def heading(sheet):
-    return headline(sheet.prediction, sheet.model.manifest.task)
+    return sheet.prediction.assessment.headline
 
 
 def test_the_heading_gives_the_findings_or_says_that_there_is_none(marks_model):
     found, clear = (sheet_of(marks_model, marks(bright, 0, 1)) for bright in (1, 0))
     assert (heading(found), heading(clear)) == ("bright", "No finding among the labels assessed")
-    assert "Not assessed, being unreliable: rare." in clear.notes
+    assert "Not assessed: rare." in clear.notes
 
 
 def test_an_image_that_isnt_assessed_gets_the_reason_and_no_word_of_a_result(marks_model):

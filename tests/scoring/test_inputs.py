@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import zipfile
 
 import numpy as np
@@ -157,3 +158,29 @@ def test_a_table_of_paths_with_slots_for_an_icsn(archive, rows_of, tmp_path, nam
     assert rows["a/red.png"]["name.c0"] == "colour"
     assert rows["a/red.png"]["slot_name.c0"].endswith("(model-labelled)")
     assert rows["a/red.png"]["slot.c0"].isdigit() and rows["absent.png"]["status"] == "failed"
+
+
+@pytest.mark.parametrize("source", ["in", "in.zip", "in/paths.txt"])
+def test_a_file_that_was_replaced_is_scored_again(bundle, rows_of, source, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/paths.txt").write_text("a.png\nb.png")
+    disc("green", 1).save(tmp_path / "in/b.png")
+    for colour in ("red", "blue"):
+        disc(colour, 1).save(tmp_path / "in/a.png")
+        shutil.make_archive(tmp_path / "in", "zip", tmp_path / "in")
+        done = command("score", source, "--model", bundle, "--out", "r.csv", cwd=tmp_path)
+        assert rows_of(tmp_path / "r.csv")["a.png"]["predicted"] == colour
+    assert "files are done already" in done.stderr
+
+
+def test_the_explanation_is_the_predictions_reason_and_outputs_are_private(
+    bundle, model, photo, rows_of, tmp_path
+):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a").write_bytes(photo(1, Modality="CT"))
+    options = ("--out", "r.csv", "--any-use", "--sheets", "sheets", "--dicom-out", "results")
+    command("score", "in", "--model", bundle, *options, cwd=tmp_path)
+    reason = model.predict(tmp_path / "in/a").reason
+    assert rows_of(tmp_path / "r.csv")["a"]["explanation"] == reason and "'CT'" in reason
+    written = [each for each in tmp_path.rglob("*") if "job" not in each.parent.name]
+    assert {each.name for each in written if each.stat().st_mode & 0o077} <= {"in", "a"}

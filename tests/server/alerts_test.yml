@@ -105,7 +105,7 @@ tests:
         alertname: FilesFailed
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "Accepted images got no result. See the store's failed folder, and the log."}
+            exp_annotations: {summary: "Accepted images got no result. The worklist and `conceptlens cases show` say why."}
   - name: a service in trouble
     interval: 1m
     input_series:

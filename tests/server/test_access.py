@@ -4,10 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from starlette.datastructures import Headers
 
-from conceptlens.errors import Forbidden, InvalidRequest
-from conceptlens.server.access import Access, read_keys
+from conceptlens.errors import InvalidRequest
+from conceptlens.server.access import read_keys
 from helpers import command, disc, encoded, free_port, serving
 
 FILED, GIVEN = "key-from-the-file-0123", "key-from-the-environment"
@@ -56,8 +55,8 @@ def test_a_key_from_either_source_works_and_is_never_logged(guarded, key):
 
 def test_with_a_key_one_writes_through_a_proxy_but_not_for_another_site(guarded):
     proxied = bearer(GIVEN) | {"X-Forwarded-For": "192.0.2.1", "Host": "lens.example"}
-    for origin, status in (("https://lens.example", 200), ("https://other.example", 403)):
-        answer = guarded.patch(NAME, json={"name": "x"}, headers=proxied | {"Origin": origin})
+    for site, status in (("same-origin", 200), ("cross-site", 403)):
+        answer = guarded.patch(NAME, json={"name": "x"}, headers=proxied | {"Sec-Fetch-Site": site})
         assert answer.status_code == status
     preflight = guarded.options(NAME, headers={"Origin": "https://other.example"})
     assert "access-control-allow-origin" not in preflight.headers
@@ -69,11 +68,31 @@ def test_the_health_check_of_the_container_works_over_tls(guarded):
     command(free_port(), program=probe, succeeds=False)
 
 
-def test_without_keys_a_server_on_another_address_takes_no_writes():
-    local = Headers({"host": "localhost:3000"})
-    Access({}, on_loopback=True).need("review", local)
-    with pytest.raises(Forbidden, match="API keys"):
-        Access({}, on_loopback=False).need("review", local)
+GUARDED = [
+    ("GET", "/models/ecr/concepts/c0/examples"),
+    ("GET", "/models/ecr/origin"),
+    ("PATCH", NAME),
+    ("PATCH", f"{NAME}/slots/0"),
+    ("PUT", "/models/ecr/default"),
+]
+
+
+def test_a_server_without_keys_makes_one_for_patients_data_and_changes(tmp_path):
+    with serving("ecr", "--annotations", tmp_path, "--workers", 2) as server:
+        assert f"{server.base_url}/#key={server.key}" in server.log()
+        assert server.log().count(server.key) == 1
+        assert server.patch(NAME, json={"name": "x"}).is_success
+        del server.headers["Authorization"]
+        assert {server.request(*route).status_code for route in GUARDED} == {401}
+        assert server.post("/predict", content=encoded(disc("red", 1))).is_success
+        assert server.get("/metrics").is_success
+
+
+def test_a_container_makes_no_key_and_refuses_those_routes():
+    with serving("ecr", env=os.environ | {"CONCEPTLENS_CONTAINER": "true"}) as server:
+        assert server.key is None
+        for answer in (server.request(*route) for route in GUARDED):
+            assert answer.status_code == 403 and "CONCEPTLENS_API_KEYS" in answer.text
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="a network namespace needs root")

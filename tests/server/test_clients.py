@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import tritonclient.http as triton
 from PIL import Image
+from tritonclient.utils import InferenceServerException
 
 from helpers import disc, encoded, serving, total
 
@@ -122,3 +123,43 @@ def test_a_generated_client_has_every_route_and_gets_pictures(server, tmp_path, 
     pictures = [call("traverse", steps=2), call("locate"), call("sample", "discs")]
     pictures += [call("prototype", "ecr", "c0", 0), call("typical_traversal", "discs", "c0")]
     assert [Image.open(each.payload).format for each in pictures] == ["PNG"] * 5
+
+
+def test_triton_sends_pixel_tensors_and_gets_errors_that_it_can_print(server):
+    client = triton.InferenceServerClient(str(server.base_url).removeprefix("http://"))
+    pixels = np.stack([np.asarray(Image.open(io.BytesIO(each))) for each in IMAGES])
+    expected = [server.post("/predict?model=discs", content=each).json() for each in IMAGES]
+
+    def infer(array, datatype, binary):
+        image = triton.InferInput("image", list(array.shape), datatype)
+        image.set_data_from_numpy(array, binary)
+        return client.infer("discs", [image], headers=HEADERS).as_numpy("activations")
+
+    floats = (pixels.transpose(0, 3, 1, 2) / 255).astype(np.float32)
+    wanted = [[concept["activation"] for concept in each["concepts"]] for each in expected]
+    for binary in (True, False):
+        np.testing.assert_allclose(infer(pixels, "UINT8", binary), wanted, atol=1e-4)
+        np.testing.assert_allclose(infer(floats, "FP32", binary), wanted, atol=1e-4)
+    with pytest.raises(InferenceServerException, match="Don't normalise"):
+        infer(floats - 0.5, "FP32", True)
+    for method, path in (("GET", "/v2/nowhere"), ("DELETE", "/v2/models/discs")):
+        assert isinstance(server.request(method, path).json()["error"], str)
+
+
+@pytest.mark.parametrize(
+    ("tensor", "cause"),
+    [
+        ({"datatype": "BYTES", "shape": [1], "data": [0.5] * 10**6}, "base64"),
+        ({"datatype": "INT64", "shape": [1, 1000, 1000], "data": [0] * 10**6}, "datatype"),
+        ({"datatype": "FP32", "shape": [1, 3, 8, 8], "data": ["a"] * 10**6}, "needs 192"),
+        ({"datatype": "UINT8", "shape": [1, 1, 2], "data": [1, 256]}, "needs 2 UINT8"),
+        ({"datatype": "FP32", "shape": [1, 7, 8, 8], "data": []}, "channels"),
+        ({"datatype": "FP32", "shape": ["a"] * 10**6}, "larger than"),
+        ({"datatype": "FP32", "shape": [1, 8, 8], "data": [0] * 6 * 10**6}, "binary tensor"),
+        ({"datatype": "BYTES", "shape": [2], "data": ["AAAA"]}, "doesn't fit"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_wrong_tensor_gets_one_short_error(server, tensor, cause):
+    answer = server.post("/v2/models/discs/infer", json={"inputs": [{"name": "image", **tensor}]})
+    assert answer.is_client_error and cause in answer.json()["error"] and len(answer.text) < 300

@@ -184,3 +184,21 @@ def test_workers_take_the_visible_gpus_in_turn(worker, gpu, monkeypatch):
     monkeypatch.setattr("os.environ", environment)
     take_gpu(worker)
     assert environment["CUDA_VISIBLE_DEVICES"] == gpu
+
+
+@pytest.mark.parametrize("padding", [0, 2**20], ids=["small file", "large file"])
+def test_nothing_is_drawn_for_clients_that_have_gone(padding):
+    """Each of these pictures takes seconds."""
+    image = IMAGE + bytes(padding)
+    head = "POST /traverse?concept=c0&steps=22&size=1024 HTTP/1.1\r\nHost: x\r\nContent-Length: "
+    with serving("tomato") as server, contextlib.ExitStack() as clients:
+        for _ in range(MAX_DRAWINGS):
+            client = socket.create_connection(("127.0.0.1", server.base_url.port))
+            clients.enter_context(client).sendall(f"{head}{len(image)}\r\n\r\n".encode() + image)
+        eventually(lambda: total(server, "queue_depth", queue="drawing") > MAX_DRAWINGS / 2)
+        clients.close()
+        eventually(lambda: total(server, "requests_total", route="/traverse") == MAX_DRAWINGS)
+        assert total(server, "requests_total", route="/traverse", status="499") > MAX_DRAWINGS / 2
+        assert server.post("/locate", content=IMAGE).is_success
+        assert total(server, "stage_seconds_count", stage="drawing") < MAX_DRAWINGS / 2
+        assert '"level":"error"' not in server.log()

@@ -54,3 +54,10 @@ def test_a_default_is_swapped_and_swapped_back_with_no_failed_request(
             stop.set()
         assert set.union(*(each.result() for each in askers)) == {old, new, later}
         assert server.post("/predict?version=00000000", content=IMAGE).status_code == 404
+
+    with serving(*folders) as server:  # the version that was rolled back is all that is on disk
+        assert version() == old
+    shutil.rmtree(folders[0])
+    shutil.copytree(frozen / "bundles/shapes", folders[0])
+    with serving(*folders) as server:  # but a version that is new since then is meant
+        assert version() == conceptlens.load(folders[0]).version

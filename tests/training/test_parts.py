@@ -68,7 +68,18 @@ def test_too_little_data_is_said_before_training(train, tmp_path):
     assert warning < next(at for at, note in enumerate(notes) if "step" in note)
 
 
-def test_a_second_try_reads_the_features_from_disk(train, tmp_path):
+def test_a_run_holds_all_that_derives_from_the_images_for_its_owner_alone(signs_run, signs_bundle):
+    assert any(signs_run.glob("features/*.f16")) and not any(signs_run.parent.glob("*features*"))
+    private = [signs_run, signs_run / "split.csv", *signs_run.glob("cache/*")]
+    assert not any(
+        each.stat().st_mode & 0o077 for each in (*private, *signs_bundle.glob("examples/*"))
+    )
+    usual = (signs_run.parent / "notes.txt").stat().st_mode
+    assert {each.stat().st_mode for each in signs_bundle.glob("[!.]*.*")} == {usual}
+
+
+def test_runs_share_their_features_when_they_are_given_a_folder(train, tmp_path, monkeypatch):
+    monkeypatch.setenv("CONCEPTLENS_FEATURES", str(tmp_path / "conceptlens-features"))
     train("first", steps=5)
     (features,) = (tmp_path / "conceptlens-features").iterdir()
     images = []

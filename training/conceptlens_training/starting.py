@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from conceptlens.bundle.manifest import Parent
 from conceptlens.choices import Device, Kind
 from conceptlens.errors import DeviceUnavailable, InvalidData, InvalidRequest
+from conceptlens.files import PRIVATE, PUBLIC, make_folder
 from conceptlens.progress import Reporter
 
 from .core import processes
@@ -99,13 +100,16 @@ def _locked(folder: Path) -> Iterator[None]:
     holds_other_files = not (folder / RECORD).exists() and any(folder.glob("[!.]*"))
     if folder.is_file() or holds_other_files:
         raise InvalidRequest(f"{folder} exists and isn't a run. Choose a new folder.")
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder.parent, PUBLIC)
+    make_folder(folder)
     lock = FileLock(folder / ".lock")
     try:
         lock.acquire(timeout=0)
     except Timeout:
         raise InvalidRequest(f"Another training is running in {folder}.") from None
     try:
+        with suppress(PermissionError):  # it may have been made before, as a mount point is
+            folder.chmod(folder.stat().st_mode & PRIVATE)
         yield
     finally:
         lock.release()

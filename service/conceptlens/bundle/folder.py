@@ -16,7 +16,7 @@ from filelock import FileLock
 from pydantic import BaseModel, Field, ValidationError
 
 from ..errors import InvalidRequest
-from ..files import sync_folder, temporary_name, write_atomically
+from ..files import PRIVATE, PUBLIC, make_folder, sync_folder, temporary_name, write_atomically
 from .manifest import FileName
 
 MANIFEST = "manifest.json"
@@ -98,6 +98,12 @@ def finish_replacing(folder: Path) -> None:
             (folder / subfolder).rmdir()
 
 
+def write_file(folder: Path, name: str, content: bytes) -> None:
+    """Write one of a bundle's files. Others may read it, unless it holds real patches."""
+    make_folder(folder, PUBLIC)
+    write_atomically(folder / name, content, PRIVATE if name.startswith(EXAMPLES) else PUBLIC)
+
+
 def replace_bundle(folder: Path, files: Mapping[str, bytes]) -> None:
     """`files` are all of the new bundle's, by name. The caller holds the lock."""
     finish_replacing(folder)
@@ -108,7 +114,7 @@ def replace_bundle(folder: Path, files: Mapping[str, bytes]) -> None:
     temporary = folder / temporary_name(_INCOMING)
     try:
         for name, content in files.items():
-            write_atomically(temporary / name, content)
+            write_file(temporary, name, content)
         # Patches aren't hashed, so the old ones mustn't be there when the new manifest is.
         for name in ours:
             if name.startswith(f"{EXAMPLES}/"):

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, ValidationError
 
 from ..errors import InvalidBundle, InvalidRequest, NotFound, Stale
-from ..files import write_atomically
+from ..files import PUBLIC, write_atomically
 from ..schema import Strict, describe
 from .folder import has_manifest, locked
 
@@ -54,7 +54,7 @@ class Annotations(Strict):
         return self.concepts.get(key(concept, slot), _NONE)
 
     def write(self, folder: Path, file: str = FILE) -> None:
-        write_atomically(folder / file, self.model_dump_json(indent=1) + "\n")
+        write_atomically(folder / file, self.model_dump_json(indent=1) + "\n", PUBLIC)
 
 
 def key(concept: str, slot: int | None) -> str:

@@ -11,10 +11,9 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ..errors import InvalidBundle, NotFound
-from ..files import write_atomically
 from ..schema import describe
 from .concepts import membership_of
-from .folder import MANIFEST, PICTURES, Listing, example_file, has_manifest, read_file
+from .folder import MANIFEST, PICTURES, Listing, example_file, has_manifest, read_file, write_file
 from .graphs import Head, head_graph
 from .manifest import FORMAT, HeadWeights, Manifest
 from .migrations import upgrade
@@ -154,4 +153,4 @@ class Bundle:
     def write(self, folder: Path) -> None:
         """Into a folder that nobody reads yet. `publish` writes to any other."""
         for name, content in self.all_files().items():
-            write_atomically(folder / name, content)
+            write_file(folder, name, content)

@@ -7,15 +7,43 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
+import psutil
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from ..errors import InvalidData, InvalidRequest, MachineFault
 from ..extras import need_extra
+from ..files import PRIVATE
 from .tables import REVISION
 
 VARIABLE = "CONCEPTLENS_DATABASE"
 SQLITE_FILE = "cases.sqlite"
+
+_NETWORK_FILE_SYSTEMS = (
+    *("nfs", "cifs", "smb", "afs", "ceph", "lustre", "gpfs", "beegfs"),
+    *("fuse.sshfs", "fuse.glusterfs", "fuse.ceph"),
+)
+_WRITE_LOCK = 0x434C454E  # the key of PostgreSQL's advisory lock: "CLEN"
+
+
+def why_no_sqlite(folder: Path) -> str | None:
+    """Explain why SQLite is unsafe in that folder, if it is. The folder needn't exist yet."""
+    place = folder.resolve()
+    mounts = [
+        each for each in psutil.disk_partitions(True) if place.is_relative_to(each.mountpoint)
+    ]
+    mount = max(reversed(mounts), key=lambda each: len(each.mountpoint), default=None)
+    if mount is None or not mount.fstype.startswith(_NETWORK_FILE_SYSTEMS):
+        return None
+    return (
+        f"{folder} is on a network file system ({mount.fstype}), where SQLite can be damaged. Keep"
+        " the store on a local disk, or make one with --database, whose tables are in PostgreSQL."
+    )
+
+
+def storable(text: str) -> str:
+    """Return the text in a form that every database takes."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "")
 
 
 def _parsed(url: str) -> sa.URL:
@@ -46,6 +74,8 @@ class Database:
         # Without parameters in its errors, for those may be identifiers.
         options: dict[str, Any] = {"hide_parameters": True}
         if url is None:
+            if not (folder / SQLITE_FILE).exists():  # its journal gets the same permissions
+                (folder / SQLITE_FILE).touch(PRIVATE & 0o666)
             address = sa.URL.create("sqlite", database=os.fspath(folder / SQLITE_FILE))
             self._engine = sa.create_engine(address, connect_args={"timeout": 60}, **options)
             sa.event.listen(self._engine, "connect", _prepare_sqlite)
@@ -59,32 +89,54 @@ class Database:
         self._engine.dispose()
 
     @contextmanager
-    def _transaction(self, sqlite_start: str) -> Iterator[sa.Connection]:
+    def _connection(self) -> Iterator[sa.Connection]:
         try:
             with self._engine.begin() as connection:
-                if self._is_sqlite:
-                    connection.exec_driver_sql(sqlite_start)
                 yield connection
         except (sa.exc.OperationalError, sa.exc.InterfaceError) as error:
             cause = str(error.orig).partition("\n")[0]
             raise MachineFault(f"The case store's database can't be used: {cause}") from error
 
+    @contextmanager
+    def _transaction(self, on_sqlite: str, on_postgres: str) -> Iterator[sa.Connection]:
+        with self._connection() as connection:
+            connection.exec_driver_sql(on_sqlite if self._is_sqlite else on_postgres)
+            yield connection
+
     def reading(self) -> AbstractContextManager[sa.Connection]:
-        return self._transaction("BEGIN")
+        """Begin a transaction that sees the store as it was at one moment."""
+        return self._transaction("BEGIN", "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
 
     def writing(self) -> AbstractContextManager[sa.Connection]:
-        """All or nothing, and on disk when the block ends."""
-        return self._transaction("BEGIN IMMEDIATE")
+        """Begin a transaction that is all or nothing, and on disk when the block ends.
 
-    def insert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
-        """One that can say what to do on a conflict."""
-        return sqlite.insert(table) if self._is_sqlite else postgresql.insert(table)
+        There is one at a time, among all processes. So it also guards the cases' files.
+        """
+        return self._transaction("BEGIN IMMEDIATE", f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
 
-    def forget_deleted(self) -> None:
-        """SQLite's log would keep deleted rows readable for a while."""
-        if self._is_sqlite:
-            with self._engine.connect() as connection:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    def adding_to(self, count: sa.Column[int]) -> sa.Insert:
+        """Return an insert that adds to that column where a row with the same key exists."""
+        insert = sqlite.insert(count.table) if self._is_sqlite else postgresql.insert(count.table)
+        total = {count.name: count + insert.excluded[count.name]}
+        return insert.on_conflict_do_update(index_elements=count.table.primary_key, set_=total)
+
+    def forget_deleted(self, rewrite: bool) -> None:
+        """Empty SQLite's journal, which would keep deleted rows readable for a while.
+
+        SQLite overwrites a deleted row, but not the copies that it left behind when it rearranged
+        its pages. `rewrite` removes those too, by writing the whole file anew.
+        """
+        if not self._is_sqlite:
+            return
+        with self._connection() as connection:
+            if rewrite:
+                connection.exec_driver_sql("VACUUM")
+            is_blocked = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+        if is_blocked and rewrite:
+            raise MachineFault(
+                "The cases are deleted, but another program is reading the database, so its journal"
+                " still holds them. Close that program, and repeat the command."
+            )
 
     def revision(self) -> str | None:
         """Of the tables. None if there are none yet."""
@@ -95,8 +147,6 @@ class Database:
 
     def migrate(self) -> None:
         """Makes the tables, or brings them up to this release."""
-        if self.revision() == REVISION:
-            return
         from alembic import command, config, util  # slow to import
 
         settings = config.Config()

@@ -5,40 +5,68 @@ from typing import Any, Literal
 
 from pydantic import Field, StrictBool
 
+from ..choices import ImageStatus
 from ..schema import Result, Strict
 
-State = Literal["open", "agreed", "corrected"]
-Answer = Literal["finding", "uncertain", "none", "unassessed"]
+State = Literal["open", "agreed", "corrected", "unscored", "replaced"]
+"""Where a case stands in the review. A case that is `unscored` has no prediction to judge."""
+REVIEWABLE: tuple[State, ...] = ("open", "agreed", "corrected")
+Answer = Literal["finding", "uncertain", "none", "unassessed", "failed"]
 Order = Literal["date", "doubt", "finding", "state"]
 
 
-class NewCase(Strict):
-    """As a scoring worker hands it over, once its image is in the store's folder."""
+class CaseMetadata(Strict):
+    """What a file says of itself. Each identifier is a pseudonym, and empty if it isn't known."""
 
     image: str
-    """The pseudonym of its UIDs, or of its content."""
+    """Identifies the picture: its UIDs together with its pixels."""
+    instance: str
+    """Identifies its UIDs alone, which a corrected picture shares with the one that it replaces."""
+    path: str = ""
+    """Identifies its place in a watched folder."""
+    tags: str = ""
+    """Changes whenever a tag that matters to its case or its report does."""
     name: str
     """What a reviewer knows it by: the accession number, or else the file's name."""
     date: datetime | None = None
     """Of the study."""
     patient: str = ""
+    issuer: str | None = ""
+    """Of the Patient ID, which two issuers may give to different people. Format 1 has None."""
     study: str = ""
-    """Like `patient`, a pseudonym. Empty if it isn't known."""
     station: str = ""
+    is_image: bool = True
+    """False for a DICOM object without pixels, such as someone else's report."""
+    source: str | None = None
+    """For a study's report: the image's UIDs, as JSON."""
+    header: str | None = None
+    """For a study's report: the patient's and the study's tags, as JSON."""
+
+
+class CaseAnswer(Strict):
+    """What became of an image."""
+
     model: str
     version: str
-    assessed: bool
-    findings: tuple[str, ...]
-    uncertain: tuple[str, ...]
-    probabilities: dict[str, float]
-    score: float
-    doubt: float
-    prediction: str
-    """As JSON."""
+    status: ImageStatus
+    headline: str
+    why_not: str | None = None
+    findings: tuple[str, ...] = ()
+    uncertain: tuple[str, ...] = ()
+    probabilities: dict[str, float] = {}
+    score: float = 0
+    doubt: float = 0
+    prediction: str | None = None
+    """As JSON. An image that was skipped or failed has none."""
     report: str | None = None
-    """For a study's result: the image's part of it, as JSON."""
-    header: str | None = None
-    """And the patient's and the study's tags, which are kept only until that result is made."""
+    """For a study's report: this image's part of it, as JSON."""
+
+
+class NewCase(Strict):
+    metadata: CaseMetadata
+    answer: CaseAnswer
+    staged: dict[Literal["image", "sheet", "failed", "reason"], str] = {}
+    """The names of its files, which wait in the store's `staging` folder."""
 
 
 class GivenVerdict(Strict):
@@ -51,7 +79,7 @@ class Verdict(Result):
     labels: dict[str, bool | None]
     note: str
     agrees: bool
-    """No known label differs from the case's findings. Uncertain ones don't count."""
+    """No known label differs from the case's findings. Those that it left open don't count."""
     who: str
     when: datetime
     chance: float | None
@@ -66,6 +94,11 @@ class CaseSummary(Result):
     station: str
     model: str
     version: str
+    status: ImageStatus
+    headline: str
+    """The answer in a few words."""
+    why_not: str | None
+    """Why the image wasn't assessed, or failed."""
     assessed: bool
     findings: list[str]
     uncertain: list[str]
@@ -78,9 +111,18 @@ class CaseSummary(Result):
     state: State
 
 
+class ReportStatus(Result):
+    """Of the report for a case's study."""
+
+    state: Literal["waiting", "sent", "failed"]
+    problem: str | None
+    """Why it hasn't been sent. It is tried again."""
+
+
 class Case(CaseSummary):
-    prediction: dict[str, Any]
-    """As `/predict` gave it when the case arrived."""
+    prediction: dict[str, Any] | None
+    """As `/predict` gave it when the case arrived. An image that was skipped or failed has none."""
+    report: ReportStatus | None
     verdicts: list[Verdict]
     """The latest is last, and counts."""
     etag: str
@@ -109,8 +151,21 @@ class Agreement(Result):
     weeks: list[Period]
 
 
+class FailedReport(Result):
+    case: int | None
+    """One of the study's cases, if it still has any."""
+    name: str | None
+    problem: str
+
+
 class StoreInfo(Result):
     task: str
     labels: list[str]
     review_share: float
     keep_days: float
+    keep_reviewed_days: float | None
+    waiting_images: int
+    """Acknowledged, and not yet scored."""
+    failed_images: int
+    failed_reports: int
+    first_failed_reports: list[FailedReport]

@@ -4,15 +4,16 @@ Reviewers look at what they like, mostly at what was flagged. So only the cases 
 random speak for the rest. They are weighted within *strata*: flagged and unflagged, or by class.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 import sqlalchemy as sa
 
+from .records import REVIEWABLE
 from .store import CaseStore
-from .tables import cases, verdicts
+from .tables import cases, expired, verdicts
 from .worklist import moment_of
 
 _NEARLY_ALL = 0.9  # of a stratum; with that many reviewed, all of them count
@@ -39,8 +40,12 @@ class Sample:
 
 
 def reviewed_sample(store: CaseStore) -> Sample:
-    """An image that several versions scored counts once, with its first case and last verdict."""
-    first_ids = sa.select(sa.func.min(cases.c.id)).group_by(cases.c.image)
+    """An image that several versions scored counts once, with its first case and last verdict.
+
+    An image that another has replaced doesn't count at all.
+    """
+    reviewable = cases.c.state.in_(REVIEWABLE)
+    first_ids = sa.select(sa.func.min(cases.c.id)).where(reviewable).group_by(cases.c.image)
     first = sa.select(cases).where(cases.c.id.in_(first_ids)).subquery()
     judged = (
         sa.select(first, verdicts.c.labels)
@@ -50,7 +55,9 @@ def reviewed_sample(store: CaseStore) -> Sample:
     )
     by_stratum = sa.select(first.c.stratum, sa.func.count()).group_by(first.c.stratum)
     with store.database.reading() as connection:
-        sizes = {row[0]: row[1] for row in connection.execute(by_stratum)}
+        sizes = Counter({row[0]: row[1] for row in connection.execute(by_stratum)})
+        for gone in connection.execute(sa.select(expired)):
+            sizes[gone.stratum] += gone.images
         latest = {row.image: row for row in connection.execute(judged)}
     images = [
         ReviewedImage(

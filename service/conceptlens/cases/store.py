@@ -1,4 +1,4 @@
-"""Adds, reads, judges and deletes cases. Safe to use from several threads and processes."""
+"""Reads and judges cases. It is safe to use from several threads and processes."""
 
 import json
 import time
@@ -10,19 +10,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from ..errors import InvalidRequest, NotFound, Stale
-from . import worklist
-from .database import Database
+from . import reporting, worklist
+from .database import Database, storable, why_no_sqlite
 from .folder import StoreFolder
-from .records import Agreement, Case, CaseList, GivenVerdict, NewCase, StoreInfo, Verdict
-from .tables import answers, cases, entries, outbox, studies, verdicts
-
-_DELETED_AT_ONCE = 500
-_DAY_SECONDS = 86_400
-
-
-def _text(given: str) -> str:
-    """As every database takes it."""
-    return given.encode(errors="backslashreplace").decode().replace("\0", "")
+from .records import Agreement, Case, CaseList, GivenVerdict, StoreInfo, Verdict
+from .tables import answers, cases, verdicts
 
 
 class CaseStore:
@@ -34,66 +26,29 @@ class CaseStore:
         self.database.close()
 
     def info(self) -> StoreInfo:
+        """Return the settings, and what needs a person's attention."""
         settings = StoreFolder.open(self.folder.path).settings  # a listener may have changed them
-        return StoreInfo(**settings.model_dump(include=set(StoreInfo.model_fields)))
+        with self.database.reading() as connection:
+            failed = worklist.page(connection, worklist.Query(answer="failed", state="unscored"))
+            count, first = reporting.failed_reports(connection)
+        return StoreInfo(
+            **settings.model_dump(include=set(StoreInfo.model_fields)),
+            waiting_images=sum(1 for _ in self.folder.inbox_files()),
+            failed_images=failed.total,
+            failed_reports=count,
+            first_failed_reports=first,
+        )
 
     def in_words(self) -> str:
         settings = self.folder.settings
-        return (
-            f"Cases are kept for {settings.keep_days:g} days, and {100 * settings.review_share:g}%"
-            " are drawn at random for review."
+        reviewed = settings.keep_reviewed_days
+        text = (
+            f"Unreviewed cases are kept for {settings.keep_days:g} days, and reviewed ones"
+            f" {f'for {reviewed:g} days' if reviewed else 'until you delete them'}."
+            f" {100 * settings.review_share:g}% are drawn at random for review."
         )
-
-    def add(self, new: Sequence[NewCase], arrivals: Sequence[float] = ()) -> list[bool]:
-        """For each, whether it is new: an image is one case for each model version.
-
-        A case with a header makes its study due for a result, in the same transaction.
-        """
-        added, listed = [], []
-        with self.database.writing() as connection:
-            for case, arrival in zip(new, arrivals or [time.time()] * len(new), strict=True):
-                row = self._new_row(case, arrival)
-                insert = self.database.insert(cases).on_conflict_do_nothing()
-                id = connection.scalar(insert.returning(cases.c.id), row)
-                added.append(id is not None)
-                if id is None:
-                    continue
-                answer = {"case_id": id, "prediction": case.prediction, "report": case.report}
-                connection.execute(answers.insert(), answer)
-                shared = {name: row[name] for name in ("state", "drawn", "date", "doubt")}
-                for topic, score in worklist.topics_of(case).items():
-                    listed.append({"case_id": id, "topic": topic, "score": score, **shared})
-                if case.header:
-                    self._make_due(connection, case, arrival)
-            if listed:
-                connection.execute(entries.insert(), listed)
-            worklist.change_tallies(self.database, connection, listed, [])
-        return added
-
-    def _new_row(self, case: NewCase, arrival: float) -> dict[str, Any]:
-        called = case.findings + case.uncertain
-        stratum = "flagged" if called else "unflagged"
-        if self.folder.settings.task == "exclusive" and called:
-            stratum = called[0]
-        return {
-            **case.model_dump(include=set(cases.c.keys())),
-            "name": _text(case.name),
-            "station": _text(case.station),
-            "received": arrival,
-            "date": worklist.date_number(case.date or datetime.fromtimestamp(arrival)),
-            "stratum": stratum,
-            "drawn": self.folder.is_drawn(case.image),
-            "chance": self.folder.settings.review_share,
-            "state": "open",
-        }
-
-    def _make_due(self, connection: sa.Connection, case: NewCase, arrival: float) -> None:
-        due = {"header": case.header, "last_arrival": arrival}
-        insert = self.database.insert(studies).values(
-            study=case.study, waiting_since=arrival, **due
-        )
-        first = {"waiting_since": sa.func.coalesce(studies.c.waiting_since, arrival)}
-        connection.execute(insert.on_conflict_do_update(index_elements=["study"], set_=due | first))
+        warning = None if settings.database else why_no_sqlite(self.folder.path)
+        return f"{text} Warning: {warning}" if warning else text
 
     def page(self, query: worklist.Query) -> CaseList:
         if query.finding:
@@ -109,9 +64,8 @@ class CaseStore:
         with self.database.reading() as connection:
             return sorted(filter(None, connection.scalars(sa.select(cases.c.station).distinct())))
 
-    def _row(self, connection: sa.Connection, id: int, lock: bool = False) -> Mapping[Any, Any]:
-        select = sa.select(cases).where(cases.c.id == id)
-        row = connection.execute(select.with_for_update() if lock else select).mappings().first()
+    def _row(self, connection: sa.Connection, id: int) -> Mapping[Any, Any]:
+        row = connection.execute(sa.select(cases).filter_by(id=id)).mappings().first()
         if row is None:
             raise NotFound(f"There is no case {id}. It may have been deleted.")
         return row
@@ -125,7 +79,8 @@ class CaseStore:
         ]
         return Case(
             **worklist.summary_fields(row),
-            prediction=json.loads(connection.execute(answer).scalar_one()),
+            prediction=json.loads(connection.execute(answer).scalar_one() or "null"),
+            report=reporting.report_status(connection, row["study_id"]),
             verdicts=given,
             etag=f'"{len(given)}"',
         )
@@ -140,7 +95,7 @@ class CaseStore:
         try:
             return file.read_bytes()
         except FileNotFoundError:
-            raise NotFound(f"The image of case {id} is gone.") from None
+            raise NotFound(f"The store has no image for case {id}.") from None
 
     def _check_labels(self, names: Sequence[str]) -> None:
         labels = self.folder.settings.labels
@@ -160,85 +115,33 @@ class CaseStore:
             raise InvalidRequest("Say which class it is. If it is none of them, give no labels.")
         return {name: name in chosen if chosen else None for name in labels}
 
-    def _agrees(self, row: Mapping[Any, Any], labels: Mapping[str, bool | None]) -> bool:
+    def _agrees(self, case: Case, labels: Mapping[str, bool | None]) -> bool:
         """A verdict that knows no label agrees with a case that wasn't assessed."""
         known = {name: value for name, value in labels.items() if value is not None}
-        if not (known and row["assessed"]):
-            return not (known or row["assessed"])
+        if not (known and case.assessed and case.prediction):
+            return not (known or case.assessed)
         if self.folder.settings.task == "exclusive":
-            return any(known[name] for name in row["findings"] + row["uncertain"])
-        decided = (name for name in known if name not in row["uncertain"])
-        return all(known[name] == (name in row["findings"]) for name in decided)
+            return any(known[name] for name in case.findings + case.uncertain)
+        left_open = case.uncertain + case.prediction["assessment"]["not_assessed"]
+        return all(known[name] == (name in case.findings) for name in known.keys() - left_open)
 
     def give_verdict(self, id: int, given: GivenVerdict, who: str, etag: str | None) -> Case:
-        """It is appended. With `etag`, only if there has been no other since that was read."""
+        """Append a verdict. With `etag`, do so only if there has been none since that was read."""
         labels = self._complete(given)
         with self.database.writing() as connection:
-            row = self._row(connection, id, lock=True)
+            row = self._row(connection, id)
             before = self._case(connection, row)
+            if before.state == "replaced":
+                raise Stale("This image has since been sent again, changed. Judge its new case.")
+            if before.state == "unscored":
+                raise InvalidRequest(f"Case {id} wasn't scored, so there is nothing to judge.")
             if etag not in (None, "*", before.etag):
                 raise Stale("Someone else has judged this case meanwhile. Read it again first.")
-            agrees = self._agrees(row, labels)
-            verdict = {"labels": labels, "note": _text(given.note), "agrees": agrees, "who": who}
+            agrees = self._agrees(before, labels)
+            verdict = {"labels": labels, "note": storable(given.note), "agrees": agrees, "who": who}
             verdict |= {"given": time.time(), "chance": row["chance"] if row["drawn"] else None}
             number = len(before.verdicts) + 1
             connection.execute(verdicts.insert(), {"case_id": id, "number": number, **verdict})
-            state = {"state": "agreed" if agrees else "corrected"}
-            old = connection.execute(sa.select(entries).filter_by(case_id=id)).mappings().all()
-            connection.execute(cases.update().filter_by(id=id), state)
-            connection.execute(entries.update().filter_by(case_id=id), state)
-            new = [{**each, **state} for each in old]
-            worklist.change_tallies(self.database, connection, new, old)
-            return self._case(connection, {**row, **state})
-
-    def delete_case(self, id: int) -> None:
-        if not self._delete(cases.c.id == id):
-            raise NotFound(f"There is no case {id}. It may have been deleted.")
-
-    def delete_patient(self, patient_id: str) -> int:
-        return self._delete(cases.c.patient == self.folder.pseudonym("patient", patient_id))
-
-    def delete_named(self, name: str) -> int:
-        return self._delete(cases.c.name == name)
-
-    def delete_expired(self) -> int:
-        """And the files that failed as long ago."""
-        limit = time.time() - self.info().keep_days * _DAY_SECONDS
-        for file in self.folder.failed.glob("*"):
-            if file.stat().st_mtime < limit:
-                file.unlink(missing_ok=True)
-        return self._delete(cases.c.received < limit)
-
-    def _delete(self, condition: sa.ColumnElement[bool]) -> int:
-        """With their verdicts, images and unsent results. Gives the count."""
-        select = sa.select(cases).where(condition).limit(_DELETED_AT_ONCE).with_for_update()
-        count = 0
-        while True:
-            with self.database.writing() as connection:
-                rows = connection.execute(select).all()
-                self._delete_rows(connection, rows)
-            count += len(rows)
-            if len(rows) < _DELETED_AT_ONCE:
-                break
-        if count:
-            self.database.forget_deleted()
-        return count
-
-    def _delete_rows(self, connection: sa.Connection, rows: Sequence[sa.Row[Any]]) -> None:
-        """The files go before the transaction ends, so that a kill leaves none without a case."""
-        ids = [row.id for row in rows]
-        listed = entries.delete().where(entries.c.case_id.in_(ids)).returning(entries)
-        removed = connection.execute(listed).mappings().all()
-        worklist.change_tallies(self.database, connection, [], removed)
-        for column in (answers.c.case_id, verdicts.c.case_id, cases.c.id):
-            connection.execute(column.table.delete().where(column.in_(ids)))
-        ended = {row.study for row in rows}
-        ended -= set(connection.scalars(sa.select(cases.c.study).where(cases.c.study.in_(ended))))
-        for table in (studies, outbox):
-            connection.execute(table.delete().where(table.c.study.in_(ended)))
-        in_use = sa.select(cases.c.image).where(cases.c.image.in_([row.image for row in rows]))
-        kept = set(connection.scalars(in_use))
-        for row in rows:
-            self.folder.sheet_file(row.image, row.version).unlink(missing_ok=True)
-            if row.image not in kept:
-                self.folder.image_file(row.image).unlink(missing_ok=True)
+            state = "agreed" if agrees else "corrected"
+            worklist.change_case(self.database, connection, id, state=state)
+            return self._case(connection, {**row, "state": state})

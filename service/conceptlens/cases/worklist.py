@@ -14,7 +14,17 @@ import sqlalchemy as sa
 
 from ..errors import InvalidRequest
 from .database import Database
-from .records import Agreement, Answer, CaseList, CaseSummary, NewCase, Order, Period, State
+from .records import (
+    REVIEWABLE,
+    Agreement,
+    Answer,
+    CaseAnswer,
+    CaseList,
+    CaseSummary,
+    Order,
+    Period,
+    State,
+)
 from .tables import cases, entries, tallies
 
 ALL = "all"
@@ -42,18 +52,29 @@ def moment_of(number: int) -> datetime:
     return datetime.strptime(f"{number:014}", "%Y%m%d%H%M%S")
 
 
-def topics_of(case: NewCase) -> dict[str, float]:
-    """Each with the case's score on that list."""
-    answers = {
-        "finding": case.findings,
-        "uncertain": case.uncertain,
-        "none": case.assessed and not (case.findings or case.uncertain),
-        "unassessed": not case.assessed,
+def topics_of(answer: CaseAnswer) -> dict[str, float]:
+    """Return the topics that a case is listed under, each with its score on that list."""
+    called = answer.findings + answer.uncertain
+    kinds = {
+        "finding": answer.findings,
+        "uncertain": answer.uncertain,
+        "none": answer.status == "assessed" and not called,
+        "unassessed": answer.status == "not_assessed",
+        "failed": answer.status == "failed",
     }
-    topics = {name: case.score for name, applies in answers.items() if applies}
-    for label in case.findings + case.uncertain:
-        topics[f"label:{label}"] = case.probabilities[label]
-    return {ALL: case.score, **topics}
+    topics = {name: answer.score for name, applies in kinds.items() if applies}
+    for label in called:
+        topics[f"label:{label}"] = answer.probabilities[label]
+    return {ALL: answer.score, **topics}
+
+
+def change_case(database: Database, connection: sa.Connection, id: int, **changes: Any) -> None:
+    """Set columns of a case, and move it to the queues where it then belongs."""
+    connection.execute(cases.update().filter_by(id=id), changes)
+    if listed := {name: value for name, value in changes.items() if name in entries.c}:
+        old = connection.execute(sa.select(entries).filter_by(case_id=id)).mappings().all()
+        connection.execute(entries.update().filter_by(case_id=id), listed)
+        change_tallies(database, connection, [{**each, **listed} for each in old], old)
 
 
 def change_tallies(
@@ -62,7 +83,7 @@ def change_tallies(
     added: Iterable[Mapping[Any, Any]],
     removed: Iterable[Mapping[Any, Any]],
 ) -> None:
-    """For those rows of `entries`. Call it once in a transaction, or two might lock each other."""
+    """Count those rows of `entries` in and out."""
     changes: Counter[tuple[str, str, bool, int]] = Counter()
     for rows, step in ((added, 1), (removed, -1)):
         for row in rows:
@@ -71,14 +92,13 @@ def change_tallies(
     keys = ("topic", "state", "drawn", "day")
     values = [dict(zip(keys, key, strict=True), cases=n) for key, n in sorted(changes.items()) if n]
     if values:
-        insert = database.insert(tallies)
-        total = {"cases": tallies.c.cases + insert.excluded.cases}
-        connection.execute(insert.on_conflict_do_update(index_elements=keys, set_=total), values)
+        connection.execute(database.adding_to(tallies.c.cases), values)
 
 
 def summary_fields(row: Mapping[Any, Any]) -> dict[str, Any]:
     """From a row of `cases`."""
-    return {name: row[name] for name in CaseSummary.model_fields} | {"date": moment_of(row["date"])}
+    fields = {**row, "date": moment_of(row["date"]), "assessed": row["status"] == "assessed"}
+    return {name: fields[name] for name in CaseSummary.model_fields}
 
 
 @dataclass(frozen=True)
@@ -147,26 +167,30 @@ def _head(
     return [(rank, value, id) for value, id in found]
 
 
-def _total(connection: sa.Connection, query: Query) -> int:
-    queues = query.queues()
-    count = sa.select(sa.func.sum(tallies.c.cases)).where(
+def _sizes(connection: sa.Connection, query: Query) -> Counter[tuple[str, bool]]:
+    """Count the cases of the query's topic and days, by their state and draw."""
+    select = sa.select(tallies.c.state, tallies.c.drawn, sa.func.sum(tallies.c.cases)).where(
         tallies.c.topic == query.topic(),
-        tallies.c.state.in_({state for _, state, _ in queues}),
-        tallies.c.drawn.in_({drawn for _, _, drawn in queues}),
+        tallies.c.state.in_(get_args(State)),  # so that the index serves the days too
+        tallies.c.drawn.in_((True, False)),
         tallies.c.day.between(*query.days() or (ALL_DAYS, ALL_DAYS)),
     )
-    return int(connection.scalar(count) or 0)
+    counted = connection.execute(select.group_by(tallies.c.state, tallies.c.drawn))
+    return Counter({(state, drawn): int(count) for state, drawn, count in counted})
 
 
 def page(connection: sa.Connection, query: Query) -> CaseList:
-    places = [place for queue in query.queues() for place in _head(connection, query, *queue)]
+    query.place()  # a bad one is refused even if the list is empty
+    sizes = _sizes(connection, query)
+    queues = [queue for queue in query.queues() if sizes[queue[1:]]]
+    places = [place for queue in queues for place in _head(connection, query, *queue)]
     places.sort(reverse=not query.ascending)
     shown = places[: query.limit]
     select = sa.select(cases).where(cases.c.id.in_([id for *_, id in shown]))
     rows = {row["id"]: row for row in connection.execute(select).mappings()}
     return CaseList(
-        cases=[CaseSummary(**summary_fields(rows[id])) for *_, id in shown if id in rows],
-        total=_total(connection, query),
+        cases=[CaseSummary(**summary_fields(rows[id])) for *_, id in shown],
+        total=sum(sizes[queue[1:]] for queue in queues),
         next="_".join(map(str, shown[-1])) if len(places) > len(shown) else None,
     )
 
@@ -175,7 +199,9 @@ def agreement(connection: sa.Connection) -> Agreement:
     """By the week of the cases' dates."""
     select = sa.select(tallies).where(tallies.c.topic == ALL, tallies.c.day != ALL_DAYS)
     weeks: dict[date, Counter[str]] = {}
-    for row in connection.execute(select.where(tallies.c.cases > 0)):
+    for row in connection.execute(
+        select.where(tallies.c.cases > 0, tallies.c.state.in_(REVIEWABLE))
+    ):
         day = moment_of(row.day * _DAY).date()
         counts = weeks.setdefault(day - timedelta(day.weekday()), Counter())
         counts["cases"] += row.cases

@@ -44,6 +44,8 @@ def listen(
     database: shared.DatabaseUrl = None,
     review_share: shared.ReviewShare = None,
     keep_days: shared.KeepDays = None,
+    keep_reviewed_days: shared.KeepReviewedDays = None,
+    yes: shared.Yes = False,
     least_free: Annotated[
         float, Option(min=0, help="GiB. With less on the store's disk, images are turned away.")
     ] = 1,
@@ -62,8 +64,10 @@ def listen(
 
     credentials = credentials_from(out_token_file, "CONCEPTLENS_OUT_TOKEN")
     tls = shared.tls_of(certificate, key, authority)
+    changes = {"review_share": review_share, "keep_days": keep_days}
+    changes["keep_reviewed_days"] = keep_reviewed_days
     settings = Listening(
-        store=StoreOptions(cases, database, {"review_share": review_share, "keep_days": keep_days}),
+        store=StoreOptions(cases, database, changes, shared.confirmation(yes)),
         host=host,
         port=port or (None if watch else 11112),
         allowed=allow or [],
@@ -102,7 +106,7 @@ def export(
 
 @cases_app.command()
 def show(store: Store, database: shared.DatabaseUrl = None) -> None:
-    """Count the cases, and name the stations whose codes the metrics use."""
+    """Count the cases, list what has failed, and name the stations whose codes the metrics use."""
     from ..cases.opening import open_store
     from ..cases.worklist import Query
 
@@ -114,10 +118,21 @@ def show(store: Store, database: shared.DatabaseUrl = None) -> None:
             "Open, and drawn for review": Query(state="open", drawn=True),
             "Agreed": Query(state="agreed"),
             "Corrected": Query(state="corrected"),
+            "Not assessed": Query(answer="unassessed"),
+            "Failed": Query(answer="failed", state="unscored"),
+            "Replaced by a correction": Query(state="replaced"),
         }
         rows = [[name, f"{opened.page(query).total:,}"] for name, query in counts.items()]
-        failed = sum(1 for _ in opened.folder.failed_files())
-        show_table([["What", "Count"], *rows, [f"Files in {opened.folder.failed}", f"{failed:,}"]])
+        info = opened.info()
+        rows.append(["Images waiting to be scored", f"{info.waiting_images:,}"])
+        show_table([["What", "Count"], *rows, ["Failed reports", f"{info.failed_reports:,}"]])
+        failed = opened.page(Query(answer="failed", state="unscored", limit=10)).cases
+        if failed:
+            rows = [[str(each.id), each.name, each.why_not or ""] for each in failed]
+            show_table([["Failed case", "Name", "Reason"], *rows])
+        if info.failed_reports:
+            rows = [[str(e.case or ""), e.name or "", e.problem] for e in info.first_failed_reports]
+            show_table([["Failed report of case", "Name", "Reason"], *rows])
         stations = [[opened.folder.station_code(name), name] for name in opened.stations()]
         if stations:
             show_table([["Code", "Station"], *stations])
@@ -130,21 +145,28 @@ def delete(
     patient: Annotated[str | None, Option(help="All of this Patient ID.")] = None,
     name: Annotated[str | None, Option(help="All with this accession number or name.")] = None,
     expired: Annotated[bool, Option("--expired", help="All that are past their time.")] = False,
+    failed: Annotated[bool, Option("--failed", help="All that failed, with their files.")] = False,
     database: shared.DatabaseUrl = None,
 ) -> None:
     """Delete cases for good, with their images and verdicts."""
+    from ..cases import deleting
     from ..cases.opening import open_store
+    from ..images import silence_decoders
 
-    if sum(map(bool, (case, patient, name, expired))) != 1:
-        raise InvalidRequest("Give one of --case, --patient, --name and --expired.")
+    if sum(map(bool, (case, patient and patient.strip(), name, expired, failed))) != 1:
+        raise InvalidRequest("Give one of --case, --patient, --name, --expired and --failed.")
+    silence_decoders()
     with closing(open_store(store, database)) as opened:
-        count = 1
         if case:
-            opened.delete_case(case)
+            deleting.delete_case(opened, case, rewrite=True)
+            deleted = deleting.Deleted(cases=1)
         elif patient:
-            count = opened.delete_patient(patient)
+            deleted = deleting.delete_patient(opened, patient)
+        elif name:
+            deleted = deleting.delete_named(opened, name)
         else:
-            count = opened.delete_named(name) if name else opened.delete_expired()
-        say(f"Deleted {counted(count, 'case')}.")
-        if (patient or name) and any(opened.folder.failed_files()):
-            note(f"The files in {opened.folder.failed} are no cases, and weren't looked at.")
+            deleted = (deleting.delete_failed if failed else deleting.delete_expired)(opened)
+    waiting = f", and {counted(deleted.files, 'file')} from the inbox" if deleted.files else ""
+    say(f"Deleted {counted(deleted.cases, 'case')}{waiting}.")
+    for file in deleted.unreadable:
+        note(f"Left, because its Patient ID can't be read: {file}")

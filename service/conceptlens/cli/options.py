@@ -1,12 +1,13 @@
 """Arguments and options that several commands share."""
 
+import sys
 from collections.abc import Callable
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, Option, confirm
 
 from ..choices import Device
 from ..errors import InvalidRequest
@@ -104,14 +105,22 @@ DatabaseUrl = Annotated[
 ReviewShare = Annotated[
     float | None, Option(help="Of the cases, to draw at random for review. At first: 0.1.")
 ]
-KeepDays = Annotated[float | None, Option(help="Then a case is deleted. At first: 365.")]
+KeepDays = Annotated[
+    float | None, Option(help="Then an unreviewed case is deleted. At first: 365.")
+]
+KeepReviewedDays = Annotated[
+    float | None, Option(help="Then a case with a verdict is deleted. At first: never.")
+]
+Yes = Annotated[bool, Option("--yes", help="Don't ask before a shorter period deletes cases.")]
 DicomOut = Annotated[
     str | None,
     Option(metavar="TARGET", help="For results: a folder, a DICOMweb URL or dicom://AE@HOST:PORT."),
 ]
 OutTokenFile = Annotated[Path | None, Option(help="The token of the server that gets results.")]
 Title = Annotated[str, Option("--ae-title", help="Our name to a DICOM node.")]
-Certificate = Annotated[Path | None, Option("--ssl-certfile", help="Ours, for DICOM over TLS.")]
+Certificate = Annotated[
+    Path | None, Option("--ssl-certfile", help="Ours, for DICOM or DICOMweb over TLS.")
+]
 PrivateKey = Annotated[Path | None, Option("--ssl-keyfile", help="Its private key.")]
 Authority = Annotated[
     Path | None, Option("--ssl-cafile", help="The authority of the other side's certificate.")
@@ -130,3 +139,8 @@ def tls_of(certificate: Path | None, key: Path | None, authority: Path | None) -
         raise InvalidRequest("--ssl-keyfile needs --ssl-certfile.")
     files = {"certificate": certificate, "key": key, "authority": authority}
     return Tls(**{name: str(file.absolute()) for name, file in files.items() if file})
+
+
+def confirmation(yes: bool) -> Callable[[str], bool]:
+    """Return a function that shows a warning and asks whether to go on, if anyone can answer."""
+    return lambda warning: yes or (sys.stdin.isatty() and confirm(f"{warning} Go on?", err=True))

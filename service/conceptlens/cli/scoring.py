@@ -42,6 +42,8 @@ def score(
     database: shared.DatabaseUrl = None,
     review_share: shared.ReviewShare = None,
     keep_days: shared.KeepDays = None,
+    keep_reviewed_days: shared.KeepReviewedDays = None,
+    yes: shared.Yes = False,
     retry_failed: Annotated[bool, Option("--retry-failed", help="Try failed files again.")] = False,
     workers: shared.Workers = None,
     cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler.")] = None,
@@ -56,8 +58,9 @@ def score(
     from ..scoring.asking import ScoreOptions, StoreOptions, score_archive
 
     changes = {"review_share": review_share, "keep_days": keep_days}
+    changes["keep_reviewed_days"] = keep_reviewed_days
     if not cases and (database or any(each is not None for each in changes.values())):
-        raise InvalidRequest("--database, --review-share and --keep-days need --cases.")
+        raise InvalidRequest("--database, --review-share and the periods for keeping need --cases.")
     options = ScoreOptions(
         tags=[name.strip() for each in tags or () for name in each.split(",") if name],
         query=_query(query or []),
@@ -69,7 +72,7 @@ def score(
         out_token_file=out_token_file,
         title=title,
         tls=shared.tls_of(certificate, key, authority),
-        store=StoreOptions(cases, database, changes) if cases else None,
+        store=StoreOptions(cases, database, changes, shared.confirmation(yes)) if cases else None,
         retry_failed=retry_failed,
         workers=workers,
         cluster=cluster,

@@ -26,6 +26,13 @@ def serve(
     workers: Annotated[int, Option(min=1, help="Processes, each with its own models.")] = 1,
     device: DeviceName = "auto",
     annotations: AnnotationFolder = None,
+    state: Annotated[
+        Path | None,
+        Option(
+            envvar="CONCEPTLENS_STATE",
+            help="A folder that keeps the chosen versions. Default: ~/.local/state/conceptlens.",
+        ),
+    ] = None,
     api_key_file: Annotated[
         Path | None,
         Option(
@@ -49,6 +56,7 @@ def serve(
         workers=workers,
         device=device,
         annotations=annotations,
+        state=state,
         api_key_file=api_key_file,
         cases=cases,
         database=database,

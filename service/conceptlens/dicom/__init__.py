@@ -15,6 +15,10 @@ class ServerUnusable(OSError):
     """No one file's fault: the server is away, or refuses us."""
 
 
+class NoDicomResult(Exception):
+    """An image or a study can't be answered in DICOM. The message finishes "No DICOM result:"."""
+
+
 def as_file(result: "Dataset") -> bytes:
     content = io.BytesIO()
     result.save_as(content, enforce_file_format=True)

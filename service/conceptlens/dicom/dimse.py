@@ -16,6 +16,9 @@ from ..errors import InvalidRequest
 from . import ServerUnusable
 from .credentials import Tls
 
+CONNECT_SECONDS = 10
+_ASSOCIATION_SECONDS = 30
+_ANSWER_SECONDS = 300  # for the answer to a C-STORE, and for an association to lie idle
 _UNCOMPRESSED = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
 _OUT_OF_RESOURCES = range(0xA700, 0xA800)
 _WARNINGS = range(0xB000, 0xC000)
@@ -26,7 +29,9 @@ def new_entity(title: str) -> AE:
     _config.LOG_HANDLER_LEVEL = "none"
     logging.getLogger("pynetdicom").setLevel(logging.CRITICAL + 1)
     entity = AE(check_title(title))
-    entity.connection_timeout = 10
+    entity.connection_timeout = CONNECT_SECONDS
+    entity.acse_timeout = _ASSOCIATION_SECONDS
+    entity.dimse_timeout = entity.network_timeout = _ANSWER_SECONDS
     return entity
 
 
@@ -71,8 +76,12 @@ class DicomNode:
             self._entity.add_requested_context(sop_class, _UNCOMPRESSED)
         self._entity.add_requested_context(uid.SecondaryCaptureImageStorage, uid.JPEGBaseline8Bit)
 
-    def store(self, results: Sequence[Dataset]) -> list[bool]:
-        """For each, whether the node took it. One that takes no JPEG gets the plain pixels."""
+    def _lacks_the_class(self, result: Dataset) -> str:
+        sop_class = result.SOPClassUID
+        return f"{self._url} doesn't accept the SOP class {sop_class.name} ({sop_class})."
+
+    def store(self, results: Sequence[Dataset]) -> list[str | None]:
+        """A node that takes no JPEG gets the plain pixels."""
         address = self._address
         association = self._entity.associate(
             address.host,
@@ -81,28 +90,34 @@ class DicomNode:
             tls_args=self._tls,
             evt_handlers=[(evt.EVT_CONN_OPEN, without_delay)],
         )
+        if association.is_rejected:
+            raise ServerUnusable(f"{self._url} rejects us. Check both AE titles.")
+        if association.rejected_contexts and not association.accepted_contexts:
+            return [self._lacks_the_class(result) for result in results]
         if not association.is_established:
-            cause = "rejects us. Check both AE titles" if association.is_rejected else "is away"
-            raise ServerUnusable(f"{self._url} {cause}.")
+            raise ServerUnusable(f"{self._url} is away.")
         try:
             accepted = {
                 (context.abstract_syntax, context.transfer_syntax[0].is_compressed)
                 for context in association.accepted_contexts
             }
-            stored = []
+            refusals: list[str | None] = []
             for result in results:
                 compressed = result.file_meta.TransferSyntaxUID.is_compressed
                 if compressed and (result.SOPClassUID, True) not in accepted:
                     result.decompress(generate_instance_uid=False)
                     compressed = False
                 if (result.SOPClassUID, compressed) not in accepted:
-                    stored.append(False)
+                    refusals.append(self._lacks_the_class(result))
                     continue
                 status = association.send_c_store(result).get("Status")
                 if status is None or status in _OUT_OF_RESOURCES:
                     raise ServerUnusable(f"{self._url} stopped answering, or is out of resources.")
-                stored.append(status == 0 or status in _WARNINGS)
-            return stored
+                is_stored = status == 0 or status in _WARNINGS
+                refusals.append(
+                    None if is_stored else f"{self._url} answered with the status {status:04X}."
+                )
+            return refusals
         except RuntimeError as error:  # pynetdicom's, for an association that has ended
             raise ServerUnusable(f"{self._url} broke off.") from error
         finally:

@@ -1,16 +1,20 @@
 """What a report says of one image: enough to write the report without the model."""
 
 import hashlib
+from typing import NamedTuple
 
 from pydicom import Dataset
 
 from ..bundle.manifest import Code
+from ..choices import ImageStatus
+from ..images.dicom import is_another_kind_of_object
 from ..images.header import tag_text
 from ..labels.dataset import fold
-from ..runtime.assessment import headline
 from ..runtime.model import Model
 from ..runtime.results import LabelResult, Prediction
+from ..runtime.study import ImageAnswer
 from ..schema import Strict
+from .identifiers import is_uid
 
 PRIVATE_SCHEME = "99CONCEPTLENS"
 
@@ -38,24 +42,56 @@ class Finding(Strict):
     contributions: tuple[Contribution, ...]
 
 
-class ImageReport(Strict):
-    """A case store keeps it, so its fields are part of that format."""
+class ImageSource(Strict):
+    """How a report names an image. A case store keeps it, so its fields are part of that format."""
 
-    sop_class: str
-    series: str
-    instance: str
-    view: str
-    model: str
-    version: str
+    sop_class: str = ""
+    series: str = ""
+    instance: str = ""
+    view: str = ""
+    is_image: bool = True
+
+    @classmethod
+    def of(cls, source: Dataset) -> "ImageSource":
+        return cls(
+            sop_class=tag_text(source, "SOPClassUID"),
+            series=tag_text(source, "SeriesInstanceUID"),
+            instance=tag_text(source, "SOPInstanceUID"),
+            view=tag_text(source, "ViewPosition"),
+            is_image=not is_another_kind_of_object(source),
+        )
+
+    def has_valid_uids(self) -> bool:
+        """Return whether a result can refer to the image. Otherwise it is listed in words alone."""
+        return all(map(is_uid, (self.sop_class, self.series, self.instance)))
+
+
+class ImageReport(Strict):
+    """What a report says of an image. A case store keeps this too."""
+
+    status: ImageStatus
     why_not: str | None
     """None if the image was assessed."""
     headline: str
     reason: str
-    findings: tuple[Finding, ...]
-    not_assessed: tuple[Term, ...]
-    """The labels that are unreliable, or never reported."""
-    model_labelled: bool
+    findings: tuple[Finding, ...] = ()
+    not_assessed: tuple[Term, ...] = ()
+    model_labelled: bool = False
     """Whether a model gave any of the concepts' names."""
+
+    def answer(self) -> ImageAnswer:
+        sure, uncertain = (
+            {each.label: each.probability for each in self.findings if each.uncertain == wanted}
+            for wanted in (False, True)
+        )
+        return ImageAnswer(self.status, self.headline, sure, uncertain)
+
+
+class ReportedImage(NamedTuple):
+    source: ImageSource
+    report: ImageReport
+    picture: str
+    """Differs for other pixels under the same UIDs, so that the results' own UIDs do too."""
 
 
 def _private(letter: str, identity: str, meaning: str) -> Term:
@@ -90,22 +126,17 @@ def _finding(model: Model, prediction: Prediction, label: LabelResult) -> Findin
     )
 
 
-def image_report(model: Model, prediction: Prediction, source: Dataset) -> ImageReport:
+def image_report(model: Model, prediction: Prediction) -> ImageReport:
     assessment = prediction.assessment
     called = assessment.findings + assessment.uncertain
-    counted = [each for each in prediction.labels if each.reliable and each.reported]
-    silent = sorted(each.name for each in prediction.labels if each not in counted)
     return ImageReport(
-        sop_class=tag_text(source, "SOPClassUID"),
-        series=tag_text(source, "SeriesInstanceUID"),
-        instance=tag_text(source, "SOPInstanceUID"),
-        view=tag_text(source, "ViewPosition"),
-        model=model.id.name,
-        version=model.id.version,
+        status="assessed" if assessment.assessed else "not_assessed",
         why_not=assessment.why_not,
-        headline=headline(prediction, model.manifest.task),
+        headline=assessment.headline,
         reason=prediction.reason,
-        findings=tuple(_finding(model, prediction, e) for e in counted if e.name in called),
-        not_assessed=tuple(_label_term(model, name) for name in silent),
+        findings=tuple(
+            _finding(model, prediction, e) for e in prediction.labels if e.name in called
+        ),
+        not_assessed=tuple(_label_term(model, name) for name in assessment.not_assessed),
         model_labelled=any(each.model_labelled for each in prediction.concepts),
     )

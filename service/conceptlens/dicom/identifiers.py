@@ -10,12 +10,14 @@ from pydicom.datadict import dictionary_VR
 from pydicom.valuerep import validate_value
 
 from ..images.header import DicomHeader, tag_text
-from . import UID_TAGS
+from ..render.case_sheet import RESEARCH_USE
+from . import MANUFACTURER
 
-_COPIED = (
+REQUIRED_TAGS = (
     *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "StudyID", "StudyDate"),
     *("StudyTime", "AccessionNumber", "ReferringPhysicianName"),
 )
+"""A result has each of these, even if it is empty."""
 _COPIED_IF_VALID = ("IssuerOfPatientID", "PatientAge", "StudyDescription")
 
 _PIXEL_GROUPS = (0x0028, 0x2050, 0x7FE0)
@@ -28,10 +30,6 @@ _KEPT = {
     *("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"),
     *("FrameAnatomySequence", "FrameDisplayShutterSequence"),
 }
-
-
-class NoDicomResult(Exception):
-    pass
 
 
 def _valid_text(source: Dataset, keyword: str) -> str:
@@ -51,12 +49,29 @@ def _valid_text(source: Dataset, keyword: str) -> str:
     return "" if re.search(r"[\\\x00-\x1f]", text) else text
 
 
+def is_uid(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9.]{1,64}", text))
+
+
+def is_our_own_result(source: Dataset) -> bool:
+    """Each result has two marks, for a PACS may rewrite one of them."""
+    is_marked = tag_text(source, "ImageComments") == RESEARCH_USE
+    return is_marked or tag_text(source, "Manufacturer") == MANUFACTURER
+
+
+def patient_of(source: Dataset) -> tuple[str, str]:
+    """Return the Patient ID, and what tells apart two people who have that ID.
+
+    That is its issuer; or where the ID is empty, the name and the birth date.
+    """
+    id = tag_text(source, "PatientID")
+    qualifiers = ("IssuerOfPatientID",) if id else ("PatientName", "PatientBirthDate")
+    return id, "".join(tag_text(source, keyword) for keyword in qualifiers)
+
+
 def study_header(source: Dataset) -> dict[str, str]:
-    """By keyword, what results take from their source. highdicom refuses or copies its faults."""
-    for keyword in (*UID_TAGS, "SOPClassUID"):
-        if not re.fullmatch(r"[0-9.]{1,64}", tag_text(source, keyword)):
-            raise NoDicomResult(f"its {keyword} is missing or isn't a UID.")
-    header = {keyword: _valid_text(source, keyword) for keyword in _COPIED}
+    """Return by keyword what results take from their source, without the source's faults."""
+    header = {keyword: _valid_text(source, keyword) for keyword in REQUIRED_TAGS}
     header |= {each: text for each in _COPIED_IF_VALID if (text := _valid_text(source, each))}
     # Valid or not, a PACS files the study by these.
     return header | {each: tag_text(source, each) for each in ("PatientID", "StudyInstanceUID")}

@@ -26,7 +26,12 @@ _STUDY, _SERIES, _INSTANCE, _DATE, _COUNT = (
 _STUDY_KEYS = {
     *("StudyDate", "StudyTime", "StudyID", "StudyInstanceUID", "StudyDescription"),
     *("AccessionNumber", "ModalitiesInStudy", "ReferringPhysicianName"),
-    *("PatientID", "PatientName", "PatientBirthDate", "PatientSex"),
+    *("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex"),
+}
+_SERIES_KEYS = {
+    *("Modality", "SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "SeriesDate"),
+    *("SeriesTime", "BodyPartExamined", "ManufacturerModelName", "Manufacturer", "StationName"),
+    *("PerformedProcedureStepStartDate", "PerformedProcedureStepStartTime"),
 }
 _MOST_PASSES = 8
 
@@ -43,6 +48,10 @@ class Listing:
         self._server = server
         self._query = query
         self._study_query = {key: value for key, value in query.items() if key in _STUDY_KEYS}
+        # A search carries only the keys of the levels below its path. Some servers refuse others.
+        self._below_study = {key: query[key] for key in query if key not in _STUDY_KEYS}
+        self._series_query = {key: query[key] for key in query if key in _SERIES_KEYS}
+        self._below_series = {k: v for k, v in self._below_study.items() if k not in _SERIES_KEYS}
         if modality := query.get("Modality"):
             self._study_query.setdefault("ModalitiesInStudy", modality)
         self._seen: set[int] = set()  # hashes, which keep a long list small
@@ -52,7 +61,7 @@ class Listing:
         self.notes: list[str] = []
 
     def instances(self) -> Iterator[Uids]:
-        yield from self._new("instances")
+        yield from self._new("instances", self._query)
         first_count = len(self._seen)
         try:
             studies = self._all_studies()
@@ -64,12 +73,13 @@ class Listing:
             expected = int(value_of(match, _COUNT) or 0)
             path = f"studies/{quote(study, safe='')}"
             if self._counts[study] < max(expected, 1):
-                yield from self._new(f"{path}/instances")
+                yield from self._new(f"{path}/instances", self._below_study)
             was_cut = len(self._seen) > first_count
             is_whole_study = self._query.keys() <= _STUDY_KEYS
             if self._counts[study] < expected and (is_whole_study or was_cut):
-                for series in self._distinct(f"{path}/series", {}, _SERIES):
-                    yield from self._new(f"{path}/series/{quote(series, safe='')}/instances")
+                for series in self._distinct(f"{path}/series", self._series_query, _SERIES):
+                    inner = f"{path}/series/{quote(series, safe='')}/instances"
+                    yield from self._new(inner, self._below_series)
             if is_whole_study:
                 lacking += max(0, expected - self._counts[study])
         if lacking:
@@ -78,11 +88,11 @@ class Listing:
                 " aren't scored. Raise its limit on searches."
             )
 
-    def _new(self, path: str) -> Iterator[Uids]:
+    def _new(self, path: str, query: Mapping[str, str]) -> Iterator[Uids]:
         """Lists again while an instance comes twice, for then another was passed over."""
         for _ in range(_MOST_PASSES):
             listed: Counter[int] = Counter()
-            for match in self._server.search(path, self._query, UID_TAGS):
+            for match in self._server.search(path, query, UID_TAGS):
                 study, series, instance = (
                     value_of(match, tag) or "" for tag in (_STUDY, _SERIES, _INSTANCE)
                 )

@@ -17,17 +17,25 @@ from pydicom.encaps import encapsulate
 from pydicom.sr.codedict import codes
 
 from ..render.case_sheet import RESEARCH_USE
+from ..runtime.results import ModelId
+from ..runtime.study import StudyAnswer, summarise_study
 from ..schema import Strict
 from ..version import __version__
-from . import MANUFACTURER
-from .findings import PRIVATE_SCHEME, Finding, ImageReport, Term
-from .summary import leading, reasons, summary
+from . import MANUFACTURER, NoDicomResult
+from .findings import PRIVATE_SCHEME, Finding, ImageSource, ReportedImage, Term
+from .identifiers import REQUIRED_TAGS, is_uid
+from .summary import reasons, summary
 
 _SERIES_NUMBERS = {"report": 9001, "capture": 9002}
+_STATUSES = {
+    "assessed": ("ASSESSED", "Assessed, for research use only"),
+    "not_assessed": ("NOT_ASSESSED", "Not assessed: not an image that the model is for"),
+    "failed": ("FAILED", "Failed: the image couldn't be scored"),
+}
 
 
 class Predecessor(Strict):
-    """A study's last report. A case store keeps it."""
+    """An earlier report, which a new one replaces. A case store keeps it."""
 
     series: str
     instance: str
@@ -56,102 +64,135 @@ def _text(name: Any, text: str) -> hd.sr.TextContentItem:
     return hd.sr.TextContentItem(name, plain, hd.sr.RelationshipTypeValues.CONTAINS)
 
 
+def _put_first(items: Any, new: hd.sr.ContentItem) -> None:
+    """Make an item the first that a container contains, after those that describe the container."""
+    contained = (n for n, item in enumerate(items) if item.RelationshipType == "CONTAINS")
+    items.insert(next(contained, len(items)), new)
+
+
 def _uid(*parts: str) -> str:
     return uid.generate_uid(entropy_srcs=["|".join((MANUFACTURER, *parts))])
 
 
 @dataclass(frozen=True)
 class Results:
-    """For one image, or for a study's images together."""
+    """The answers of one model version, for one image or for all of one patient's study."""
 
     header: Mapping[str, str]
-    images: Sequence[ImageReport]
+    model: ModelId
+    images: Sequence[ReportedImage]
     whole_study: bool = False
-    predecessor: Predecessor | None = None
+    predecessors: Sequence[Predecessor] = ()
+
+    def __post_init__(self) -> None:
+        if not is_uid(self.header["StudyInstanceUID"]):
+            raise NoDicomResult("its StudyInstanceUID is missing or isn't a UID.")
 
     @property
     def number(self) -> int:
         """Of this version of the study's result."""
-        return self.predecessor.number + 1 if self.predecessor else 1
+        return 1 + max((each.number for each in self.predecessors), default=0)
+
+    @cached_property
+    def answer(self) -> StudyAnswer:
+        return summarise_study([image.report.answer() for image in self.images])
 
     @cached_property
     def _digest(self) -> str:
         """Of what the results say, so that the same UID always has the same content.
 
-        Without the numbers: they follow from the version, but for rounding in the last digit.
+        The numbers are left out: they follow from the rest, but for rounding in the last digit.
         """
         said = [
-            (each.instance, each.model, each.version, each.headline, each.reason)
-            + tuple(term.concept.value for one in each.findings for term in one.contributions)
-            + tuple(one.term.value for one in each.findings)
-            for each in self.images
+            (source.series, source.instance, picture, report.headline, report.reason)
+            + tuple(term.concept.value for one in report.findings for term in one.contributions)
+            + tuple(one.term.value for one in report.findings)
+            for source, report, picture in self.images
         ]
-        text = json.dumps([sorted(self.header.items()), said, self.whole_study, self.number])
-        return hashlib.sha256(text.encode()).hexdigest()
+        earlier = [each.instance for each in self.predecessors]
+        about = [sorted(self.header.items()), self.model.name, self.model.version, self.whole_study]
+        return hashlib.sha256(json.dumps([about, said, earlier]).encode()).hexdigest()
 
-    def _source(self, image: ImageReport) -> Dataset:
-        source = self._with_header(Dataset())
-        source.SOPClassUID = image.sop_class
-        source.SeriesInstanceUID = image.series
-        source.SOPInstanceUID = image.instance
-        return source
+    def _reference(self, sop_class: str, series: str, instance: str) -> Dataset:
+        reference = self._with_header(Dataset())
+        reference.SOPClassUID = sop_class
+        reference.SeriesInstanceUID = series
+        reference.SOPInstanceUID = instance
+        return reference
+
+    def _study_alone(self) -> Dataset:
+        """Return a stand-in for an image, from which highdicom copies the patient and the study."""
+        return self._reference(
+            uid.SecondaryCaptureImageStorage, _uid("no series"), _uid("no image")
+        )
 
     def _identity(self, kind: str) -> dict[str, Any]:
-        last = self.images[-1]
-        scope = self.header["StudyInstanceUID"] if self.whole_study else last.series
+        tags = ("StudyInstanceUID", "PatientID", "IssuerOfPatientID")
+        scope = [self.header.get(keyword, "") for keyword in tags]
+        if not self.whole_study:
+            scope.append(self.images[0].source.series)
         return {
-            "series_instance_uid": _uid(kind, last.version, scope, "series"),
+            "series_instance_uid": _uid(kind, self.model.version, *scope, "series"),
             "sop_instance_uid": _uid(kind, self._digest),
             "series_number": _SERIES_NUMBERS[kind],
             "instance_number": self.number,
             "manufacturer": MANUFACTURER,
-            "manufacturer_model_name": _long_string(f"{last.version} {last.model}"),
+            "manufacturer_model_name": _long_string(f"{self.model.version} {self.model.name}"),
             "software_versions": __version__,
-            "series_description": _long_string(f"RESEARCH USE ONLY: ConceptLens {last.model}"),
+            "series_description": _long_string(f"RESEARCH USE ONLY: ConceptLens {self.model.name}"),
             "specific_character_set": "ISO_IR 192",
         }
 
     def _with_header(self, result: Dataset) -> Dataset:
         """highdicom copies only some of it."""
-        for keyword, value in self.header.items():
+        for keyword, value in {**dict.fromkeys(REQUIRED_TAGS, ""), **self.header}.items():
             setattr(result, keyword, value)
         return result
+
+    def _summary(self) -> str:
+        lines = summary(self.answer, self.images)
+        if not self.whole_study:
+            lines.append("This is about one image. Its study may have others.")
+        if self.predecessors:
+            lines.append(f"Version {self.number}: it replaces the earlier reports for this study.")
+        signature = f"ConceptLens model {self.model.name}, version {self.model.version}."
+        return "\n".join([*lines, f"{RESEARCH_USE} {signature}"])
 
     def report(self) -> Dataset:
         device = hd.sr.DeviceObserverIdentifyingAttributes(uid=_uid("device"), name=MANUFACTURER)
         observer = hd.sr.ObserverContext(codes.DCM.Device, device)
+        groups = [group for image in self.images for group in _groups(self.model, image)]
         content = hd.sr.MeasurementReport(
             observation_context=hd.sr.ObservationContext(observer_device_context=observer),
             procedure_reported=codes.SCT.ImagingProcedure,
-            imaging_measurements=[group for image in self.images for group in _groups(image)],
+            imaging_measurements=groups or [_group(self.model, None, RESEARCH_USE, "Withdrawn.")],
         )
-        items = content[0].ContentSequence
-        first = next(n for n, item in enumerate(items) if item.RelationshipType == "CONTAINS")
-        items.insert(first, _text(codes.DCM.Summary, summary(self.images, self.number)))
+        _put_first(content[0].ContentSequence, _text(codes.DCM.Summary, self._summary()))
+        sources = (image.source for image in self.images)
+        named = [source for source in sources if source.is_image and source.has_valid_uids()]
+        earlier = [
+            self._reference(uid.ComprehensiveSRStorage, each.series, each.instance)
+            for each in self.predecessors
+        ]
+        evidence = [self._reference(each.sop_class, each.series, each.instance) for each in named]
         report = hd.sr.ComprehensiveSR(
-            [self._source(image) for image in self.images],
+            [self._study_alone(), *evidence],
             content,
-            is_complete=True,
-            previous_versions=self._earlier(),
+            is_complete=all(image.report.status != "failed" for image in self.images),
+            previous_versions=earlier or None,
+            record_evidence=False,
             **self._identity("report"),
         )
+        if named:
+            report.CurrentRequestedProcedureEvidenceSequence[
+                0
+            ].ReferencedSeriesSequence = _by_series(named)
         return self._with_header(report)
 
-    def _earlier(self) -> list[Dataset] | None:
-        if self.predecessor is None:
-            return None
-        earlier = Dataset()
-        earlier.StudyInstanceUID = self.header["StudyInstanceUID"]
-        earlier.SeriesInstanceUID = self.predecessor.series
-        earlier.SOPClassUID = uid.ComprehensiveSRStorage
-        earlier.SOPInstanceUID = self.predecessor.instance
-        return [earlier]
-
     def capture(self, picture: Image.Image) -> Dataset:
-        """Of the leading image's sheet."""
-        source = self._source(leading(self.images))
+        """Return a capture with that picture, which is the sheet of the leading image."""
         capture = hd.sc.SCImage.from_ref_dataset(
-            source,
+            self._study_alone(),
             pixel_array=np.asarray(picture),
             photometric_interpretation="RGB",
             bits_allocated=8,
@@ -163,10 +204,9 @@ class Results:
         capture.Laterality = ""
         capture.ImageComments = RESEARCH_USE
         capture.BurnedInAnnotation = "YES"
-        reference = Dataset()
-        reference.ReferencedSOPClassUID = source.SOPClassUID
-        reference.ReferencedSOPInstanceUID = source.SOPInstanceUID
-        capture.SourceImageSequence = [reference]
+        source = self.images[self.answer.leading or 0].source
+        if source.has_valid_uids():
+            capture.SourceImageSequence = [_instance_reference(source)]
         return self._with_header(capture)
 
     def compressed_capture(self, jpeg: bytes) -> Dataset:
@@ -184,17 +224,40 @@ class Results:
         return capture
 
 
-def _group(image: ImageReport, name: str, text: str, **content: Any) -> Any:
-    tracking = _uid("tracking", image.version, image.instance, name)
+def _instance_reference(source: ImageSource) -> Dataset:
+    reference = Dataset()
+    reference.ReferencedSOPClassUID = source.sop_class
+    reference.ReferencedSOPInstanceUID = source.instance
+    return reference
+
+
+def _by_series(sources: Sequence[ImageSource]) -> list[Dataset]:
+    """List the evidence. highdicom would list an instance UID once, even if two series have it."""
+    listed: dict[str, Dataset] = {}
+    for source in dict.fromkeys(each.model_copy(update={"view": ""}) for each in sources):
+        series = listed.setdefault(source.series, Dataset())
+        series.SeriesInstanceUID = source.series
+        series.setdefault("ReferencedSOPSequence", []).value.append(_instance_reference(source))
+    return list(listed.values())
+
+
+def _group(
+    model: ModelId, image: ReportedImage | None, name: str, text: str, **content: Any
+) -> Any:
+    identity: tuple[str, ...] = ()
+    if image:
+        source = image.source
+        identity = (source.series, source.instance, image.picture)
+        if source.is_image and source.has_valid_uids():
+            shown = hd.sr.SourceImageForMeasurementGroup(source.sop_class, source.instance)
+            content["source_images"] = [shown]
+    tracking = _uid("tracking", model.version, *identity, name)
     group = hd.sr.MeasurementsAndQualitativeEvaluations(
         tracking_identifier=hd.sr.TrackingIdentifier(uid=tracking, identifier=name),
-        algorithm_id=hd.sr.AlgorithmIdentification(f"{MANUFACTURER} {image.model}", image.version),
-        source_images=[hd.sr.SourceImageForMeasurementGroup(image.sop_class, image.instance)],
+        algorithm_id=hd.sr.AlgorithmIdentification(f"{MANUFACTURER} {model.name}", model.version),
         **content,
     )
-    items = group[0].ContentSequence
-    first = next(n for n, item in enumerate(items) if item.RelationshipType == "CONTAINS")
-    items.insert(first, _text(_code("REASON", "Reason"), text))
+    _put_first(group[0].ContentSequence, _text(_code("REASON", "Reason"), text))
     return group
 
 
@@ -207,21 +270,22 @@ def _measurements(finding: Finding) -> list[hd.sr.Measurement]:
     return [hd.sr.Measurement(name, round(value, 6), codes.UCUM.NoUnits) for name, value in numbers]
 
 
-def _groups(image: ImageReport) -> list[Any]:
-    """One for the image's assessment as a whole, and one for each finding."""
-    status = _code("ASSESSED", "Assessed, for research use only")
-    if image.why_not:
-        status = _code("NOT_ASSESSED", "Not assessed: not an image that the model is for")
-    evaluations = [(_code("STATUS", "Assessment"), status)]
-    for term in image.not_assessed:
+def _groups(model: ModelId, image: ReportedImage) -> list[Any]:
+    """Return a group for the image's assessment as a whole, and one for each finding."""
+    report = image.report
+    evaluations = [(_code("STATUS", "Assessment"), _code(*_STATUSES[report.status]))]
+    for term in report.not_assessed:
         evaluations.append((_code("NO_ANSWER", "Label that isn't assessed"), _coded(term)))
-    for finding in image.findings:
+    for finding in report.findings:
         if finding.uncertain:
             evaluations.append((_code("UNCERTAIN", "Uncertain finding"), _coded(finding.term)))
     qualitative = [hd.sr.QualitativeEvaluation(*each) for each in evaluations]
-    groups = [_group(image, RESEARCH_USE, image.reason, qualitative_evaluations=qualitative)]
-    for finding in image.findings:
+    groups = [
+        _group(model, image, RESEARCH_USE, report.reason, qualitative_evaluations=qualitative)
+    ]
+    for finding in report.findings:
         if not finding.uncertain:
             content = {"finding_type": _coded(finding.term), "measurements": _measurements(finding)}
-            groups.append(_group(image, f"Finding: {finding.label}", reasons(finding), **content))
+            name = f"Finding: {finding.label}"
+            groups.append(_group(model, image, name, reasons(finding), **content))
     return groups

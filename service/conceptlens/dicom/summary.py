@@ -1,21 +1,12 @@
 """A report's words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
-from ..render.case_sheet import RESEARCH_USE
-from .findings import Finding, ImageReport
+from ..runtime.study import StudyAnswer
+from .findings import Finding, ReportedImage
 
 _MOST_REASONS = 3
-
-
-def leading(images: Sequence[ImageReport]) -> ImageReport:
-    """The assessed image with the most probable finding, which is the one to show."""
-
-    def importance(image: ImageReport) -> tuple[bool, tuple[bool, float]]:
-        findings = ((not each.uncertain, each.probability) for each in image.findings)
-        return not image.why_not, max(findings, default=(False, 0.0))
-
-    return max(images, key=importance)
 
 
 def reasons(finding: Finding) -> str:
@@ -25,43 +16,39 @@ def reasons(finding: Finding) -> str:
     return f"{text} Against: {'; '.join(opposing[:_MOST_REASONS])}." if opposing else text
 
 
-def _findings(images: Sequence[ImageReport]) -> list[Finding]:
-    """Each label once, from the image in which it is surest."""
-    every = [finding for image in images for finding in image.findings]
-    every.sort(key=lambda each: (each.uncertain, -each.probability))
-    first: dict[str, Finding] = {}
-    for finding in every:
-        first.setdefault(finding.label, finding)
-    return list(first.values())
+def _about(image: ReportedImage) -> str:
+    """Say what became of an image, in words that follow its number."""
+    view = f" ({image.source.view})" if image.source.view else ""
+    return " ".join(filter(None, (f"{view}: {image.report.headline}.", image.report.why_not)))
 
 
-def summary(images: Sequence[ImageReport], number: int) -> str:
-    """The answer comes first. `number` counts the versions of the study's report."""
-    assessed = [image for image in images if not image.why_not]
-    findings = _findings(assessed)
-    sure = [each.label for each in findings if not each.uncertain]
-    doubtful = [each.label for each in findings if each.uncertain]
-    if not assessed:
-        opening = "Not assessed."
-    elif sure:
-        opening = f"{'Findings' if len(sure) > 1 else 'Finding'}: {', '.join(sure)}."
-    else:
-        opening = "No certain finding." if doubtful else f"{assessed[0].headline}."
-    lines = [f"{opening} Uncertain: {', '.join(doubtful)}." if doubtful else opening]
-    for finding in findings:
-        lines.append(f"{finding.label}, probability {finding.probability:.0%}. {reasons(finding)}")
-    for position, image in enumerate(images, 1):
-        name = f"Image {position} of {len(images)}{f' ({image.view})' if image.view else ''}"
-        if image.why_not:
-            lines.append(f"{name} wasn't assessed. {image.why_not}")
-        elif len(images) > 1:
-            lines.append(f"{name}: {image.headline}.")
-    last = images[-1]
-    if assessed and last.not_assessed:
-        lines.append(f"Not assessed: {', '.join(term.meaning for term in last.not_assessed)}.")
-    if findings and last.model_labelled:
-        lines.append("Names of concepts are model-labelled. No expert has checked them.")
-    if number > 1:
-        lines.append(f"Version {number}: it replaces the last, for another image has arrived.")
-    lines.append(f"{RESEARCH_USE} ConceptLens model {last.model}, version {last.version}.")
-    return "\n".join(lines)
+def _image_lines(images: Sequence[ReportedImage]) -> Iterator[str]:
+    """List every image. Those in a row that have the same answer share a line."""
+    first = 1
+    for text, alike in groupby(map(_about, images)):
+        last = first + len(list(alike)) - 1
+        numbers = f"Image {first}" if last == first else f"Images {first} to {last}"
+        yield f"{numbers} of {len(images)}{text}"
+        first = last + 1
+
+
+def summary(answer: StudyAnswer, images: Sequence[ReportedImage]) -> list[str]:
+    """Return the lines that say what was found and what wasn't assessed, the answer first."""
+    lines = [answer.text]
+    if not images:
+        return [*lines, "The study's images have since been filed under another patient."]
+    every = [finding for image in images for finding in image.report.findings]
+    called = answer.findings + answer.uncertain
+    for label in called:
+        own = (each for each in every if each.label == label)
+        surest = max(own, key=lambda each: (not each.uncertain, each.probability))
+        lines.append(f"{label}, probability {surest.probability:.0%}. {reasons(surest)}")
+    if len(images) > 1 or answer.leading is None:
+        lines += _image_lines(images)
+    if answer.leading is not None:
+        leading = images[answer.leading].report
+        if silent := [term.meaning for term in leading.not_assessed]:
+            lines.append(f"Not assessed: {', '.join(silent)}.")
+        if called and leading.model_labelled:
+            lines.append("Names of concepts are model-labelled. No expert has checked them.")
+    return lines

@@ -6,15 +6,22 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..cancellation import stop_if_cancelled
 from ..runtime.sessions import Arrays, batch_size
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
+
+
+class _Request(NamedTuple, Generic[Item, Answer]):
+    item: Item
+    reply: Callable[[Answer | Exception], object]
+    is_cancelled: Callable[[], bool] = lambda: False
 
 
 class Batcher(Generic[Item, Answer]):
@@ -38,8 +45,7 @@ class Batcher(Generic[Item, Answer]):
         self._threads = 0 if quick and threads == 1 else threads
         self._arrived: list[tuple[Item, asyncio.Future[Answer | Exception]]] = []
         self._unanswered = 0
-        self._waiting: SimpleQueue[tuple[Item, Callable[[Answer | Exception], object]]]
-        self._waiting = SimpleQueue()
+        self._waiting: SimpleQueue[_Request[Item, Answer]] = SimpleQueue()
         for _ in range(self._threads):
             threading.Thread(target=self._serve, daemon=True).start()
 
@@ -62,11 +68,11 @@ class Batcher(Generic[Item, Answer]):
             return
         for item, future in self._arrived:
             reply = partial(loop.call_soon_threadsafe, partial(_settle, future))
-            self._waiting.put((item, reply))
+            self._waiting.put(_Request(item, reply, future.cancelled))
         self._arrived = []
 
     def _run_on_the_loop(self, loop: asyncio.AbstractEventLoop) -> None:
-        batch = self._arrived[: self._largest]
+        batch = [each for each in self._arrived[: self._largest] if not each[1].cancelled()]
         del self._arrived[: self._largest]
         answers = self._answers([item for item, _ in batch])
         for (_, future), answer in zip(batch, answers, strict=True):
@@ -77,7 +83,7 @@ class Batcher(Generic[Item, Answer]):
     def call(self, item: Item) -> Answer:
         """`submit`, for threads."""
         reply: SimpleQueue[Answer | Exception] = SimpleQueue()
-        self._waiting.put((item, reply.put))
+        self._waiting.put(_Request(item, reply.put))
         return _raised(reply.get())
 
     def _serve(self) -> None:
@@ -89,13 +95,14 @@ class Batcher(Generic[Item, Answer]):
         with suppress(Empty):
             while len(batch) < self._largest:
                 batch.append(self._waiting.get_nowait())
-        answers = self._answers([item for item, _ in batch])
-        for (_, reply), answer in zip(batch, answers, strict=True):
-            reply(answer)
+        batch = [request for request in batch if not request.is_cancelled()]
+        answers = self._answers([request.item for request in batch])
+        for request, answer in zip(batch, answers, strict=True):
+            request.reply(answer)
 
     def _answers(self, items: Sequence[Item]) -> Sequence[Answer | Exception]:
         try:
-            return self._run(items)
+            return self._run(items) if items else []
         except Exception as error:
             if len(items) == 1:
                 return [error]
@@ -131,6 +138,7 @@ class SharedGraph:
         self._batcher: Batcher[Arrays, Arrays] = Batcher(self._run, threads, largest)
 
     def __call__(self, **inputs: NDArray[Any]) -> Arrays:
+        stop_if_cancelled()
         return self._batcher.call(inputs)
 
     def _run(self, calls: Sequence[Arrays]) -> list[Arrays]:

@@ -1,13 +1,15 @@
 """One process's models, with the threads and queues that run them."""
 
-import asyncio
 import os
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from numpy.typing import NDArray
+
+from ..cancellation import run_cancellable
 from ..errors import InvalidRequest, NotFound, Overloaded
 from ..limits import MAX_DRAWINGS
 from ..runtime.model import Model
@@ -88,8 +90,8 @@ class Engine:
             )
         return versions[version]
 
-    async def predict(self, model: Model, image: bytes) -> Prediction:
-        """For an image file's content, in a batch with whatever else is waiting."""
+    async def predict(self, model: Model, image: bytes | NDArray[Any]) -> Prediction:
+        """Predict for an image's file or pixels, in a batch with whatever else is waiting."""
         return await self._queues[model].predict(image)
 
     async def draw(self, work: Callable[[], T]) -> T:
@@ -104,6 +106,6 @@ class Engine:
         self._drawings += 1
         try:
             with self._drawing_depth.track_inprogress():
-                return await asyncio.get_running_loop().run_in_executor(self._drawing_pool, timed)
+                return await run_cancellable(self._drawing_pool, timed)
         finally:
             self._drawings -= 1

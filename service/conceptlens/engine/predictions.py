@@ -8,8 +8,11 @@ import asyncio
 import timeit
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from ..errors import ConceptLensError
 from ..images import NotQuick, open_image
@@ -66,19 +69,19 @@ class PredictionQueue:
         else:
             self._drift.withdraw()
 
-    async def predict(self, image: bytes) -> Prediction:
+    async def predict(self, image: bytes | NDArray[Any]) -> Prediction:
         self._depth.inc()
         try:
-            try:
-                return await self._batcher.submit(_Waiting(image, perf_counter()))
-            except NotQuick:
-                loop = asyncio.get_running_loop()
+            if isinstance(image, bytes):
+                with suppress(NotQuick):
+                    return await self._batcher.submit(_Waiting(image, perf_counter()))
+            loop = asyncio.get_running_loop()
             case = await loop.run_in_executor(self._slow_pool, self._decode, image, False)
             return await self._batcher.submit(_Waiting(case, perf_counter()))
         finally:
             self._depth.dec()
 
-    def _decode(self, image: bytes, quick_only: bool) -> Case:
+    def _decode(self, image: bytes | NDArray[Any], quick_only: bool) -> Case:
         started = perf_counter()
         case = self._model.read(open_image(image, quick_only))
         self._decode_seconds.observe(perf_counter() - started)

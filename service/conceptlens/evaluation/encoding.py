@@ -17,9 +17,9 @@ from ..labels.table import reading_for
 from ..progress import Progress
 from ..runtime.assessment import reported_findings
 from ..runtime.model import Model
+from ..runtime.sessions import CPU_BATCH_PIXELS
 from .scores import Outcomes
 
-_BATCH_PIXELS = 64 * 64**2  # a batch's memory grows with its images' area
 _CODES_AT_ONCE = 4096
 
 
@@ -56,7 +56,7 @@ class EncodedDataset:
 
 def in_batches(model: Model, chunks: Iterable[Sequence[Pixels] | Pixels]) -> Iterable[Pixels]:
     """Chunks of images, cut into batches of a size that suits the model."""
-    size = max(1, _BATCH_PIXELS // model.manifest.preprocessing.size**2)
+    size = max(1, CPU_BATCH_PIXELS // model.manifest.preprocessing.size**2)
     for chunk in chunks:
         for start in range(0, len(chunk), size):
             yield np.asarray(chunk[start : start + size])

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from ..arrays import Floats
+from ..cancellation import stop_if_cancelled
 from ..choices import DEFAULT_SIDE, View
 from ..concepts import Encoding
 from ..errors import InvalidRequest
@@ -55,6 +56,7 @@ def _apply(rows: Floats, columns: Floats, picture: Floats) -> Floats:
 
 def to_image(picture: Floats) -> Image.Image:
     """(height, width, 1 or 3) in 0..1, to 8 bits."""
+    stop_if_cancelled()
     values = to_bytes(picture)
     return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
 

@@ -1,5 +1,6 @@
 """DICOM files: recognising them, and decoding their one frame."""
 
+import hashlib
 import io
 import struct
 import zlib
@@ -59,12 +60,26 @@ def is_quick(dataset: Dataset, most_pixels: int) -> bool:
     return pixels <= most_pixels and (grey_jpeg or syntax in uid.UncompressedTransferSyntaxes)
 
 
-def parse(data: bytes) -> Dataset:
+def parse(data: bytes, stop_before_pixels: bool = False) -> Dataset:
     """The data set, which may yet turn out to hold no image that can be decoded."""
     if data[:4] == b"DICM" and not has_preamble(data):
         data = bytes(128) + data
     _refuse_deflate_bomb(data)
-    return pydicom.dcmread(io.BytesIO(data), force=True)
+    return pydicom.dcmread(io.BytesIO(data), force=True, stop_before_pixels=stop_before_pixels)
+
+
+def read_tags(data: bytes) -> Dataset:
+    """Return the tags before the pixels, as far as they can be read, even of a damaged file.
+
+    For a file that isn't DICOM, the data set is empty.
+    """
+    if not (has_preamble(data) or is_bare(data)):
+        return Dataset()
+    try:
+        return parse(data, stop_before_pixels=True)
+    except Exception as error:  # pydicom raises nearly anything on damaged input
+        blame_the_machine(error)
+        return Dataset()
 
 
 def _prepare(dataset: Dataset) -> None:
@@ -95,16 +110,31 @@ def _refuse_deflate_bomb(data: bytes) -> None:
         check_bytes(len(inflater.decompress(stream.read(), MAX_BYTES + 1)))
 
 
+def _sop_class(dataset: Dataset) -> uid.UID:
+    meta = getattr(dataset, "file_meta", Dataset())
+    return uid.UID(tag_text(dataset, "SOPClassUID") or tag_text(meta, "MediaStorageSOPClassUID"))
+
+
+def is_another_kind_of_object(dataset: Dataset) -> bool:
+    """Return whether the tags are those of something that isn't an image, such as a report."""
+    kind = _sop_class(dataset)
+    image = "Image Storage" in kind.name or "Rows" in dataset and "Spectroscopy" not in kind.name
+    return bool(kind and len(dataset) and not image)
+
+
 def _without_pixels(dataset: Dataset) -> Exception:
     """pydicom reads a compressed file that was cut short as an empty data set, without a word."""
-    kind = uid.UID(
-        tag_text(dataset, "SOPClassUID") or tag_text(dataset.file_meta, "MediaStorageSOPClassUID")
-    )
-    image = "Image Storage" in kind.name or "Rows" in dataset and "Spectroscopy" not in kind.name
-    if image or not kind or not len(dataset):
+    if not is_another_kind_of_object(dataset):
         return UnreadableImage("The DICOM file has no pixel data: it is cut short or damaged.")
+    kind = _sop_class(dataset)
     name = kind.name if kind.keyword else "a private class"
     return NotAnImage(f"The DICOM file holds no image: it is of the class {name}.")
+
+
+def pixel_digest(dataset: Dataset) -> str:
+    """Return the SHA-256 of the pixel data as it is stored, or of nothing if there is none."""
+    stored = next(filter(None, map(dataset.get, _PIXEL_TAGS)), b"")
+    return hashlib.sha256(stored).hexdigest()
 
 
 def decode(dataset: Dataset, mode: str, at_least: int) -> tuple[Image.Image, raster.Box | None]:

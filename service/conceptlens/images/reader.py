@@ -17,7 +17,7 @@ from PIL import Image
 from pydantic import Field
 from pydicom import Dataset, uid
 
-from ..errors import ConceptLensError, NotAnImage, NotFound, UnreadableImage
+from ..errors import ConceptLensError, MachineFault, NotAnImage, NotFound, UnreadableImage
 from ..limits import check_bytes, check_pixels
 from ..machine import blame_the_machine
 from ..schema import Strict
@@ -187,6 +187,17 @@ def open_image(source: ImageInput | OpenedImage, quick_only: bool = False) -> Op
         with _naming_the_damage("DICOM"):
             return OpenedImage(dicom.parse(data), "DICOM", quick_only)
     raise formats.refusal(data)
+
+
+def show_the_same(first: Path, second: Path) -> bool:
+    """Return whether two files decode to the same picture. A missing or damaged one doesn't."""
+    try:
+        one, other = (open_image(file).decode("RGB", _UNREDUCED).image for file in (first, second))
+    except MachineFault:
+        raise
+    except ConceptLensError:
+        return False
+    return one.size == other.size and one.tobytes() == other.tobytes()
 
 
 def read_file(path: Path) -> bytes:

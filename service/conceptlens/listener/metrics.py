@@ -29,17 +29,23 @@ class ListenerMetrics:
         self.results = counter("results", "Reports and captures.", ["outcome"])
         for family, outcomes in (
             (self.arrivals, ("accepted", "out_of_resources", "too_large", "unreadable")),
-            (self.files, ("scored", "repeated", "skipped", "failed")),
+            (self.files, ("scored", "corrected", "repeated", "skipped", "failed")),
             (self.results, ("sent", "refused", "unwritable")),
         ):
             for outcome in outcomes:  # or Prometheus would miss the first
                 family.labels(outcome)
         self.rejected = counter("rejected_associations", "For their titles, or their number.")
+        self.rejected_contexts = counter(
+            "rejected_classes", "SOP classes that were offered and not accepted."
+        )
         self.backlog = gauge("backlog", "Accepted files that aren't scored yet.")
         self.backlog_age = gauge("backlog_age_seconds", "Of the oldest of those.")
         self.outbox = gauge("outbox", "Results that the target hasn't taken yet.")
         self.outbox_age = gauge(
             "outbox_age_seconds", "Since the oldest one's study began to arrive."
+        )
+        self.failed_reports = gauge(
+            "failed_reports", "Studies whose results can't be written, or were refused."
         )
         self.free_bytes = gauge("store_free_bytes", "On the case store's disk.")
         self.time_to_result = Histogram(

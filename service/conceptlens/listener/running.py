@@ -4,33 +4,34 @@ import os
 import shutil
 import signal
 import threading
-import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from prometheus_client import start_http_server
 
 from ..addresses import free_address
-from ..cases.opening import store_for
+from ..cases.deleting import delete_expired
+from ..cases.folder import StoreFolder, is_store
 from ..cases.store import CaseStore
 from ..choices import Device
 from ..cores import usable_cores
 from ..dicom.credentials import Sender
 from ..dicom.targets import open_target
-from ..errors import ConceptLensError, InvalidRequest, NotFound
+from ..errors import ConceptLensError, InvalidRequest, MachineFault, NotFound
 from ..logs import describe_failure, log, take_over_logging
 from ..runtime.model import Model
-from ..scoring.asking import StoreOptions
+from ..scoring.asking import StoreOptions, check_model
 from ..scoring.encoders import gpu_count, with_encoders
-from ..scoring.processes import ScoringProcess
+from ..scoring.processes import ScoringProcess, Stopped
 from ..scoring.records import Job, Request
 from .inbox import Inbox
 from .metrics import ListenerMetrics
 from .outbox import Outbox
 from .receiver import Receiver
+from .recorder import Recorder
 from .reports import Reporter
 from .scoring import InboxScorer
 from .watcher import Watcher
@@ -83,9 +84,11 @@ class _Threads:
 
 
 def _cause(error: Exception) -> dict[str, str]:
-    """Without the name of any file."""
+    """Describe a fault without the name of any patient's file."""
     if isinstance(error, OSError):
         return {"cause": error.strerror or str(error)}
+    if isinstance(error, Stopped | MachineFault):  # a worker knows only the store's own files
+        return {"cause": str(error)}
     if isinstance(error, ConceptLensError):
         return {"cause": error.code}
     return describe_failure(error)
@@ -100,76 +103,94 @@ def _check_watched(settings: Listening) -> None:
         raise InvalidRequest("The case store can't be inside the watched folder.")
 
 
-def _job(model: Model, store: CaseStore, settings: Listening) -> Job:
+def _lock(folder: StoreFolder, stack: ExitStack) -> None:
+    try:
+        stack.enter_context(folder.listener_lock())
+    except Timeout:
+        raise InvalidRequest(f"Another listener is using {folder.path}.") from None
+
+
+def _start_workers(
+    model: Model, folder: StoreFolder, settings: Listening, stack: ExitStack
+) -> list[ScoringProcess]:
     names = model.names.elsewhere
-    return Job(
+    job = Job(
         request=Request(
-            source=os.path.abspath(store.folder.inbox),
+            source=os.path.abspath(folder.inbox),
             model_version=model.id.version,
             any_use=settings.any_use,
-            cases=os.path.abspath(store.folder.path),
+            cases=os.path.abspath(folder.path),
         ),
         bundle=str(model.folder),
+        copy_of_bundle=os.path.abspath(folder.model),
         annotations=str(names.absolute()) if names else None,
         device=settings.device,
         file_seconds=settings.file_seconds,
         for_studies=settings.target is not None,
     )
-
-
-def _start(model: Model, store: CaseStore, settings: Listening, stack: ExitStack) -> _Threads:
-    inbox, metrics, threads = (
-        Inbox(store.folder, settings.least_free),
-        ListenerMetrics(model),
-        _Threads(),
-    )
-    metrics.backlog.set_function(inbox.backlog)
-    metrics.backlog_age.set_function(lambda: time.time() - inbox.scored_until())
-    metrics.free_bytes.set_function(lambda: shutil.disk_usage(store.folder.path).free)
-    if settings.metrics_port:
-        address = free_address(settings.host, settings.metrics_port)
-        start_http_server(settings.metrics_port, address, metrics.shared.registry)
-
-    job = _job(model, store, settings)
+    shutil.rmtree(folder.model, ignore_errors=True)
+    replace(model.bundle, examples={}).write(folder.model)
     job = stack.enter_context(with_encoders(job, gpu_count(job)))
     processes = [ScoringProcess(job) for _ in range(settings.workers or usable_cores())]
     for process in processes:
         stack.callback(process.close)
-    processes[0].score([])  # a model that can't be run should stop the start
-    metrics.shared.workers.set(len(processes))
-    stack.callback(threads.stopping.set)
+    processes[0].score([])  # a worker that can't start should stop the listener
+    return processes
 
-    if settings.target:
-        outbox = Outbox(store, open_target(settings.target, settings.sender), metrics)
-        reporter = Reporter(store, inbox, settings.settle, metrics)
+
+def _start(model: Model, settings: Listening, stack: ExitStack) -> tuple[CaseStore, _Threads]:
+    """All that can be refused comes first, so that a refused command changes nothing."""
+    _check_watched(settings)
+    if is_store(settings.store.folder):
+        _lock(StoreFolder.open(settings.store.folder), stack)
+    target = open_target(settings.target, settings.sender) if settings.target else None
+    metrics, receiver = ListenerMetrics(model), None
+    if settings.port:
+        receiver = Receiver(
+            settings.host, settings.port, settings.sender, settings.allowed, metrics
+        )
+        stack.callback(receiver.close)
+    if settings.metrics_port:
+        address = free_address(settings.host, settings.metrics_port)
+        start_http_server(settings.metrics_port, address, metrics.shared.registry)
+    check_model(model, settings.device)
+
+    store = stack.enter_context(closing(settings.store.plan(model).carry_out()))
+    _lock(store.folder, stack)
+    inbox, threads = Inbox(store.folder, settings.least_free), _Threads()
+    processes = _start_workers(model, store.folder, settings, stack)
+    stack.callback(threads.stopping.set)
+    metrics.backlog.set_function(inbox.backlog)
+    metrics.backlog_age.set_function(inbox.backlog_age)
+    metrics.free_bytes.set_function(lambda: shutil.disk_usage(store.folder.path).free)
+    metrics.shared.workers.set(len(processes))
+
+    recorder = Recorder(store, model.id, target is not None, metrics)
+    watcher = None
+    if settings.watch:
+        watcher = Watcher(settings.watch, store, inbox, recorder, metrics)
+        threads.repeat("Watching", watcher.look, rest=2)
+    for process in processes:
+        scorer = InboxScorer(process.score, inbox, recorder, metrics, watcher)
+        threads.repeat("Scoring", scorer.score_some, rest=0)
+    if target:
+        outbox = Outbox(store, target, metrics)
+        outbox.try_refused_again()
+        reporter = Reporter(store, inbox, model.id, processes[0].score, settings.settle, metrics)
         threads.repeat("Reporting", reporter.report_settled, rest=0.5)
         threads.repeat("Sending", outbox.send_some, rest=0.5)
         threads.repeat("Measuring the outbox", outbox.measure, rest=1)
-    if settings.port:
-        receiver = Receiver(inbox, metrics)
-        server = receiver.start(settings.host, settings.port, settings.sender, settings.allowed)
-        stack.callback(server.ae.shutdown)
-    for process in processes:
-        threads.repeat("Scoring", InboxScorer(process, inbox, store, metrics).score_some, rest=0)
-    if settings.watch:
-        threads.repeat("Watching", Watcher(settings.watch, store, inbox, metrics).look, rest=2)
-    threads.repeat("Deleting old cases", store.delete_expired, rest=3600)
-    return threads
+    threads.repeat("Deleting old cases", lambda: not delete_expired(store), rest=3600)
+    if receiver:
+        receiver.start(inbox)
+    return store, threads
 
 
 def run_listener(model: Model, settings: Listening) -> None:
-    """Until Ctrl-C or SIGTERM."""
+    """Listen until Ctrl-C or SIGTERM."""
     take_over_logging()
-    _check_watched(settings)
-    wanted = settings.store
     with ExitStack() as stack:
-        store = store_for(model.manifest, wanted.folder, wanted.database, wanted.changes)
-        stack.enter_context(closing(store))
-        try:
-            stack.enter_context(FileLock(wanted.folder / ".listener.lock", timeout=0))
-        except Timeout:
-            raise InvalidRequest(f"Another listener is using {wanted.folder}.") from None
-        threads = _start(model, store, settings, stack)
+        store, threads = _start(model, settings, stack)
         signal.signal(signal.SIGTERM, lambda *_: threads.stopping.set())
         where = {"host": settings.host, "port": settings.port} if settings.port else {}
         message = f"Listening, with {model.id.name} {model.id.version}. {store.in_words()}"

@@ -10,7 +10,6 @@ from PIL import Image
 from ..explain.canvas import Canvas
 from ..explain.evidence import overlay
 from ..images import OpenedImage
-from ..runtime.assessment import headline
 from ..runtime.maps import label_cells
 from ..runtime.model import Model
 from ..runtime.results import LabelResult
@@ -76,14 +75,10 @@ class CaseSheet:
         notes = [self.prediction.reason] if assessment.assessed else []
         if undrawn := assessment.findings[_MOST_LABELS:]:
             notes.append(f"At or above their thresholds, but not drawn: {', '.join(undrawn)}.")
-        reliable = [each.name for each in self.prediction.labels if each.reliable]
-        if doubtful := [name for name in assessment.uncertain if name in reliable]:
-            notes.append(f"Uncertain: {', '.join(doubtful)}.")
-        if silent := sorted(each.name for each in self.prediction.labels if not each.reported):
-            notes.append(f"Not reported by this model: {', '.join(silent)}.")
-        unreliable = sorted(each.name for each in self.prediction.labels if not each.reliable)
-        if unreliable and assessment.assessed:
-            notes.append(f"Not assessed, being unreliable: {', '.join(unreliable)}.")
+        if assessment.findings and assessment.uncertain:
+            notes.append(f"Uncertain: {', '.join(assessment.uncertain)}.")
+        if assessment.assessed and assessment.not_assessed:
+            notes.append(f"Not assessed: {', '.join(assessment.not_assessed)}.")
         notes.append(f"{RESEARCH_USE} ConceptLens model {model.name}, version {model.version}.")
         return notes
 
@@ -95,9 +90,8 @@ class CaseSheet:
             lines = [Line(title + value) for title, value in self.concepts.values()]
             tile = Tile(self.canvas.plain, lines if assessment.assessed else [])
             strips = [Strip("The image, unaltered", [tile])]
-        heading = headline(self.prediction, self.model.manifest.task)
         body = lay_out(strips, self.notes, caption=False)
-        return with_heading(body, heading, assessment.why_not or "")
+        return with_heading(body, assessment.headline, assessment.why_not or "")
 
     def png(self, file: str) -> bytes:
         """With the name of the image's file, which a PACS has no use for."""

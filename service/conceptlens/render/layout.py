@@ -5,10 +5,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from PIL import Image, ImageDraw, PngImagePlugin
 from pydantic import PrivateAttr
 
+from ..cancellation import stop_if_cancelled
 from ..errors import InvalidRequest
 from ..explain.canvas import SPEAKS_AGAINST, SPEAKS_FOR
 from ..files import check_replaceable, write_atomically
@@ -146,6 +148,7 @@ def captioned(image: Image.Image, caption: bool = True) -> Image.Image:
 
 def lay_out(strips: Sequence[Strip], notes: Sequence[str], caption: bool) -> Image.Image:
     """The strips one below the other, in columns of one width, with the notes at the end."""
+    stop_if_cancelled()
     tiles = [tile for strip in strips for tile in strip.tiles]
     width = max(_NARROWEST, *(tile.image.width for tile in tiles))
     heights = [
@@ -171,11 +174,19 @@ def lay_out(strips: Sequence[Strip], notes: Sequence[str], caption: bool) -> Ima
     return captioned(with_notes(sheet, notes), caption)
 
 
+class _CancellableFile(io.BytesIO):
+    """Ends the slow encoding of a large picture that nobody is waiting for."""
+
+    def write(self, piece: Any, /) -> int:
+        stop_if_cancelled()
+        return super().write(piece)
+
+
 def to_png(image: Image.Image, comment: str | None = None) -> bytes:
     """With a comment in its metadata: this one, or the image's own, or else SYNTHETIC."""
     metadata = PngImagePlugin.PngInfo()
     metadata.add_text("Comment", comment or image.info.get("Comment", SYNTHETIC))
-    content = io.BytesIO()
+    content = _CancellableFile()
     image.save(content, "PNG", pnginfo=metadata, compress_level=1)
     return content.getvalue()
 
@@ -187,7 +198,7 @@ def to_gif(frames: Sequence[Image.Image]) -> bytes:
         strip.paste(frame, (0, place * frame.height))
     palette = strip.quantize(255)
     first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
-    content = io.BytesIO()
+    content = _CancellableFile()
     rest += rest[-2::-1]
     first.save(content, "GIF", append_images=rest, duration=350, loop=0, comment=SYNTHETIC)
     return content.getvalue()

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..arrays import Flags, Floats
-from ..bundle.manifest import Label, Manifest, Task
+from ..bundle.manifest import Label, Manifest
 from .intended_use import contradictions
-from .results import Assessment, Notice, Prediction
+from .results import Assessment, Notice
+
+HEADLINES = {"not_assessed": "Not assessed", "failed": "Failed"}
+"""For an image without an assessment, by its status."""
 
 _UNRELIABLE_LABEL = "unreliable_label"
 _UNFAMILIAR = "The image is unlike those that the model was trained on."
@@ -54,43 +57,48 @@ def assess(
     for index in sorted(range(len(chances)), key=chances.__getitem__, reverse=True):
         label = manifest.labels[index]
         in_the_band = label.uncertain_from is not None and chances[index] >= label.uncertain_from
+        # An unreliable label raises no doubt, unless it is the one class that the model chose.
+        may_be_named = label.reported and (manifest.task == "exclusive" or not label.unreliable)
         if said[index] and _is_sure(label, chances[index]):
             findings.append(label.name)
-        elif label.reported and (said[index] or in_the_band):
+        elif may_be_named and (said[index] or in_the_band):
             uncertain.append(label.name)
     for label, is_predicted in zip(manifest.labels, said, strict=True):
         if label.unreliable and is_predicted:
             message = f"{label.name} is unreliable: {label.unreliable}."
             warnings.append(Notice(code=_UNRELIABLE_LABEL, message=message))
 
+    if obstacles:
+        findings, uncertain = [], []
+    silent = (each.name for each in manifest.labels if each.unreliable or not each.reported)
+    not_assessed = sorted(name for name in silent if name not in uncertain)
+    headline = HEADLINES["not_assessed"]
+    if not obstacles:
+        headline = _headline(manifest, findings, uncertain, not_assessed)
     assessment = Assessment(
         assessed=not obstacles,
-        findings=[] if obstacles else findings,
-        uncertain=[] if obstacles else uncertain,
+        findings=findings,
+        uncertain=uncertain,
         why_not=" ".join(obstacles) or None,
+        not_assessed=not_assessed,
+        headline=headline,
     )
     return assessment, warnings
 
 
-def headline(prediction: Prediction, task: Task) -> str:
-    """The assessment in a few words."""
-    if not prediction.assessment.assessed:
-        return "Not assessed"
-    if prediction.assessment.findings:
-        return ", ".join(prediction.assessment.findings)
-    if not prediction.labels:
+def _headline(
+    manifest: Manifest, findings: list[str], uncertain: list[str], not_assessed: list[str]
+) -> str:
+    """Put the assessment of an assessed image in a few words."""
+    if findings:
+        return ", ".join(findings)
+    if uncertain:
+        return f"Uncertain: {', '.join(uncertain)}"
+    if not manifest.labels:
         return "Concepts only"
-    reliable = [label.reliable and label.reported for label in prediction.labels]
-    doubtful = [
-        label.name
-        for label in prediction.labels
-        if label.reliable and label.name in prediction.assessment.uncertain
-    ]
-    if doubtful:
-        return f"Uncertain: {', '.join(doubtful)}"
-    if task == "exclusive" or not any(reliable):
+    if manifest.task == "exclusive" or len(not_assessed) == len(manifest.labels):
         return "No reliable finding"
-    return "No finding" if all(reliable) else "No finding among the labels assessed"
+    return "No finding among the labels assessed" if not_assessed else "No finding"
 
 
 def about_the_image(warnings: Sequence[Notice]) -> list[Notice]:

@@ -15,7 +15,7 @@ from PIL import Image
 from ..arrays import Flags, Floats
 from ..bundle.folder import CARD, read_file
 from ..bundle.manifest import Capability
-from ..bundle.names import AnnotationStore
+from ..bundle.names import Annotations, AnnotationStore
 from ..bundle.store import Bundle, find
 from ..choices import Device
 from ..concepts import Encoding, concepts_of
@@ -24,11 +24,11 @@ from ..images import WHOLE, DicomHeader, ImageInput, OpenedImage, Pixels, Region
 from ..images.depth import to_bytes
 from ..limits import MAX_BATCH_IMAGES
 from .assessment import assess
-from .classifier import Classifier
+from .classifier import Classification, Classifier
 from .intended_use import check_use
 from .names import ConceptNames
 from .reason import give_reason
-from .results import LabelInfo, ModelId, ModelInfo, Prediction
+from .results import Assessment, LabelInfo, ModelId, ModelInfo, Notice, Prediction
 from .sessions import Graphs
 
 Input = TypeVar("Input")
@@ -61,7 +61,7 @@ class Model:
         self.manifest = bundle.manifest
         self.folder = folder
         self.id = ModelId(name=name, version=self.manifest.version(), kind=self.manifest.kind)
-        self.graphs = Graphs(bundle.files, device, threads)
+        self.graphs = Graphs(bundle.files, device, threads, self.manifest.preprocessing.size)
         self.provider = self.graphs["encoder"].provider
         self.concepts = concepts_of(bundle, self.graphs)
         self.classifier = Classifier(self.manifest, self.graphs.get("head"))
@@ -92,37 +92,52 @@ class Model:
         """For each image, whether it is like those that the model was trained on."""
         return self.strangeness(encoding) <= 1
 
+    def judge(
+        self,
+        classification: Classification,
+        row: int,
+        values: Sequence[float],
+        familiar: bool,
+        about_use: Sequence[Notice],
+        names: Annotations,
+    ) -> tuple[Assessment, list[Notice], str]:
+        """Return one image's assessment, warnings and reason. Nothing else decides them."""
+        assessment, warnings = assess(
+            self.manifest,
+            classification.probabilities[row],
+            classification.decisions[row],
+            familiar,
+            about_use,
+            self.concepts.unlearned(values, names),
+        )
+        contributions = self.classifier.contributions_to(
+            assessment.findings + assessment.uncertain, classification, row
+        )
+        reason = give_reason(self.concepts, names, values, assessment, contributions)
+        return assessment, warnings, reason
+
     def explain(self, encoding: Encoding, cases: Sequence[Case]) -> list[Prediction]:
-        """The prediction for each row of the encoding. Nothing else assembles one."""
+        """Return the prediction for each row of the encoding."""
         classification = self.classifier.classify(encoding.code)
         familiar = self.familiar(encoding).tolist()
         names = self.names.read()
         predictions = []
         for row, case in enumerate(cases):
-            predicted = self.classifier.predicted(classification, row)
             about_use = check_use(case.header, self.manifest.intended_use)
             values = self.concepts.values(encoding.code[row])
-            assessment, warnings = assess(
-                self.manifest,
-                classification.probabilities[row],
-                classification.decisions[row],
-                familiar[row],
-                about_use,
-                self.concepts.unlearned(values, names),
-            )
-            contributions = self.classifier.contributions_to(
-                assessment.findings + assessment.uncertain, classification, row
+            assessment, warnings, reason = self.judge(
+                classification, row, values, familiar[row], about_use, names
             )
             predictions.append(
                 Prediction(
                     model=self.id,
-                    predicted=predicted,
+                    predicted=self.classifier.predicted(classification, row),
                     familiar=familiar[row],
                     labels=self.classifier.results(classification, row),
                     concepts=self.concepts.results(encoding[row], names),
                     warnings=warnings,
                     assessment=assessment,
-                    reason=give_reason(self.concepts, names, values, assessment, contributions),
+                    reason=reason,
                     any_finding=self.classifier.any_finding(classification, row),
                 )
             )
@@ -237,10 +252,15 @@ def load_model(
     device: Device = "cpu",
     annotations: str | os.PathLike[str] | None = None,
     threads: int = 0,
+    copy: str | os.PathLike[str] | None = None,
 ) -> Model:
-    """Opens a bundle folder or a shipped model. `annotations` is a folder for its names."""
-    folder = find(model)
-    bundle = Bundle.read(folder)
+    """Open a bundle folder or a shipped model. `annotations` is a folder for its names.
+
+    With `copy`, the bundle is read from there. The model's own folder, which may since have been
+    replaced or removed, then gives only the model's name and its concepts' names.
+    """
+    folder = Path(model) if copy else find(model)
+    bundle = Bundle.read(Path(copy) if copy else folder)
     elsewhere = Path(annotations) if annotations else None
     store = AnnotationStore(folder, bundle.manifest.concept_space, elsewhere)
     store.read()  # a damaged file should stop the start, not a request

@@ -40,7 +40,8 @@ def give_reason(
     if not reported and concepts.manifest.task == "exclusive":
         return "No finding: the most probable class is one that isn't reported."
     if not reported:
-        return "No finding: no label reaches its threshold."
+        which = "label that is assessed" if assessment.not_assessed else "label"
+        return f"No finding: no {which} reaches its threshold."
     unreliable = [label.name for label in concepts.manifest.labels if label.unreliable]
     clauses = []
     for label in reported[:_MOST_LABELS]:

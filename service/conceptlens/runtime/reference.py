@@ -11,7 +11,7 @@ import numpy as np
 from ..bundle.store import Bundle
 from ..errors import InvalidBundle
 from .model import Model
-from .sessions import BYTES, CUDA, CUDA_BATCHES, Arrays, Graph
+from .sessions import BYTES, CUDA, Arrays, Graph
 
 _ROWS = 2  # of the inputs
 _KEPT = 12  # values of each output
@@ -67,7 +67,7 @@ def warm_and_check(model: Model, only: Iterable[str] | None = None) -> None:
     for stem in list(only or model.graphs):
         graph = model.graphs[stem]
         reference = model.manifest.reference.get(f"{stem}.onnx", {})
-        batch_sizes = CUDA_BATCHES if graph.provider == CUDA else [_ROWS]
+        batch_sizes = graph.cuda_batches if graph.provider == CUDA else [_ROWS]
         for rows in batch_sizes:
             found = _outputs(graph, rows)
             for name, expected in reference.items():

@@ -42,9 +42,13 @@ class Assessment(Result):
     findings: list[str]
     """The predicted labels that can be relied on, most probable first."""
     uncertain: list[str]
-    """The predicted labels that can't be relied on, and those in their uncertain band."""
+    """The labels in their uncertain band; or the predicted class, if it is unreliable."""
     why_not: str | None
     """Why the image isn't assessed, if it isn't."""
+    not_assessed: list[str]
+    """The labels that are neither named above nor ruled out, being unreliable or never reported."""
+    headline: str
+    """The answer in a few words, as the page, the reports and the tables give it."""
 
 
 class Prediction(Result):

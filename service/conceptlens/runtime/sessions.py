@@ -29,6 +29,10 @@ CUDA_BATCHES = (8, 32)
 """cuDNN has to plan its convolutions for each new batch size. So on CUDA each of these
 sizes has its own session, and batches are padded to one of them."""
 
+# A run's memory grows with the area of its images, so a batch is limited in pixels.
+CPU_BATCH_PIXELS = 64 * 64**2
+_CUDA_BATCH_PIXELS = 32 * 224**2
+
 _TINY_GRAPHS = ("head", "familiarity")  # faster on one CPU thread than anywhere else
 
 # TF32 would break agreement with the CPU; an exhaustive search would slow the start.
@@ -53,13 +57,19 @@ def why_no_cuda() -> str | None:
 class Graph:
     """One ONNX graph, called with named arrays. The first axis of each is the batch."""
 
-    def __init__(self, name: str, content: bytes, device: Device, threads: int = 0) -> None:
+    def __init__(
+        self, name: str, content: bytes, device: Device, threads: int = 0, side: int = 1
+    ) -> None:
+        """`side` is that of the model's images, by which large batches are split."""
         if device not in get_args(Device):
             raise InvalidRequest(f"The device must be auto, cpu or cuda, not {device!r}.")
         ort.disable_telemetry_events()
         self._name = name
         self._content = content
         self._threads = threads or usable_cores()
+        self._cpu_batch = max(1, CPU_BATCH_PIXELS // side**2)
+        most = max(1, _CUDA_BATCH_PIXELS // side**2)
+        self.cuda_batches = sorted({min(size, most) for size in CUDA_BATCHES})
         self._padded: dict[int, ort.InferenceSession] = {}
         self._cuda_lock = threading.Lock()
         self.why_cpu = "the CPU was asked for" if device == "cpu" else why_no_cuda()
@@ -115,19 +125,23 @@ class Graph:
         for name, array in inputs.items():
             if array.dtype == np.float64:
                 inputs[name] = array.astype(np.float32)
-        if self.why_cpu:
-            return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
-        largest = CUDA_BATCHES[-1]
-        parts = []
-        for start in range(0, batch_size(inputs), largest):
-            part = {name: array[start : start + largest] for name, array in inputs.items()}
-            parts.append(self._run_padded(part))
+        run = self._run_on_cpu if self.why_cpu else self._run_padded
+        largest = self._cpu_batch if self.why_cpu else self.cuda_batches[-1]
+        if batch_size(inputs) <= largest:
+            return run(inputs)
+        parts = [
+            run({name: array[start : start + largest] for name, array in inputs.items()})
+            for start in range(0, batch_size(inputs), largest)
+        ]
         return {name: np.concatenate([part[name] for part in parts]) for name in self._outputs}
 
+    def _run_on_cpu(self, inputs: Arrays) -> Arrays:
+        return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
+
     def _run_padded(self, inputs: Arrays) -> Arrays:
-        """On CUDA, with the last row repeated up to the next of `CUDA_BATCHES`."""
+        """On CUDA, with the last row repeated up to the next of `cuda_batches`."""
         rows = batch_size(inputs)
-        size = min(each for each in CUDA_BATCHES if each >= rows)
+        size = min(each for each in self.cuda_batches if each >= rows)
         taken = np.minimum(np.arange(size), rows - 1)
         padded = {name: array[taken] for name, array in inputs.items()}
         with self._cuda_lock:
@@ -144,12 +158,13 @@ def batch_size(arrays: Arrays) -> int:
 class Graphs(Mapping[str, Graph]):
     """A bundle's graphs, by the stems of their files. Each is opened when it is first used."""
 
-    def __init__(self, files: Mapping[str, bytes], device: Device, threads: int) -> None:
+    def __init__(self, files: Mapping[str, bytes], device: Device, threads: int, side: int) -> None:
         """`threads` is for each run; 0 is all cores."""
         onnx = (name for name in files if name.endswith(".onnx"))
         self._contents = {name.removesuffix(".onnx"): files[name] for name in onnx}
         self._device = device
         self._threads = threads
+        self._side = side
         self._lock = threading.Lock()
         self.opened: dict[str, Graph] = {}
 
@@ -161,7 +176,8 @@ class Graphs(Mapping[str, Graph]):
                 tiny = stem in _TINY_GRAPHS
                 device: Device = "cpu" if tiny else self._device
                 threads = 1 if tiny else self._threads
-                self.opened[stem] = Graph(f"{stem}.onnx", self._contents[stem], device, threads)
+                content, side = self._contents[stem], 1 if tiny else self._side
+                self.opened[stem] = Graph(f"{stem}.onnx", content, device, threads, side)
         return self.opened[stem]
 
     def __contains__(self, stem: object) -> bool:

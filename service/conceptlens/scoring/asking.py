@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from pydicom.datadict import dictionary_VR, keyword_dict
@@ -14,14 +14,19 @@ from ..choices import Device
 from ..cores import usable_cores
 from ..dicom import UID_TAGS
 from ..dicom.credentials import Credentials, Sender, Tls
-from ..errors import InvalidRequest
+from ..errors import DeviceUnavailable, InvalidRequest
 from ..extras import need_extra
 from ..progress import Reporter
 from ..runtime.model import Model
+from ..runtime.reference import warm_and_check
+from ..runtime.sessions import why_no_cuda
 from ..textfiles import read_text
 from .job import Summary, run_job
 from .records import Job, Request
 from .sources import is_url
+
+if TYPE_CHECKING:
+    from ..cases.opening import StorePlan
 
 
 def source_place(text: str) -> str:
@@ -74,6 +79,13 @@ class StoreOptions:
     database: str | None = None
     changes: Mapping[str, float | None] = field(default_factory=dict)
     """To the store's settings."""
+    confirm: Callable[[str], bool] = lambda warning: False
+    """It is asked before a change may delete cases."""
+
+    def plan(self, model: Model) -> "StorePlan":
+        from ..cases.opening import plan_store  # slow to import
+
+        return plan_store(model.manifest, self.folder, self.database, self.changes, self.confirm)
 
 
 @dataclass(frozen=True)
@@ -134,29 +146,36 @@ def _job(model: Model, source: str, options: ScoreOptions) -> Job:
     )
 
 
+def check_model(model: Model, device: Device) -> None:
+    """Refuse what the workers would refuse, before anything is written."""
+    if device == "cuda" and (cause := why_no_cuda()):
+        raise DeviceUnavailable(f"CUDA was asked for and can't be used: {cause}.")
+    warm_and_check(model, only=model.graphs.opened)
+
+
 def score_archive(
     model: Model, source: str, out: Path, options: ScoreOptions, reporter: Reporter
 ) -> Summary:
     job = _job(model, source, options)
     if options.studies and options.studies.absolute() == out.absolute():
         raise InvalidRequest("--studies needs another file than --out.")
-    with ExitStack() as stack:
-        store = None
-        if wanted := options.store:
-            from ..cases.opening import store_for  # slow to import
+    if options.dicom_out:
+        from ..dicom.targets import open_target
 
-            store = store_for(model.manifest, wanted.folder, wanted.database, wanted.changes)
-            stack.enter_context(closing(store)).delete_expired()
-            reporter.note(store.in_words())
-        workers = options.workers or usable_cores()
-        return run_job(
-            job,
-            model,
-            out,
-            workers,
-            options.cluster,
-            options.retry_failed,
-            reporter,
-            store,
-            options.studies,
-        )
+        open_target(str(job.request.dicom_out), job.sender)  # its settings may be refused
+    store = None
+    if options.store:
+        check_model(model, options.device)
+        store = options.store.plan(model)
+    workers = options.workers or usable_cores()
+    return run_job(
+        job,
+        model,
+        out,
+        workers,
+        options.cluster,
+        options.retry_failed,
+        reporter,
+        store,
+        options.studies,
+    )

@@ -1,24 +1,27 @@
-"""A worker's part in filling a case store: the image's file, and the record for the database."""
+"""Makes the records for a case store, and stages their files."""
 
 import hashlib
 import io
 import json
 import math
-from pathlib import Path
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pydicom import Dataset
 
 from ..cases.folder import StoreFolder
-from ..cases.records import NewCase
+from ..cases.records import CaseAnswer, CaseMetadata, NewCase
+from ..choices import ImageStatus
 from ..dicom import UID_TAGS
-from ..dicom.findings import image_report
-from ..dicom.identifiers import NoDicomResult, study_header, study_time, without_identifiers
-from ..images import OpenedImage
+from ..dicom.findings import ImageSource, image_report
+from ..dicom.identifiers import patient_of, study_header, study_time, without_identifiers
+from ..errors import NotAnImage, TooLarge, UnreadableImage
+from ..images import DicomHeader, OpenedImage, open_image
+from ..images.dicom import pixel_digest, read_tags
 from ..images.header import tag_text
 from ..render.case_sheet import CaseSheet
-from ..runtime.results import Prediction
-
-Known = dict[str, Any]
-"""The fields of a `NewCase` that don't come from the model."""
+from ..runtime.assessment import HEADLINES
+from ..runtime.results import ModelId, Prediction
 
 
 def _doubt(prediction: Prediction) -> float:
@@ -33,63 +36,14 @@ def _doubt(prediction: Prediction) -> float:
     return math.exp(-min(margins, default=math.inf))
 
 
-class CaseKeeper:
-    def __init__(self, store: str) -> None:
-        self._folder = StoreFolder.open(Path(store))
-
-    def _pseudonym(self, kind: str, identifier: str) -> str:
-        return self._folder.pseudonym(kind, identifier) if identifier else ""
-
-    def keep_image(self, image: OpenedImage, name: str) -> Known:
-        """`name` serves if the image has no accession number."""
-        source = image.dataset
-        known: Known = {"name": name}
-        if source is None:
-            assert isinstance(image.content, bytes)
-            content = image.content
-            identity = hashlib.sha256(content).hexdigest()
-        else:
-            content = without_identifiers(source)
-            uids = [tag_text(source, keyword) for keyword in UID_TAGS]
-            pixels = "" if uids[2] else hashlib.sha256(source.get("PixelData", b"")).hexdigest()
-            identity = " ".join([*uids, pixels])
-            known = {
-                "name": tag_text(source, "AccessionNumber") or name,
-                "date": study_time(source),
-                "patient": self._pseudonym("patient", tag_text(source, "PatientID")),
-                "study": self._pseudonym("study", uids[0]),
-                "station": tag_text(source, "StationName"),
-            }
-        known["image"] = self._pseudonym("image", identity)
-        self._folder.keep(self._folder.image_file(known["image"]), content)
-        return known
-
-    def for_the_study(self, known: Known, sheet: CaseSheet) -> Known:
-        """With what a study's result needs, if the image is of a study."""
-        try:
-            header = study_header(sheet.dataset) if sheet.dataset else None
-        except NoDicomResult:
-            header = None
-        if header is None or sheet.dataset is None:
-            return known
-        if sheet.prediction.assessment.assessed:
-            jpeg = io.BytesIO()
-            sheet.picture.save(jpeg, "JPEG", quality=92, subsampling="4:2:2")
-            file = self._folder.sheet_file(known["image"], sheet.model.id.version)
-            self._folder.keep(file, jpeg.getvalue())
-        report = image_report(sheet.model, sheet.prediction, sheet.dataset)
-        return known | {"header": json.dumps(header), "report": report.model_dump_json()}
-
-
-def new_case(known: Known, prediction: Prediction) -> str:
-    """As JSON."""
-    assessment = prediction.assessment
-    score = prediction.any_finding
-    case = NewCase(
-        **known,
+def answer_of(prediction: Prediction) -> CaseAnswer:
+    assessment, score = prediction.assessment, prediction.any_finding
+    return CaseAnswer(
         model=prediction.model.name,
         version=prediction.model.version,
-        assessed=assessment.assessed,
+        status="assessed" if assessment.assessed else "not_assessed",
+        headline=assessment.headline,
+        why_not=assessment.why_not,
         findings=tuple(assessment.findings),
         uncertain=tuple(assessment.uncertain),
         probabilities={label.name: label.probability for label in prediction.labels},
@@ -97,4 +51,104 @@ def new_case(known: Known, prediction: Prediction) -> str:
         doubt=_doubt(prediction),
         prediction=prediction.model_dump_json(),
     )
-    return case.model_dump_json()
+
+
+def unscored_answer(model: ModelId, status: ImageStatus, reason: str) -> CaseAnswer:
+    return CaseAnswer(
+        model=model.name,
+        version=model.version,
+        status=status,
+        headline=HEADLINES[status],
+        why_not=reason,
+    )
+
+
+@dataclass(frozen=True)
+class StagedImage:
+    """An image whose file is staged in the store, and which waits for its prediction."""
+
+    keeper: "CaseKeeper"
+    metadata: CaseMetadata
+    file: str
+
+    def case(self, prediction: Prediction, sheet: CaseSheet | None = None) -> str:
+        """Return its `NewCase` as JSON, with what a study's results need if there will be any."""
+        answer = answer_of(prediction)
+        case = NewCase(metadata=self.metadata, answer=answer, staged={"image": self.file})
+        if sheet and sheet.dataset is not None and self.keeper.for_studies:
+            if prediction.assessment.assessed:
+                jpeg = io.BytesIO()
+                sheet.picture.save(jpeg, "JPEG", quality=92, subsampling="4:2:2")
+                case.staged["sheet"] = self.keeper.folder.stage(
+                    self.metadata.patient, jpeg.getvalue()
+                )
+            report = image_report(sheet.model, prediction).model_dump_json()
+            case = case.model_copy(update={"answer": answer.model_copy(update={"report": report})})
+        return case.model_dump_json()
+
+
+@dataclass(frozen=True)
+class CaseKeeper:
+    folder: StoreFolder
+    for_studies: bool
+    """Whether each case also gets what its study's report will need."""
+
+    def _pseudonym(self, kind: str, identifier: str) -> str:
+        return self.folder.pseudonym(kind, identifier) if identifier else ""
+
+    def _metadata(self, tags: Dataset | None, digest: str, name: str) -> CaseMetadata:
+        """`digest` is of a DICOM file's pixels, or of another file's whole content."""
+        if not tags:
+            image = self._pseudonym("image", digest)
+            return CaseMetadata(image=image, instance=image, name=name, tags="none")
+        uids = [tag_text(tags, keyword) for keyword in UID_TAGS]
+        instance = self._pseudonym("image", " ".join([*uids, "" if uids[2] else digest]))
+        header, source = json.dumps(study_header(tags)), ImageSource.of(tags)
+        patient, issuer = patient_of(tags)
+        accession = tag_text(tags, "AccessionNumber")
+        is_reported = self.for_studies and uids[0]
+        return CaseMetadata(
+            image=self._pseudonym("picture", instance + digest),
+            instance=instance,
+            tags=self._pseudonym("tags", f"{header} {accession} {DicomHeader.of(tags)}"),
+            name=accession or name,
+            date=study_time(tags),
+            patient=self._pseudonym("patient", patient),
+            issuer=self._pseudonym("issuer", issuer),
+            study=self.study_of(tags),
+            station=tag_text(tags, "StationName"),
+            is_image=source.is_image,
+            source=source.model_dump_json() if is_reported else None,
+            header=header if is_reported else None,
+        )
+
+    def stage(self, image: OpenedImage, name: str) -> StagedImage:
+        """Stage an image that is being scored. `name` serves if it has no accession number."""
+        if image.dataset is None:
+            assert isinstance(image.content, bytes)
+            content, digest = image.content, hashlib.sha256(image.content).hexdigest()
+        else:
+            content, digest = without_identifiers(image.dataset), pixel_digest(image.dataset)
+        metadata = self._metadata(image.dataset, digest, name)
+        return StagedImage(self, metadata, self.folder.stage(metadata.patient, content))
+
+    def unscored_metadata(self, content: bytes, name: str, failed: bool) -> CaseMetadata:
+        """Describe a file that was skipped or failed, from as many of its tags as can be read."""
+        tags, digest = read_tags(content), hashlib.sha256(content).hexdigest()
+        with suppress(NotAnImage, TooLarge, UnreadableImage):
+            if whole := open_image(content).dataset:
+                digest = pixel_digest(whole)
+        metadata = self._metadata(tags, digest, name)
+        changes = {}
+        if name and not tag_text(tags, "SOPInstanceUID"):
+            changes["instance"] = self.path_pseudonym(name)  # the mended file will replace it
+            changes["image"] = self._pseudonym("picture", changes["instance"] + digest)
+        if failed:  # it must never pass for a picture that was scored
+            changes["image"] = self._pseudonym("failed", changes.get("image", metadata.image))
+        return metadata.model_copy(update=changes)
+
+    def study_of(self, tags: Dataset) -> str:
+        return self._pseudonym("study", tag_text(tags, "StudyInstanceUID"))
+
+    def path_pseudonym(self, name: str) -> str:
+        return self._pseudonym("path", name)

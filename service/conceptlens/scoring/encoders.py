@@ -86,7 +86,7 @@ def handle(request: bytes) -> bytes:
     fields, number, address = json.loads(request)
     job = Job.model_validate(fields)
     take_gpu(number)
-    model = load_model(job.bundle, job.device, threads=1)
+    model = load_model(job.bundle, job.device, threads=1, copy=job.copy_of_bundle)
     warm_and_check(model, only=["encoder"])
     graph = SharedGraph(model.graphs["encoder"], 1, lambda calls: None, CUDA_BATCHES[-1])
     threading.Thread(target=_accept, args=(Listener(address), graph), daemon=True).start()

@@ -1,18 +1,19 @@
 """A scoring job: list, score what is still open, write the table. Any step may be cut short."""
 
 import os
+import shutil
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from ..cases.records import NewCase
 from ..errors import InvalidData, InvalidRequest
-from ..files import file_digest, replacing
+from ..files import file_digest, make_folder, replacing
 from ..machine import in_words
 from ..progress import Reporter
 from ..runtime.model import Model
@@ -28,7 +29,7 @@ from .studies import study_table
 from .tables import ResultTable, writer_for
 
 if TYPE_CHECKING:
-    from ..cases.store import CaseStore
+    from ..cases.opening import StorePlan
 
 CHUNK = 32
 _MOST_OUT_OF_REACH = 32  # files in a row
@@ -63,17 +64,17 @@ def run_job(
     cluster: str | None,
     retry_failed: bool,
     reporter: Reporter,
-    store: "CaseStore | None" = None,
+    store: "StorePlan | None" = None,
     studies: Path | None = None,
 ) -> Summary:
     """Writes the table `out`, and perhaps `studies`. The job's state is in a folder beside it."""
     started = time.monotonic()
     tables = {path: writer_for(path) for path in (out, studies) if path}
-    source = open_source(job.request, job.credentials)
+    source = open_source(job)
     folder = out.with_name(f"{out.name}.job")
-    if not folder.is_dir():
+    if is_new := not folder.is_dir():
         _refuse_foreign(tables, None)
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     try:
         with (
             FileLock(folder / "lock", timeout=0),
@@ -88,7 +89,9 @@ def run_job(
             _list_files(job, source, ledger, [*tables, folder], reporter)
             if (gone := known - sum(ledger.counts().values())) > 0:
                 reporter.note(f"Left out, being no longer there: {counted(gone, 'file')}.")
-            _score(job, ledger, folder, workers, cluster, store, reporter)
+            is_new = False
+            with _keeping_cases(store, reporter) as keep:
+                _score(job, ledger, folder, workers, cluster, keep, reporter)
 
             reporter.task("Writing the table")
             table = ResultTable(model, job.request)
@@ -104,11 +107,39 @@ def run_job(
             return _summary(ledger, time.monotonic() - started)
     except Timeout:
         raise InvalidRequest(f"Another job is writing {out}.") from None
+    except (InvalidData, InvalidRequest):
+        if is_new:
+            shutil.rmtree(folder)
+        raise
     except (OSError, sqlite3.Error, Stopped) as error:
         cause = (in_words(error) if isinstance(error, OSError) else str(error)).rstrip(".")
         raise Stopped(
             f"{cause}. Mend that, then repeat the command: it goes on from here."
         ) from error
+
+
+@contextmanager
+def _keeping_cases(
+    plan: "StorePlan | None", reporter: Reporter
+) -> Iterator[Callable[[Sequence[FileResult]], None]]:
+    """Open the case store, if the job has one, and yield a function that adds results to it."""
+    if plan is None:
+        yield lambda results: None
+        return
+    from ..cases import deleting, filing, records  # slow to import
+
+    outcomes: Counter[str] = Counter()
+
+    def keep(results: Sequence[FileResult]) -> None:
+        cases = (records.NewCase.model_validate_json(each.case) for each in results if each.case)
+        outcomes.update(filing.add_cases(store, [filing.Arrival(case) for case in cases]))
+
+    with closing(plan.carry_out()) as store:
+        deleting.delete_expired(store)
+        reporter.note(store.in_words())
+        yield keep
+    if known := outcomes["repeated"] + outcomes["corrected"]:
+        reporter.note(f"In the case store already, by UID or content: {counted(known, 'file')}.")
 
 
 def _refuse_foreign(paths: Iterable[Path], ledger: Ledger | None) -> None:
@@ -175,7 +206,7 @@ def _score(
     folder: Path,
     workers: int,
     cluster: str | None,
-    store: "CaseStore | None",
+    keep: Callable[[Sequence[FileResult]], None],
     reporter: Reporter,
 ) -> None:
     counts = ledger.counts()
@@ -191,13 +222,10 @@ def _score(
         scored = score_on_cluster(job, chunks, cluster)
     else:
         scored = score_here(job, chunks, workers, gpu_count(job))
-    known_cases = 0
     committed = time.monotonic()
     try:
         for items, results in _while_in_reach(scored):
-            if store:  # first, for adding a case twice does no harm
-                cases = [NewCase.model_validate_json(each.case) for each in results if each.case]
-                known_cases += store.add(cases).count(False)
+            keep(results)  # first, for adding a case twice does no harm
             ledger.settle(items, results)
             _keep_tracebacks(items, results, folder / "crashes.log", reporter)
             done += len(items)
@@ -208,10 +236,6 @@ def _score(
     finally:
         scored.close()
         ledger.commit()
-    if known_cases:
-        reporter.note(
-            f"In the case store already, by UID or content: {counted(known_cases, 'file')}."
-        )
 
 
 def _summary(ledger: Ledger, seconds: float) -> Summary:

@@ -1,4 +1,4 @@
-"""A job's memory, format 1: an SQLite file with a row for every file, settled or not."""
+"""A job's memory, format 2: an SQLite file with a row for every file, settled or not."""
 
 import json
 import sqlite3
@@ -10,7 +10,7 @@ from pathlib import Path
 from ..errors import InvalidData, InvalidRequest
 from .records import FileResult, Item, Request
 
-FORMAT = 1
+FORMAT = 2
 _APPLICATION = 0x434C454E  # "CLEN"
 _SCHEMA = f"""
 BEGIN;
@@ -22,8 +22,24 @@ CREATE TABLE files (
     warnings TEXT NOT NULL DEFAULT ''
 ) WITHOUT ROWID;
 PRAGMA application_id = {_APPLICATION};
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 1;
 COMMIT;
+"""
+_TO_FORMAT_2 = """
+BEGIN;
+ALTER TABLE files ADD stamp TEXT;
+ALTER TABLE files ADD patient TEXT NOT NULL DEFAULT '';
+ALTER TABLE files ADD against_use TEXT NOT NULL DEFAULT '';
+PRAGMA user_version = 2;
+COMMIT;
+"""
+# A known file is open again if its stamp has changed. A row of format 1 has none, and stays done.
+_ADD = """
+INSERT INTO files (name, place, status, reason, stamp) VALUES (?, ?, ?, ?, ?)
+ON CONFLICT DO UPDATE SET place = excluded.place, status = excluded.status,
+    reason = excluded.reason, stamp = excluded.stamp, tags = '[]', code = x'', familiar = NULL,
+    warnings = '', patient = '', against_use = ''
+WHERE (status IS NULL AND excluded.status IS NULL) OR (excluded.stamp NOT IN ('', stamp))
 """
 
 
@@ -50,11 +66,16 @@ class Ledger:
             db.execute(f"PRAGMA {name}").fetchone()[0]
             for name in ("application_id", "user_version")
         ]
-        if marks != [_APPLICATION, FORMAT]:
+        if marks[0] != _APPLICATION or marks[1] > FORMAT:
             raise InvalidData(f"{path} isn't a scoring job, or is one of a later release.")
         stored = db.execute("SELECT request FROM job").fetchone()
-        if stored and db.execute("SELECT 1 FROM files WHERE status NOT NULL").fetchone():
+        has_begun = stored and db.execute("SELECT 1 FROM files WHERE status NOT NULL").fetchone()
+        if has_begun:
             _refuse_changes(Request.model_validate(json.loads(stored[0])), request, path.parent)
+        if marks[1] == 1:
+            db.executescript(_TO_FORMAT_2)
+        self._has_unstamped = bool(db.execute("SELECT 1 FROM files WHERE stamp IS NULL").fetchone())
+        if has_begun:
             return
         with db:  # nothing is done yet, so nothing can be mixed
             db.execute("DELETE FROM files")
@@ -70,17 +91,17 @@ class Ledger:
             self._db.execute("DELETE FROM files WHERE status = 'failed' OR status IS NULL")
 
     def add(self, items: Iterable[Item]) -> Iterator[int]:
-        """Known names stay as they are. Yields the count so far."""
-        rows = ((_blob(i.name), _blob(i.place), i.status, printable(i.reason)) for i in items)
+        """Add the files that are new or have changed, and yield the count of those listed."""
+        rows = (
+            (_blob(i.name), _blob(i.place), i.status, printable(i.reason), i.stamp) for i in items
+        )
         count = 0
         while some := list(islice(rows, 5000)):
             with self._db:
-                self._db.executemany(
-                    "INSERT INTO files (name, place, status, reason) VALUES (?, ?, ?, ?)"
-                    " ON CONFLICT DO UPDATE SET place = excluded.place"
-                    " WHERE status IS NULL AND excluded.status IS NULL",
-                    some,
-                )
+                self._db.executemany(_ADD, some)
+                if self._has_unstamped:
+                    stamp = "UPDATE files SET stamp = ? WHERE name = ? AND stamp IS NULL"
+                    self._db.executemany(stamp, [(row[-1], row[0]) for row in some])
             count += len(some)
             yield count
 
@@ -97,7 +118,7 @@ class Ledger:
         """It lasts once `commit` is called."""
         self._db.executemany(
             "UPDATE files SET status = ?, reason = ?, tags = ?, code = ?, familiar = ?,"
-            " warnings = ? WHERE name = ?",
+            " warnings = ?, patient = ?, against_use = ? WHERE name = ?",
             [
                 (
                     row.status,
@@ -106,6 +127,8 @@ class Ledger:
                     array("f", row.code).tobytes(),
                     row.familiar,
                     "|".join(row.warnings),
+                    row.patient,
+                    printable(row.against_use),
                     _blob(item.name),
                 )
                 for item, row in zip(items, rows, strict=True)
@@ -128,11 +151,11 @@ class Ledger:
         ).fetchall()
 
     def rows(self, size: int, by_study: bool = False) -> Iterator[list[tuple[str, FileResult]]]:
-        """In the order of the names' bytes, or first of the studies' UIDs."""
-        order = "json_extract(tags, '$[0]'), name" if by_study else "name"
+        """In the order of the names' bytes, or first of the studies and their patients."""
+        order = "json_extract(tags, '$[0]'), patient, name" if by_study else "name"
         cursor = self._db.execute(
-            "SELECT name, status, reason, tags, code, familiar, warnings FROM files"
-            f" ORDER BY {order}"
+            "SELECT name, status, reason, tags, code, familiar, warnings, patient, against_use"
+            f" FROM files ORDER BY {order}"
         )
         while found := cursor.fetchmany(size):
             yield [
@@ -145,9 +168,11 @@ class Ledger:
                         tuple(array("f", code)),
                         None if familiar is None else bool(familiar),
                         tuple(warnings.split("|")),
+                        patient=patient,
+                        against_use=use,
                     ),
                 )
-                for name, status, reason, tags, code, familiar, warnings in found
+                for name, status, reason, tags, code, familiar, warnings, patient, use in found
             ]
 
     def claim_table(self, sha256: str) -> None:

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 
 from pydicom import Dataset
 
-from ..dicom.findings import image_report
-from ..dicom.identifiers import NoDicomResult, study_header
+from ..dicom import NoDicomResult
+from ..dicom.findings import ImageSource, ReportedImage, image_report
+from ..dicom.identifiers import study_header
 from ..files import write_atomically
+from ..images.dicom import pixel_digest
 from ..render.case_sheet import CaseSheet
 from ..workers import deadline
 from .ledger import printable
@@ -51,8 +53,9 @@ class Outputs:
                 objects = _results_for(sheet)
         except NoDicomResult as error:
             return result._replace(reason=f"No DICOM result: {error}")
-        if not all(self._target.store(objects)):
-            return result._replace(status="failed", reason="The server refused its DICOM results.")
+        if refusal := next(filter(None, self._target.store(objects)), None):
+            reason = f"The server refused its DICOM results. {refusal}"
+            return result._replace(status="failed", reason=reason)
         return result
 
 
@@ -62,8 +65,12 @@ def _results_for(sheet: CaseSheet) -> list[Dataset]:
 
     if sheet.dataset is None:
         raise NoDicomResult("the image isn't DICOM, so it has no study.")
-    header = study_header(sheet.dataset)
-    results = Results(header, [image_report(sheet.model, sheet.prediction, sheet.dataset)])
+    source = ImageSource.of(sheet.dataset)
+    if not source.has_valid_uids():
+        raise NoDicomResult("its SOP class, series or instance UID is missing or isn't a UID.")
+    report = image_report(sheet.model, sheet.prediction)
+    image = ReportedImage(source, report, pixel_digest(sheet.dataset))
+    results = Results(study_header(sheet.dataset), sheet.model.id, [image])
     if not sheet.prediction.assessment.assessed:
         return [results.report()]
     return [results.report(), results.capture(sheet.picture)]

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import threading
 from collections.abc import Sequence
 
 from ..errors import ConceptLensError
@@ -19,12 +20,13 @@ class Stopped(ConceptLensError):
 
 
 class ScoringProcess:
-    """Driven from one thread. It starts a new worker whenever the last one has crashed."""
+    """It serves one thread at a time, and starts a new worker whenever the last one has crashed."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
         self._encoder = job.encoders[next(_numbers) % len(job.encoders)] if job.encoders else None
         self._closed = False
+        self._turn = threading.Lock()
         self._worker: WorkerProcess | None = None
 
     def score(self, items: Sequence[Item]) -> list[FileResult]:
@@ -37,12 +39,19 @@ class ScoringProcess:
                 results += self._attempt([item])
             except WorkerCrashed as crash:
                 self._check_not_closed()
-                results.append(FileResult("failed", self._reason(crash), traceback=crash.traceback))
+                results.append(self._after_a_crash(item, crash))
         return results
+
+    def _after_a_crash(self, item: Item, crash: WorkerCrashed) -> FileResult:
+        """Return the file's failure, with its tags if they can be read, so that its study knows."""
+        result = FileResult("failed", self._reason(crash))
+        with contextlib.suppress(WorkerCrashed):
+            (result,) = self._attempt([item._replace(status="failed", reason=result.reason)])
+        return result._replace(traceback=crash.traceback, machine_fault=crash.cause == "killed")
 
     def _reason(self, crash: WorkerCrashed) -> str:
         if crash.cause == "bug":
-            return "ConceptLens failed on it, which isn't the file's fault. See crashes.log."
+            return "ConceptLens failed on it, which isn't the file's fault."
         if crash.cause == "killed":
             return (
                 "The system killed the worker, perhaps for lack of memory. The file may be sound."
@@ -60,9 +69,10 @@ class ScoringProcess:
             raise Stopped("The job was stopped.")
 
     def _attempt(self, items: Sequence[Item]) -> list[FileResult]:
-        if self._worker is None:
-            self._start()
-        return self._ask(items)
+        with self._turn:
+            if self._worker is None:
+                self._start()
+            return self._ask(items)
 
     def _start(self) -> None:
         self._check_not_closed()

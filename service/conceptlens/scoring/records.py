@@ -5,11 +5,12 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from ..choices import Device
+from ..choices import Device, ImageStatus
 from ..dicom.credentials import Credentials, Sender
 from ..schema import Strict
 
 Status = Literal["scored", "skipped", "failed"]
+OWN_RESULT = "It is one of ConceptLens's own results."
 
 
 class Request(Strict):
@@ -39,6 +40,8 @@ class Job(Strict):
     """Tells apart two jobs on one cluster that ask for the same."""
     request: Request
     bundle: str
+    copy_of_bundle: str | None = None
+    """Where the workers read the bundle, if the job must outlast a change to its folder."""
     annotations: str | None
     device: Device
     credentials: Credentials | None = None
@@ -57,8 +60,10 @@ class Item(NamedTuple):
     place: str = ""
     """Where it is, if the source needs more than the name."""
     status: Status | None = None
-    """Set if listing has settled it."""
+    """Set if listing has settled it, or a crash. A worker then reads only its tags."""
     reason: str = ""
+    stamp: str = ""
+    """Changes when the file does, if the source can tell."""
 
 
 class FileResult(NamedTuple):
@@ -74,5 +79,15 @@ class FileResult(NamedTuple):
     """Where the worker was when this file crashed it."""
     out_of_reach: bool = False
     """It failed before a byte of it was read. Many such in a row mean that the source is lost."""
+    machine_fault: bool = False
+    """It failed for a reason that may pass, and that says nothing about the file."""
+    patient: str = ""
+    """A digest that tells apart two patients whose images have the same study UID."""
+    against_use: str = ""
+    """How its tags contradict the model's intended use, if it was scored all the same."""
     case: str = ""
     """For a case store: a `NewCase`, as JSON."""
+
+
+def status_of(unscored: FileResult) -> ImageStatus:
+    return "failed" if unscored.status == "failed" else "not_assessed"

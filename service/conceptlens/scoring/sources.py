@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
 
-from ..dicom.credentials import Credentials
+from ..dicom.credentials import Credentials, Tls
 from ..errors import InvalidData, InvalidRequest, NotFound, UnreadableImage
 from ..images.reader import read_file
 from ..labels.paths import FileFinder, is_lost
@@ -20,7 +20,7 @@ from ..limits import MAX_BYTES, MAX_TABLE_BYTES, check_bytes
 from ..machine import blame_the_machine
 from ..text import counted
 from ..textfiles import read_text
-from .records import Item, Request
+from .records import Item, Job
 
 IF_DELETED = "A disk may be unmounted; if they were deleted, --retry-failed lists the files anew."
 
@@ -45,9 +45,10 @@ def is_url(place: str) -> bool:
     return place.lower().startswith(("http://", "https://"))
 
 
-def open_source(request: Request, credentials: Credentials | None) -> Source:
+def open_source(job: Job) -> Source:
+    request = job.request
     if is_url(request.source):
-        return WebSource(request.source, request.query, credentials)
+        return WebSource(request.source, request.query, job.credentials, job.sender.tls)
     path = Path(request.source)
     if request.query:
         raise InvalidRequest("--query is for a DICOMweb server, and the source isn't a URL.")
@@ -72,6 +73,15 @@ def _read_listed(path: Path) -> bytes:
         if is_lost(path):
             raise SourceLost(f"{path} has vanished, with all around it. {IF_DELETED}") from None
         raise
+
+
+def _stamp(path: str | Path) -> str:
+    """Return the file's size and the time of its last change, or nothing if it can't be found."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns}"
 
 
 class Folder(Source):
@@ -116,7 +126,7 @@ class Folder(Source):
                         elif entry.is_symlink() and os.path.isdir(entry.path):
                             links.append((name, os.path.realpath(entry.path)))
                         else:
-                            yield Item(name)
+                            yield Item(name, stamp=_stamp(entry.path))
             except OSError as error:
                 yield Item(
                     prefix or "./", "", "failed", f"The folder can't be read: {error.strerror}."
@@ -129,10 +139,12 @@ class Folder(Source):
 
 
 class WebSource(Source):
-    def __init__(self, url: str, query: dict[str, str], credentials: Credentials | None) -> None:
+    def __init__(
+        self, url: str, query: dict[str, str], credentials: Credentials | None, tls: Tls
+    ) -> None:
         from ..dicom.web import DicomWebServer  # needs the pacs extra
 
-        self._server = DicomWebServer(url, credentials)
+        self._server = DicomWebServer(url, credentials, tls)
         self._query = query
 
     def items(self, own: Collection[str]) -> Iterator[Item]:
@@ -169,7 +181,7 @@ class PathTable(Source):
     def _named(self, name: str) -> Item:
         path = self._path.parent / name
         if os.path.exists(path):
-            return Item(name, str(path))
+            return Item(name, str(path), stamp=_stamp(path))
         return Item(name, "", "failed", "There is no such file.")
 
     def _listed(self) -> tuple[list[Item], list[str]]:
@@ -185,7 +197,8 @@ class PathTable(Source):
         items = []
         for row, cell in enumerate(sheet.columns[file_column(sheet, self._column)]):
             try:
-                items.append(Item(cell, str(finder.find(row, cell))))
+                path = finder.find(row, cell)
+                items.append(Item(cell, str(path), stamp=_stamp(path)))
             except InvalidData as error:
                 items.append(Item(cell or f"(line {sheet.lines[row]})", "", "failed", str(error)))
         return items, [*sheet.notes, *finder.notes()]
@@ -239,7 +252,7 @@ class Zip(Source):
                 yield Item(name, "", "skipped", "It is a link.")
             else:
                 fields = [member.orig_filename, *(getattr(member, field) for field in _MEMBER)]
-                yield Item(name, json.dumps(fields))
+                yield Item(name, json.dumps(fields), stamp=f"{member.file_size} {member.CRC}")
 
     @cached_property
     def _archive(self) -> zipfile.ZipFile:

@@ -5,7 +5,8 @@ from itertools import groupby, islice
 from typing import Any
 
 from ..dicom import UID_TAGS
-from .records import FileResult
+from ..runtime.study import ImageAnswer, summarise_study
+from .records import OWN_RESULT, FileResult
 from .tables import Block, ColumnTypes, ResultTable
 
 Row = dict[str, Any]
@@ -14,10 +15,14 @@ _STUDY = UID_TAGS[0]
 _BLOCK = 2000
 
 
-def _labels(rows: Sequence[Row], column: str) -> list[str]:
-    """Each once, the most probable first."""
-    found = {label for row in rows for label in row[column].split("|") if label}
-    return sorted(found, key=lambda name: (-_highest(rows, f"probability.{name}"), name))
+def _answer(row: Row) -> ImageAnswer:
+    if not row["assessed"]:
+        return ImageAnswer("failed" if row["status"] == "failed" else "not_assessed")
+    findings, uncertain = (
+        {name: row[f"probability.{name}"] for name in row[column].split("|") if name}
+        for column in ("findings", "uncertain")
+    )
+    return ImageAnswer("assessed", row["answer"], findings, uncertain)
 
 
 def _highest(rows: Sequence[Row], column: str) -> Any:
@@ -25,31 +30,30 @@ def _highest(rows: Sequence[Row], column: str) -> Any:
 
 
 def _study_row(files: Sequence[Row], tags: Sequence[str], scores: Sequence[str]) -> list[Any]:
-    """A label is a study's finding if it is one of any assessed image."""
-    assessed = [row for row in files if row["status"] == "scored" and row["assessed"]]
-    findings = _labels(assessed, "findings")
-    uncertain = [name for name in _labels(assessed, "uncertain") if name not in findings]
-    by_importance = [f"probability.{name}" for name in findings + uncertain] or scores
-    leading = max(assessed, key=lambda row: [row[each] for each in by_importance], default={})
+    answers = [_answer(row) for row in files]
+    answer = summarise_study(answers)
+    assessed = [row for row in files if row["assessed"]]
+    leading = {} if answer.leading is None else files[answer.leading]
     return [
         *(next((row[tag] for row in [*assessed, *files] if row[tag]), None) for tag in tags),
         len(files),
         len(assessed),
-        sum(row["status"] == "failed" for row in files),
+        sum(each.status == "failed" for each in answers),
         bool(assessed),
-        "|".join(findings) if assessed else None,
-        "|".join(uncertain) if assessed else None,
+        "|".join(answer.findings) if assessed else None,
+        "|".join(answer.uncertain) if assessed else None,
         leading.get("explanation"),
         leading.get("file"),
         files[0]["model_version"],
         *(_highest(assessed, column) for column in scores),
+        answer.text,
     ]
 
 
 def study_table(
     table: ResultTable, files: Iterable[Sequence[tuple[str, FileResult]]]
 ) -> tuple[ColumnTypes, Iterator[Block]]:
-    """The columns and the rows. `files` come study by study; those without one are left out."""
+    """The columns and the rows. `files` come study by study, and then patient by patient."""
     tags = [_STUDY, *table.request.tags]
     scores = [name for name in table.columns if name.startswith(("probability.", "any_finding"))]
     columns: ColumnTypes = {
@@ -58,9 +62,14 @@ def study_table(
         "assessed": bool,
         **dict.fromkeys(("findings", "uncertain", "explanation", "file", "model_version"), str),
         **dict.fromkeys(scores, float),
+        "answer": str,
     }
-    cells = (row for some in files for row in table.block(some))
-    rows = (dict(zip(table.columns, row, strict=True)) for row in cells)
-    by_study = groupby(rows, key=lambda row: row[_STUDY])
-    studies = (_study_row(list(own), tags, scores) for study, own in by_study if study)
+    rows = (
+        dict(zip(table.columns, cells, strict=True), patient=result.patient)
+        for some in files
+        for (_, result), cells in zip(some, table.block(some), strict=True)
+        if result.tags and result.tags[0] and result.reason != OWN_RESULT
+    )
+    by_study = groupby(rows, key=lambda row: (row[_STUDY], row["patient"]))
+    studies = (_study_row(list(own), tags, scores) for _, own in by_study)
     return columns, iter(lambda: list(islice(studies, _BLOCK)), [])

@@ -12,15 +12,14 @@ from ..dicom import UID_TAGS
 from ..errors import InvalidRequest
 from ..extras import need_extra
 from ..files import as_cell
-from ..runtime.assessment import assess
+from ..runtime.assessment import HEADLINES
 from ..runtime.classifier import Classification
 from ..runtime.intended_use import OUTSIDE_INTENDED_USE
 from ..runtime.model import Model
-from ..runtime.reason import give_reason
-from ..runtime.results import Assessment, Notice
+from ..runtime.results import Notice
 from .ledger import printable
 from .outputs import sheet_path
-from .records import FileResult, Request
+from .records import FileResult, Request, status_of
 
 ColumnTypes = dict[str, type]
 Block = list[list[Any]]
@@ -28,6 +27,13 @@ Block = list[list[Any]]
 
 _DIGITS = 6  # more would only show rounding that differs from batch to batch
 _AGAINST_USE = "The file's tags contradict the model's intended use."
+
+
+def _about_use(result: FileResult) -> list[Notice]:
+    """A job of format 1 kept only that the tags contradict the intended use, and not how."""
+    if OUTSIDE_INTENDED_USE not in result.warnings:
+        return []
+    return [Notice(code=OUTSIDE_INTENDED_USE, message=result.against_use or _AGAINST_USE)]
 
 
 class ResultTable:
@@ -61,6 +67,7 @@ class ResultTable:
         self.columns |= {"assessed": bool, "findings": str, "explanation": str, "uncertain": str}
         if model.manifest.task == "multilabel":
             self.columns["any_finding"] = float
+        self.columns |= {"not_assessed": str, "answer": str}
 
     def block(self, files: Sequence[tuple[str, FileResult]]) -> Block:
         """A row for each named file."""
@@ -73,54 +80,30 @@ class ResultTable:
             identity = [result.familiar, self._model.id.version, *(t or None for t in result.tags)]
             if not result.code:
                 cells: list[Any] = [*about_the_file, None, *identity]
-                rows.append(cells + [None] * (len(self.columns) - len(cells)))
+                blanks = [None] * (len(self.columns) - len(cells) - 1)
+                rows.append([*cells, *blanks, HEADLINES[status_of(result)]])
                 continue
             values = self._model.concepts.values(codes[row])
-            assessment = self._assessment(result, values, classification, row)
+            assessment, _, reason = self._model.judge(
+                classification,
+                row,
+                values,
+                bool(result.familiar),
+                _about_use(result),
+                self._annotations,
+            )
             predicted = self._model.classifier.predicted(classification, row)
-            # As in a DICOM report: nothing for an image or a label that isn't assessed.
             predicted = [name for name in predicted if assessment.assessed and name in self._sound]
             cells = [*about_the_file, "|".join(predicted), *identity]
             cells += self._scored_cells(result, values, classification, row)
             if self.request.sheets:
                 cells.append(sheet_path(name).as_posix() if result.status == "scored" else None)
-            rows.append(cells + self._assessment_cells(assessment, values, classification, row))
+            cells += [assessment.assessed, "|".join(assessment.findings), reason]
+            cells.append("|".join(assessment.uncertain))
+            if (score := self._model.classifier.any_finding(classification, row)) is not None:
+                cells.append(round(score, _DIGITS))
+            rows.append([*cells, "|".join(assessment.not_assessed), assessment.headline])
         return rows
-
-    def _assessment(
-        self, result: FileResult, values: list[float], classification: Classification, row: int
-    ) -> Assessment:
-        # A job keeps a warning's code, and not the tag that caused it.
-        against_use = []
-        if OUTSIDE_INTENDED_USE in result.warnings:
-            against_use.append(Notice(code=OUTSIDE_INTENDED_USE, message=_AGAINST_USE))
-        assessment, _ = assess(
-            self._model.manifest,
-            classification.probabilities[row],
-            classification.decisions[row],
-            bool(result.familiar),
-            against_use,
-            self._model.concepts.unlearned(values, self._annotations),
-        )
-        return assessment
-
-    def _assessment_cells(
-        self, assessment: Assessment, values: list[float], classification: Classification, row: int
-    ) -> list[Any]:
-        model = self._model
-        contributions = model.classifier.contributions_to(
-            assessment.findings + assessment.uncertain, classification, row
-        )
-        reason = give_reason(model.concepts, self._annotations, values, assessment, contributions)
-        cells = [
-            assessment.assessed,
-            "|".join(assessment.findings),
-            reason,
-            "|".join(assessment.uncertain),
-        ]
-        if (score := model.classifier.any_finding(classification, row)) is not None:
-            return [*cells, round(score, _DIGITS)]
-        return cells
 
     def _scored_cells(
         self, result: FileResult, values: list[float], classification: Classification, row: int

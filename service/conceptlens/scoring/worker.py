@@ -1,13 +1,19 @@
 """The worker process's side of a job: reads, decodes and scores a few files at a time."""
 
+import hashlib
 import json
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from pathlib import Path
 from typing import TypeVar
 
+from pydicom import Dataset
+
 from ..arrays import Floats
-from ..dicom import MANUFACTURER, UID_TAGS
+from ..cases.folder import StoreFolder
+from ..dicom import UID_TAGS
+from ..dicom.identifiers import is_our_own_result, patient_of
 from ..errors import (
     ConceptLensError,
     MachineFault,
@@ -17,8 +23,10 @@ from ..errors import (
     Unsupported,
 )
 from ..images import OpenedImage, open_image, silence_decoders
+from ..images.dicom import read_tags
 from ..images.header import tag_text
-from ..render.case_sheet import MARK, RESEARCH_USE, CaseSheet
+from ..machine import blame_the_machine
+from ..render.case_sheet import MARK, CaseSheet
 from ..render.examples import REAL_PATCHES
 from ..render.layout import SYNTHETIC
 from ..runtime.intended_use import check_use, contradictions
@@ -26,19 +34,18 @@ from ..runtime.model import load_model
 from ..runtime.reference import warm_and_check
 from ..runtime.results import Prediction
 from ..workers import deadline
-from .cases import CaseKeeper, Known, new_case
+from .cases import CaseKeeper, StagedImage
 from .ledger import printable
 from .outputs import Outputs
-from .records import FileResult, Item, Job
+from .records import OWN_RESULT, FileResult, Item, Job, Status
 from .sources import open_source
 
 T = TypeVar("T")
 
 
 def _is_our_own(image: OpenedImage) -> bool:
-    if image.dataset is not None:  # a PACS may rewrite one of these
-        is_marked = tag_text(image.dataset, "ImageComments") == RESEARCH_USE
-        return is_marked or tag_text(image.dataset, "Manufacturer") == MANUFACTURER
+    if image.dataset is not None:
+        return is_our_own_result(image.dataset)
     start = image.content[:4096] if isinstance(image.content, bytes) else b""
     return any(mark.encode() in start for mark in (SYNTHETIC, MARK, REAL_PATCHES))
 
@@ -47,7 +54,7 @@ class Scorer:
     def __init__(self, job: Job, encoder: str | None) -> None:
         silence_decoders()
         self._job = job
-        self._model = load_model(job.bundle, job.device, job.annotations, threads=1)
+        self._model = load_model(job.bundle, job.device, job.annotations, 1, job.copy_of_bundle)
         version = self._model.id.version
         if version != job.request.model_version:
             raise Unsupported(f"{job.bundle} has changed to version {version} meanwhile.")
@@ -59,13 +66,23 @@ class Scorer:
                 {"encoder": RemoteEncoder(encoder)},
                 self._model.graphs,  # type: ignore[arg-type]
             )
-        self._source = open_source(job.request, job.credentials)
+        self._source = open_source(job)
         self._outputs = Outputs(job)
-        self._keeper = CaseKeeper(job.request.cases) if job.request.cases else None
+        self._keeper = None
+        if job.request.cases:
+            self._keeper = CaseKeeper(StoreFolder.open(Path(job.request.cases)), job.for_studies)
 
     def score(self, items: Sequence[Item]) -> list[FileResult]:
-        if self._outputs.wanted or self._job.for_studies:  # a sheet needs the whole file
-            return [self._score_with_a_sheet(item) for item in items]
+        try:
+            if self._outputs.wanted or self._job.for_studies:  # a sheet needs the whole file
+                return [self._score_with_a_sheet(item) for item in items]
+            return self._score_together(items)
+        except Exception as error:
+            if not isinstance(error, OSError):
+                blame_the_machine(error)  # ONNX Runtime tells of a lack of memory only in words
+            raise
+
+    def _score_together(self, items: Sequence[Item]) -> list[FileResult]:
         results, read = [], {}
         for position, item in enumerate(items):
             result, decoded = self._read(item, self._model.read)
@@ -77,75 +94,78 @@ class Scorer:
             encoding = self._model.encode(batch)
             predictions = self._model.explain(encoding, batch)
             for position, code, prediction in zip(read, encoding.code, predictions, strict=True):
-                results[position] = _filled(results[position], code, prediction, read[position][1])
+                results[position] = _filled(results[position], code, prediction)
+                if staged := read[position][1]:
+                    results[position] = results[position]._replace(case=staged.case(prediction))
         return results
 
     def _score_with_a_sheet(self, item: Item) -> FileResult:
         result, decoded = self._read(item, partial(CaseSheet, self._model))
         if decoded is None:
             return result
-        sheet, known = decoded
+        sheet, staged = decoded
         try:
-            if self._keeper and known and self._job.for_studies:
-                known = self._keeper.for_the_study(known, sheet)
-            result = _filled(result, sheet.canvas.encoding.code, sheet.prediction, known)
+            result = _filled(result, sheet.canvas.encoding.code, sheet.prediction)
+            if staged:
+                result = result._replace(case=staged.case(sheet.prediction, sheet))
             return self._outputs.write(item, sheet, result)
         except (OSError, MemoryError):
             raise
         except Exception as error:  # highdicom raises many kinds on tags it dislikes
+            blame_the_machine(error)
             reason = str(UnreadableImage.caused_by("Its results can't be written", error))
             return result._replace(status="failed", reason=reason)
 
+    def _result(self, status: Status, reason: str, tags: Dataset | None) -> FileResult:
+        keywords = (*UID_TAGS, *self._job.request.tags)
+        if tags is None:
+            return FileResult(status, reason, ("",) * len(keywords))
+        texts = tuple(tag_text(tags, keyword) for keyword in keywords)
+        patient = hashlib.sha256(json.dumps([texts[0], patient_of(tags)]).encode()).hexdigest()
+        return FileResult(status, reason, texts, patient=patient[:8])
+
     def _read(
         self, item: Item, decode: Callable[[OpenedImage], T]
-    ) -> tuple[FileResult, tuple[T, Known | None] | None]:
-        """The file's status and tags; and if it is to be scored, what `decode` makes of it.
+    ) -> tuple[FileResult, tuple[T, StagedImage | None] | None]:
+        """Return the file's status and tags, and if it is to be scored, what `decode` makes of it.
 
-        An image for a case store is put there now, while it is in memory.
+        An image for a case store is staged there now, while it is in memory.
         """
-        keywords = (*UID_TAGS, *self._job.request.tags)
-        tags = ("",) * len(keywords)
+        content = b""
         try:
             content = self._source.read(item)
-        except (NotFound, MachineFault) as error:
-            return FileResult("failed", str(error), tags, out_of_reach=True), None
-        except ConceptLensError as error:
-            return _refused(error, tags), None
-        try:
             with deadline(self._job.file_seconds):
+                if item.status:
+                    return self._result(item.status, item.reason, read_tags(content)), None
                 image = open_image(content)
-                if image.dataset is not None:
-                    tags = tuple(tag_text(image.dataset, keyword) for keyword in keywords)
                 if reason := self._reason_to_skip(image):
-                    return FileResult("skipped", reason, tags), None
+                    return self._result("skipped", reason, image.dataset), None
                 decoded = decode(image)
         except ConceptLensError as error:
-            if self._job.encoders and isinstance(error, MachineFault):
+            if content and self._job.encoders and isinstance(error, MachineFault):
                 raise  # it may be the GPU, which would fail every file
-            return _refused(error, tags), None
-        known = self._keeper.keep_image(image, printable(item.name)) if self._keeper else None
-        return FileResult("scored", "", tags), (decoded, known)
+            status: Status = "skipped" if isinstance(error, NotAnImage) else "failed"
+            return self._result(status, str(error), read_tags(content))._replace(
+                out_of_reach=not content and isinstance(error, NotFound | MachineFault),
+                machine_fault=isinstance(error, MachineFault),
+            ), None
+        staged = self._keeper.stage(image, printable(item.name)) if self._keeper else None
+        return self._result("scored", "", image.dataset), (decoded, staged)
 
     def _reason_to_skip(self, image: OpenedImage) -> str:
         if _is_our_own(image):
-            return "It is one of ConceptLens's own results."
+            return OWN_RESULT
         if self._job.request.any_use:
             return ""
         return " ".join(contradictions(check_use(image.header, self._model.manifest.intended_use)))
 
 
-def _refused(error: ConceptLensError, tags: tuple[str, ...]) -> FileResult:
-    return FileResult("skipped" if isinstance(error, NotAnImage) else "failed", str(error), tags)
-
-
-def _filled(
-    result: FileResult, code: Floats, prediction: Prediction, known: Known | None
-) -> FileResult:
+def _filled(result: FileResult, code: Floats, prediction: Prediction) -> FileResult:
     return result._replace(
-        case=new_case(known, prediction) if known else "",
         code=tuple(code.tolist()),
         familiar=prediction.familiar,
         warnings=tuple(dict.fromkeys(warning.code for warning in prediction.warnings)),
+        against_use=" ".join(contradictions(prediction.warnings)),
     )
 
 

@@ -4,11 +4,11 @@ import hashlib
 import hmac
 import os
 import re
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, cast, get_args
-from urllib.parse import urlsplit
 
 import psutil
 from starlette.datastructures import Headers
@@ -18,7 +18,7 @@ from ..errors import Forbidden, InvalidRequest, Unauthorized
 from ..textfiles import read_text
 
 _VARIABLE, _FILE_VARIABLE = "CONCEPTLENS_API_KEYS", "CONCEPTLENS_API_KEY_FILE"
-_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
+_MADE_KEY_VARIABLE = "_CONCEPTLENS_MADE_KEY"
 _ENTRY = re.compile(
     r"(?P<key>[!-~]{16,})(\s+(?P<role>predict|review|admin)(\s+(?P<name>.{1,80}))?)?"
 )
@@ -27,7 +27,10 @@ Role = Literal["predict", "review", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)
 """Each may do all that those before it may."""
 
-CASES_NEED_KEYS = "Cases are patients' data. On any address but loopback they need API keys."
+NO_KEYS = (
+    "Cases, real patches and all changes need API keys, and this server has none. Give it some with"
+    f" {_VARIABLE} or {_FILE_VARIABLE}."
+)
 
 
 @dataclass(frozen=True)
@@ -79,11 +82,24 @@ def listens_on_loopback() -> bool:
     return bool(hosts) and all(map(is_loopback, hosts))
 
 
+def make_key() -> str:
+    """Make an admin's key for a server that was given none. Its workers inherit the key."""
+    os.environ[_MADE_KEY_VARIABLE] = key = secrets.token_hex(24)
+    return key
+
+
+def made_key() -> str | None:
+    return os.environ.get(_MADE_KEY_VARIABLE)
+
+
 class Access:
-    def __init__(self, callers: Mapping[bytes, Caller], on_loopback: bool) -> None:
-        self._callers = callers
+    def __init__(self, callers: Mapping[bytes, Caller], made_key: str | None = None) -> None:
         self.needs_key = bool(callers)
-        self.on_loopback = on_loopback
+        """With keys that were given, every route needs one. A made key guards only `need`."""
+        self._callers = callers or (
+            {_digest(made_key): Caller("local", "admin")} if made_key else {}
+        )
+        self.has_keys = bool(self._callers)
 
     def check_key(self, headers: Headers) -> Caller:
         scheme, _, key = headers.get("authorization", "").partition(" ")
@@ -92,35 +108,22 @@ class Access:
             each for known, each in self._callers.items() if hmac.compare_digest(given, known)
         ]
         if not matches or scheme.lower() != "bearer":
-            raise Unauthorized("Send a valid API key in the header Authorization: Bearer KEY.")
+            where = "" if self.needs_key else " The server printed one in the page's address."
+            raise Unauthorized(
+                f"Send a valid API key in the header Authorization: Bearer KEY.{where}"
+            )
         return matches[0]
 
     def need(self, role: Role, headers: Headers) -> Caller:
-        """For what goes beyond predicting: names, cases and versions."""
-        try:
-            # The Host header is checked too: a site can point its own name at 127.0.0.1.
-            local = is_loopback(urlsplit(f"//{headers.get('host', '')}").hostname)
-            own_site = _is_from_own_site(headers)
-        except ValueError:
-            local = own_site = False
-        if not own_site:
+        """Return the caller of a route that gives patients' data or changes something.
+
+        Only a key counts. Behind a proxy, every request seems to come from this computer.
+        """
+        if headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
             raise Forbidden("Another web site can't do this.")
-        if self.needs_key:
-            caller = self.check_key(headers)
-            if ROLES.index(caller.role) < ROLES.index(role):
-                raise Forbidden(f"This needs a key with the role {role}. Yours has {caller.role}.")
-            return caller
-        if not (local and self.on_loopback) or any(name in headers for name in _PROXY_HEADERS):
-            raise Forbidden(
-                "Without API keys, this can be done only on a server that listens on loopback,"
-                " from its own computer."
-            )
-        return Caller("local", "admin")
-
-
-def _is_from_own_site(headers: Headers) -> bool:
-    """Browsers send Sec-Fetch-Site only over HTTPS or to localhost. Programs send no Origin."""
-    if "sec-fetch-site" in headers:
-        return headers["sec-fetch-site"] in ("same-origin", "none")
-    hosts = (headers.get("host"), headers.get("x-forwarded-host"))
-    return "origin" not in headers or urlsplit(headers["origin"]).netloc in hosts
+        if not self.has_keys:
+            raise Forbidden(NO_KEYS)
+        caller = self.check_key(headers)
+        if ROLES.index(caller.role) < ROLES.index(role):
+            raise Forbidden(f"This needs a key with the role {role}. Yours has {caller.role}.")
+        return caller

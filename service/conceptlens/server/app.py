@@ -1,16 +1,13 @@
 """Puts the routes together."""
 
-import os
-import tempfile
 import threading
 import time
 from http import HTTPStatus
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.responses import PlainTextResponse
 from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
@@ -18,7 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..cores import usable_cores
 from ..engine import Engine
-from ..errors import InvalidRequest, MachineFault
+from ..errors import ConceptLensError, InvalidRequest, MachineFault
 from ..images import silence_decoders
 from ..logs import log
 from ..text import NOT_A_DEVICE
@@ -34,13 +31,13 @@ from . import (
     preview_routes,
     version_routes,
 )
-from .access import CASES_NEED_KEYS, Access, listens_on_loopback, read_keys
+from .access import NO_KEYS, Access, listens_on_loopback, made_key, read_keys
 from .canvases import RecentCanvases
 from .catalogue import load_models
 from .middleware import Supervision
 from .options import refuse_unknown
 from .responses import FAILURE, as_failure, bytes_first
-from .settings import DEFAULTS_VARIABLE, Settings
+from .settings import Settings
 from .versions import Defaults
 
 if TYPE_CHECKING:
@@ -50,14 +47,17 @@ if TYPE_CHECKING:
 async def _bad_option(request: Request, error: Exception) -> Response:
     assert isinstance(error, RequestValidationError)
     problems = (f"{problem['loc'][-1]}: {problem['msg']}" for problem in error.errors())
-    return as_failure(InvalidRequest("; ".join(problems)))
+    return as_failure(InvalidRequest("; ".join(problems)), request.scope["path"])
 
 
 async def _bad_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     code = HTTPStatus(error.status_code).name.lower()
-    body = {"error": {"code": code, "message": f"{error.detail}. /docs.json lists the routes."}}
-    return JSONResponse(body, error.status_code, error.headers)
+    failure = ConceptLensError(f"{error.detail}. /docs.json lists the routes.")
+    failure.code, failure.status = code, error.status_code
+    response = as_failure(failure, request.scope["path"])
+    response.headers.update(error.headers or {})
+    return response
 
 
 def _with_short_cut(app: FastAPI, supervision: Supervision) -> ASGIApp:
@@ -83,9 +83,11 @@ def _with_short_cut(app: FastAPI, supervision: Supervision) -> ASGIApp:
 
 
 def _delete_old_cases(store: "CaseStore") -> None:
+    from ..cases.deleting import delete_expired
+
     while True:
         try:
-            store.delete_expired()
+            delete_expired(store)
         except (MachineFault, OSError):
             log("error", "Old cases couldn't be deleted. It is tried again in an hour.")
         time.sleep(3600)
@@ -96,8 +98,8 @@ def _open_cases(settings: Settings, access: Access) -> "CaseStore | None":
         return None
     from ..cases.opening import open_store  # slow to import
 
-    if not (access.needs_key or access.on_loopback):
-        log("error", CASES_NEED_KEYS)  # `Access` refuses each request for them
+    if not access.has_keys:
+        log("error", NO_KEYS)  # `Access` refuses each request for them
     store = open_store(settings.cases, settings.database)
     threading.Thread(target=_delete_old_cases, args=[store], daemon=True).start()
     return store
@@ -117,14 +119,13 @@ def create_app(settings: Settings) -> ASGIApp:
         responses=dict.fromkeys(("4XX", 422, 503), FAILURE),
         exception_handlers={RequestValidationError: _bad_option, HTTPException: _bad_route},
     )
-    access = Access(read_keys(settings.api_key_file), listens_on_loopback())
+    access = Access(read_keys(settings.api_key_file), made_key())
     engine = Engine(load_models(settings, whole=False), cores=usable_cores() // settings.workers)
     app.state.access = access
     app.state.engine = engine
     app.state.cases = _open_cases(settings, access)
     app.state.canvases = RecentCanvases()
-    shared = os.environ.get(DEFAULTS_VARIABLE) or tempfile.mkdtemp(prefix="conceptlens-")
-    app.state.defaults = Defaults(engine, settings, Path(shared))
+    app.state.defaults = Defaults(engine, settings)
     supervision = Supervision(engine.metrics, access)
     app.add_middleware(supervision.around)
     own = (image_routes, model_routes, preview_routes, naming_routes, version_routes, case_routes)
@@ -139,9 +140,8 @@ def create_app(settings: Settings) -> ASGIApp:
 
     spec = app.openapi()
     bytes_first(spec)
-    if access.needs_key:
-        spec["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-        spec["security"] = [{"key": []}]
-    elif not access.on_loopback:
+    spec["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    spec["security"] = [{"key": []}] if access.needs_key else [{}, {"key": []}]
+    if not (access.needs_key or listens_on_loopback()):
         log("warning", "There are no API keys: anyone who reaches this address can use the models.")
     return _with_short_cut(app, supervision)

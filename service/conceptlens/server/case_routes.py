@@ -56,7 +56,7 @@ def cases(
 
 @router.get("/store", response_model=StoreInfo)
 def store(request: Request) -> Response:
-    """Its labels, the share that is drawn for review, and how long a case is kept."""
+    """Its labels and settings, and the images and reports that are waiting or have failed."""
     return as_json(case_store(request).info())
 
 
@@ -89,4 +89,7 @@ async def give_verdict(request: Request, id: CaseId, if_match: IfMatch = None) -
 @router.delete("/{id}", status_code=204)
 def delete_case(request: Request, id: CaseId) -> None:
     """For good, with its image and verdicts."""
-    case_store(request, "admin").delete_case(id)
+    store = case_store(request, "admin")
+    from ..cases import deleting
+
+    deleting.delete_case(store, id)

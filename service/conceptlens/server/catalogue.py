@@ -1,5 +1,7 @@
 """The models that a server offers."""
 
+from pathlib import Path
+
 from ..bundle.store import shipped
 from ..errors import InvalidRequest, NotFound
 from ..runtime.model import Model, load_model
@@ -9,10 +11,10 @@ from .settings import Settings
 _FIRST = "leaves"  # the review page opens on the first model, and anyone can judge a leaf
 
 
-def load_checked(source: str, settings: Settings, whole: bool) -> Model:
+def load_checked(source: str, settings: Settings, whole: bool, copy: Path | None = None) -> Model:
     """Unless the `whole` is checked, the graphs that only draw stay closed until they are used."""
     # One thread for each run: requests and workers share out the cores between them.
-    model = load_model(source, settings.device, settings.annotations, threads=1)
+    model = load_model(source, settings.device, settings.annotations, 1, copy)
     warm_and_check(model, only=None if whole else model.graphs.opened)
     return model
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..addresses import free_address, is_loopback
 from ..bundle.store import find
 from ..errors import InvalidRequest
-from .access import CASES_NEED_KEYS, read_keys
+from .access import make_key, read_keys
 from .settings import Settings
 
 
@@ -25,6 +25,10 @@ def _check_certificate(certificate: Path | None, key: Path | None) -> None:
             ) from error
 
 
+def _usual_state_folder() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "conceptlens")
+
+
 def launch(
     settings: Settings,
     host: str,
@@ -35,11 +39,18 @@ def launch(
 ) -> None:
     address = free_address(host, port)
     _check_certificate(certificate, key)
-    if settings.cases and not (is_loopback(address) or read_keys(settings.api_key_file)):
-        raise InvalidRequest(CASES_NEED_KEYS)
+    has_keys = bool(read_keys(settings.api_key_file))
+    if settings.cases and not (is_loopback(address) or has_keys):
+        raise InvalidRequest(
+            "Cases are patients' data. On any address but loopback they need API keys of your own."
+        )
+    in_container = Settings.from_environment().container
+    fragment = "" if has_keys or in_container else f"#key={make_key()}"
+    state = settings.state or (None if in_container else _usual_state_folder())
     absolute = {  # the workers run in another folder
         "models": [str(find(model)) for model in settings.models],
         "annotations": settings.annotations and settings.annotations.absolute(),
+        "state": state and state.absolute(),
         "api_key_file": settings.api_key_file and settings.api_key_file.absolute(),
         "cases": settings.cases and settings.cases.absolute(),
     }
@@ -55,7 +66,7 @@ def launch(
 
         shown = f"[{host}]" if ":" in host else host
         scheme = "https" if certificate else "http"
-        note(f"Starting. The review page will be at {scheme}://{shown}:{port}/")
+        note(f"Starting. The review page will be at {scheme}://{shown}:{port}/{fragment}")
         bentoml.serve(
             f"{__package__}.service:ConceptLens",
             host=address,

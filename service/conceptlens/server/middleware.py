@@ -14,6 +14,7 @@ from ..limits import LEAST_UPLOAD_RATE, MAX_HELD_BYTES, MAX_UPLOADS, STALL_SECON
 from ..logs import describe_failure, log, request_id
 from ..machine import in_words
 from .access import Access
+from .protocol import WHEN_GONE
 from .responses import as_failure
 
 _BUSY = "The server is busy. Try again shortly."
@@ -105,6 +106,11 @@ class Supervision:
                 message["headers"] = [*message["headers"], *added]
             await send(message)
 
+        task = asyncio.current_task()
+        assert task is not None
+        when_gone = scope.get(WHEN_GONE, set())
+        if scope["method"] in ("GET", "POST"):  # a change that has begun is carried through
+            when_gone.add(task.cancel)
         self._uploads += upload
         try:
             if self._access.needs_key and not _needs_no_key(scope):
@@ -112,6 +118,8 @@ class Supervision:
             if upload and self._uploads > MAX_UPLOADS and not self._drop_slowest():
                 raise Overloaded(_BUSY)
             await app(scope, receiving, sending)
+        except asyncio.CancelledError:  # the client has gone; uvicorn would log it as a fault
+            status, failure = status or _Disconnected.status, {"error": _Disconnected.code}
         except Exception as error:
             known = _as_known(error)
             failure = {"error": known.code}
@@ -121,6 +129,7 @@ class Supervision:
                 await as_failure(known, scope["path"])(scope, receive, sending)
             del known  # or this frame and the error would keep each other, and the upload, alive
         finally:
+            when_gone.discard(task.cancel)
             self._uploads -= upload
             self._held -= held
             self._report(scope, id, status, perf_counter() - started, failure)

@@ -124,7 +124,11 @@ async def typical_traversal(
 
 @router.get("/{name}/concepts/{id}/examples", response_class=PngResponse, responses=_PICTURE)
 async def examples(request: Request, name: str, id: str, version: Version = None) -> Response:
-    """The concept's real patches side by side, if the bundle was exported with them."""
+    """The concept's real patches side by side, if the bundle was exported with them.
+
+    They are patients' pixels, so they need the role review.
+    """
+    need(request, "review")
     _, chosen = engine_and_model(request, name)
     return PngResponse(bundled_examples(chosen, id), headers={"Cache-Control": "no-store"})
 

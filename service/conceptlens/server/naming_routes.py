@@ -1,5 +1,7 @@
 """The routes that write: names and notes for concepts and slots."""
 
+from pathlib import Path
+
 from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
@@ -15,11 +17,20 @@ router = APIRouter(prefix="/models/{name}/concepts/{id}")
 _BODY = json_body(Annotation)
 
 
+def _is_in_a_bento(bundle: Path | None) -> bool:
+    return bundle is not None and any((each / "bento.yaml").is_file() for each in bundle.parents)
+
+
 async def _change(
     request: Request, name: str, concept: str, slot: int | None, etag: str | None
 ) -> Response:
     need(request, "review")
     _, model = engine_and_model(request, name)
+    if not model.names.elsewhere and _is_in_a_bento(model.folder):
+        raise Forbidden(
+            "A name that is saved inside a Bento is lost with it. Give the server a folder that"
+            " lasts, with CONCEPTLENS_ANNOTATIONS."
+        )
     given = await read_json(request, Annotation)
     changes = given.model_dump(exclude_unset=True)
     try:

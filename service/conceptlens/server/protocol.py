@@ -1,11 +1,15 @@
-"""uvicorn's fast HTTP parser, with the limit on headers that only its slow one has."""
+"""uvicorn's fast HTTP parser, which here also limits headers and tells of a lost client."""
 
+from collections.abc import Callable
 from typing import Any
 
 from uvicorn.protocols.http import auto
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ..limits import MAX_HEADER_BYTES
+
+WHEN_GONE = "conceptlens.when_gone"
+"""In a request's scope: the set of functions to call when its connection closes."""
 
 
 class _Bounded(HttpToolsProtocol):
@@ -17,6 +21,17 @@ class _Bounded(HttpToolsProtocol):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.timeout_keep_alive = self.keep_alive
+        self._when_gone: set[Callable[[], object]] = set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        for tell in self._when_gone:
+            tell()
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        if not self.pipeline:  # a connection that isn't read is never seen to close
+            self.flow.resume_reading()
 
     def data_received(self, data: bytes) -> None:
         self._unfinished += len(data)
@@ -26,6 +41,7 @@ class _Bounded(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._unfinished = 0
+        self.scope[WHEN_GONE] = self._when_gone  # type: ignore[literal-required]
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:

@@ -4,12 +4,9 @@ BentoML's own `@api` methods don't suit patient data: they fetch text in a file 
 copy uploads to temporary files, and fail a whole batch for one bad image.
 """
 
-import atexit
 import gc
 import os
-import shutil
 import sys
-import tempfile
 import threading
 import time
 
@@ -21,7 +18,7 @@ from ..errors import ConceptLensError
 from ..logs import log, take_over_logging
 from .preflight import preflight
 from .protocol import use_bounded_parser
-from .settings import DEFAULTS_VARIABLE, Settings
+from .settings import Settings
 
 # `bentoml serve` has read this variable before it imports the service, and remembers the answer.
 os.environ["BENTOML_DO_NOT_TRACK"] = "true"
@@ -39,13 +36,6 @@ def _end_with(supervisor: int) -> None:
     while os.getppid() == supervisor:
         time.sleep(0.2)
     os._exit(1)
-
-
-def shared_folder() -> str:
-    """For the workers, until the supervisor ends."""
-    folder = tempfile.mkdtemp(prefix="conceptlens-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder
 
 
 class _Routes:
@@ -83,7 +73,6 @@ class ConceptLens:
         # For the workers. NumPy's own pool is sized for the host, and its waiting threads spin.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         try:
-            os.environ[DEFAULTS_VARIABLE] = shared_folder()
             for note in preflight():
                 log("info", note)
         except ConceptLensError as error:

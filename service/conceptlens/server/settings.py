@@ -10,8 +10,7 @@ from ..errors import InvalidRequest
 from ..schema import Strict, describe
 
 _PREFIX = "CONCEPTLENS_"
-DEFAULTS_VARIABLE = "_CONCEPTLENS_DEFAULTS"
-"""Names the folder through which the workers agree on each model's default version."""
+NO_STATE = "Give the server a folder that lasts, with --state or CONCEPTLENS_STATE."
 
 
 class Settings(Strict):
@@ -20,9 +19,13 @@ class Settings(Strict):
     workers: int = Field(default=1, ge=1)
     device: Device = "auto"
     annotations: Path | None = None
+    state: Path | None = None
+    """A lasting folder for what the server is told while it runs."""
     api_key_file: Path | None = None
     cases: Path | None = None
     database: str | None = None
+    container: bool = False
+    """Replicas share no key and no disk, so the server makes no key and has no default state."""
     keep_alive: int = Field(default=5, ge=1)
     """Seconds for which an idle connection stays open."""
 
@@ -42,7 +45,12 @@ class Settings(Strict):
         values = {**dict(self), "models": os.pathsep.join(self.models)}
         if not self.api_key_file:  # an empty one is an error
             del values["api_key_file"]
-        for name in ("cases", "database", "keep_alive"):  # those of the environment then hold
+        for name in (
+            "cases",
+            "database",
+            "container",
+            "keep_alive",
+        ):  # those of the environment then hold
             if name not in self.model_fields_set or not values[name]:
                 del values[name]
         return {_PREFIX + name.upper(): str(value or "") for name, value in values.items()}

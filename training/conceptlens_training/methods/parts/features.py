@@ -1,4 +1,4 @@
-"""The backbone's patch features of every image, cached on disk and shared between runs.
+"""The backbone's patch features of every image, cached on disk.
 
 A training image has several *views*: itself, then flipped and relit. Each view's features are
 flipped back, so a cell is the same place in all of them. Where nothing may be flipped, a view is
@@ -78,8 +78,8 @@ def passed_through(
 
 
 def features_folder(run: Path) -> Path:
-    """Beside the runs, so that a second try finds the first one's features."""
-    return Path(os.environ.get(_FOLDER_VARIABLE) or run.absolute().parent / "conceptlens-features")
+    """They derive from the images, so they go with the run, unless the user has runs share them."""
+    return Path(os.environ.get(_FOLDER_VARIABLE) or run / "features")
 
 
 def _key(run: Run[PartsTraining], backbone: Backbone, entries: NDArray[np.intp]) -> str:
@@ -165,7 +165,8 @@ def pretrained_features(
             array = np.memmap(temporary, np.float16, "w+", shape=shape)
             _compute(run, cache, backbone, Views(array, entries), reporter)
             array.flush()
-        reporter.note(f"The features are cached in {path.parent}. Delete it when you are done.")
+        if os.environ.get(_FOLDER_VARIABLE):
+            reporter.note(f"The features are cached in {path.parent}. Delete it when you are done.")
     processes.wait_for_all()
     return Views(np.memmap(path, np.float16, "r", shape=shape), entries)
 

@@ -8,10 +8,13 @@ export const ROOT = new URL("../../", import.meta.url);
 const MOST_IN_FLIGHT = 4;
 const MOST_TRIES_WHEN_BUSY = 5;
 const PATIENCE_MS = 120_000;
+const WRITES = ["PUT", "PATCH"];
 const FROM_A_PROXY = [502, 504];
 
 const queue = [];
 let inFlight = 0;
+/** Whether the server predicts without a key. The page then goes on without what needs one. */
+let isKeyOptional = false;
 
 /** Not this request's fault, so it is worth sending again. */
 const outage = (message) => Object.assign(new Error(message), { code: "outage" });
@@ -67,9 +70,11 @@ async function requestNow(path, { query = {}, ...options }) {
   for (let tries = 1; ;) {
     const key = storedKey();
     const response = await send(url, options, key);
+    isKeyOptional ||= response.ok && !key;
     if (response.ok) return response;
     if (response.status === 401) {
-      if (!(await askForKey(key))) throw outage("This server needs an API key.");
+      if (await askForKey(key, !isKeyOptional || WRITES.includes(options.method))) continue;
+      throw isKeyOptional ? await failure(response) : outage("This server needs an API key.");
     } else if (response.status === 503 && tries++ < MOST_TRIES_WHEN_BUSY) {
       const seconds = Math.min(Number(response.headers.get("Retry-After") ?? 1) || 0, 30);
       await new Promise((resume) => setTimeout(resume, 1000 * seconds));

@@ -161,15 +161,6 @@ export function draftFor(model) {
   return drafts.get(modelKey(model));
 }
 
-/** Takes the images with those digests out of every edit. */
-export function forgetImages(digests) {
-  for (const draft of drafts.values()) {
-    const without = (edit) =>
-      edit.images ? { ...edit, images: edit.images.filter((each) => !digests.has(each)) } : edit;
-    draft.replace(draft.edits.map(without).filter(({ images }) => images?.length !== 0));
-  }
-}
-
 // Another tab has edited.
 addEventListener("storage", () => {
   for (const draft of drafts.values()) draft.load();

@@ -27,12 +27,5 @@ export const slotText = (slot) => slot.name ?? `slot ${slot.slot}`;
 
 export const labelsText = (names) => names.map(labelText).join(", ");
 
-/** The assessment in a few words, as in reports. */
-export function answerText({ assessed, findings, uncertain }) {
-  if (!assessed) return "Not assessed";
-  if (findings.length) return labelsText(findings);
-  return uncertain.length ? `Uncertain: ${labelsText(uncertain)}` : "No finding";
-}
-
-export const verdictText = ({ labels, assessment }) =>
-  labels.length || !assessment.assessed ? answerText(assessment) : "Concepts only";
+/** The server decides the words, so that the page says what the reports and the tables do. */
+export const verdictText = ({ assessment }) => labelText(assessment.headline);

@@ -1,7 +1,6 @@
 // The user's images. An image with what one model says about it is a case.
 
 import { getFromModel, postJson } from "./api.js";
-import { forgetImages } from "./draft.js";
 import { labelText } from "./format.js";
 import { pngUrl } from "./pictures.js";
 import { changed, modelKey, state, viewAddress } from "./state.js";
@@ -47,15 +46,12 @@ export function dropOthersSamples(model) {
   if (others.length) removeImages(others);
 }
 
-const digestsOf = (images) =>
-  new Set(images.flatMap((image) => [...image.cases.values()].map((found) => found.sha256)));
-
+/** The feedback keeps its boxes and moves: it knows an image by its digest, and not by the tray. */
 export function removeImages(images) {
   const place = state.images.indexOf(state.chosen);
   const removed = new Set(images);
   state.images = state.images.filter((image) => !removed.has(image));
   for (const image of removed) image.removal.abort();
-  forgetImages(digestsOf(images).difference(digestsOf(state.images)));
   changed("images");
   if (!removed.has(state.chosen)) return;
   state.chosen = state.images[place] ?? state.images.at(-1) ?? null;

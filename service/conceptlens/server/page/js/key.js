@@ -7,15 +7,26 @@ import { state } from "./state.js";
 const STORED_AS = "conceptlens.key";
 
 let asking = null;
+let declined = false;
 
 export const storedKey = () => sessionStorage.getItem(STORED_AS);
 
+/** Takes the key from the address that `serve` printed, and keeps it out of the history. */
+export function takeKeyFromAddress() {
+  const [, key] = location.hash.match(/^#key=([!-~]+)$/) ?? [];
+  if (!key) return false;
+  sessionStorage.setItem(STORED_AS, key);
+  history.replaceState(null, "", location.pathname + location.search);
+  return true;
+}
+
 /** Resolves to whether there is another key to try than the one that was refused. */
-export async function askForKey(refused) {
+export async function askForKey(refused, insist) {
   if (storedKey() !== refused) return true;
-  if (state.paused) return false;
+  if (state.paused || (declined && !insist)) return false;
   asking ??= ask(refused).finally(() => (asking = null));
-  return asking;
+  declined = !(await asking);
+  return !declined;
 }
 
 async function ask(refused) {
@@ -33,7 +44,7 @@ async function ask(refused) {
       field(
         "API key",
         input,
-        "Whoever runs the server has it. It is kept until you close this tab.",
+        "Whoever runs the server has it: a key that the server made is in the address that it printed. It is kept until you close this tab.",
       ),
     ],
     action: "Continue",

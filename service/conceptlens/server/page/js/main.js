@@ -7,6 +7,7 @@ import { fill, h } from "./dom.js";
 import { draftFor } from "./draft.js";
 import { dropOthersSamples, readAll } from "./images.js";
 import { acceptImages } from "./intake.js";
+import { takeKeyFromAddress } from "./key.js";
 import { modelView } from "./model.js";
 import { loaded } from "./parts.js";
 import { changed, state, viewAddress, watchAnew } from "./state.js";
@@ -94,6 +95,9 @@ async function start() {
   acceptImages();
 }
 
+takeKeyFromAddress();
+// After a restart, the new address may be pasted into a tab that is already open.
+addEventListener("hashchange", () => takeKeyFromAddress() && location.reload());
 offerThemes(byId("theme"));
 byId("skip").addEventListener("click", () => byId("view").focus());
 fill(byId("view"), loaded("Connecting", start));

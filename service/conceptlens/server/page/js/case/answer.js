@@ -36,16 +36,16 @@ const inLines = (reason) => reason.split(/(?<=; )/).map((clause) => h("span", cl
 
 /** The headline and what qualifies it. It needs nothing but the prediction. */
 export function answerInWords(found) {
-  const { assessment, labels, reason } = found.prediction;
+  const { assessment, reason } = found.prediction;
   const text = verdictText(found.prediction);
-  const silent = labels.filter((label) => !label.reported).map(({ name }) => name);
+  const silent = assessment.not_assessed;
   const alsoUncertain = assessment.findings.length > 0 && assessment.uncertain.length > 0;
   return h(
     `div.verdict${assessment.assessed ? "" : ".unassessed"}`,
     h(text.length > 30 ? "strong.long" : "strong", text),
     alsoUncertain && h("p.uncertain", `Uncertain: ${labelsText(assessment.uncertain)}`),
     assessment.assessed && h("p.reason", inLines(reason)),
-    assessment.assessed && silent.length > 0 && hint(`It never reports: ${labelsText(silent)}.`),
+    assessment.assessed && silent.length > 0 && hint(`Not assessed: ${labelsText(silent)}.`),
     warnings(found),
   );
 }

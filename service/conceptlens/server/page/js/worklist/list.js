@@ -1,8 +1,9 @@
 // The worklist's filters and table.
 
+import { getJson } from "../api.js";
 import { fill, h } from "../dom.js";
-import { answerText, count, labelsText, labelText } from "../format.js";
-import { button, choice, empty, heading, hint, loaded, table } from "../parts.js";
+import { count, labelsText, labelText } from "../format.js";
+import { button, choice, empty, heading, hint, loaded, notice, table } from "../parts.js";
 import { changed, watchAnew } from "../state.js";
 
 const ANSWERS = [
@@ -10,12 +11,15 @@ const ANSWERS = [
   ["answer:uncertain", "Uncertain"],
   ["answer:none", "No finding"],
   ["answer:unassessed", "Not assessed"],
+  ["answer:failed", "Failed"],
 ];
 const STATES = [
   ["", "Any"],
   ["open", "Open"],
   ["agreed", "Agreed"],
   ["corrected", "Corrected"],
+  ["unscored", "Not scored"],
+  ["replaced", "Replaced"],
 ];
 const ORDERS = [
   ["date", "Date"],
@@ -26,6 +30,8 @@ const ORDERS = [
 
 export const dateText = (date) => date.slice(0, 16).replace("T", " ");
 
+export const stateText = (state) => (state === "unscored" ? "not scored" : state);
+
 export const drawnTag = () =>
   h("span.tag.done", { title: "Drawn at random. These cases measure the model." }, "drawn");
 
@@ -34,8 +40,12 @@ function filterBar({ filters }, store) {
     Object.assign(filters, values);
     changed("filters");
   };
+  const states = choice(STATES, filters.state, (state) => set({ state }));
   const setAnswer = (value) => {
     const [, key, wanted] = value.match(/^(\w*):?(.*)$/s);
+    // An image that wasn't scored is never open, so that filter would hide it.
+    const hidesSome = ["failed", "unassessed"].includes(wanted) && filters.state === "open";
+    if (hidesSome) states.value = filters.state = "";
     set({ answer: "", finding: "", ...(key && { [key]: wanted }) });
   };
   const answers = [
@@ -60,10 +70,7 @@ function filterBar({ filters }, store) {
   return h(
     "div.actions.filters.on-screen",
     labelled("Answer", choice(answers, answer, setAnswer)),
-    labelled(
-      "State",
-      choice(STATES, filters.state, (state) => set({ state })),
-    ),
+    labelled("State", states),
     labelled("From", day("since")),
     labelled("To", day("until")),
     labelled(tick("drawn", "true"), "Only those drawn"),
@@ -85,14 +92,15 @@ function row(each, open) {
     ),
     dateText(each.date),
     [
-      answerText(each),
+      labelText(each.headline),
+      each.why_not && hint(each.why_not),
       each.findings.length > 0 &&
         each.uncertain.length > 0 &&
         hint(`Uncertain: ${labelsText(each.uncertain)}`),
     ],
     each.assessed && each.score.toFixed(2),
     each.assessed && each.doubt.toFixed(2),
-    [each.state, " ", each.drawn && drawnTag()],
+    [stateText(each.state), " ", each.drawn && drawnTag()],
   ];
 }
 
@@ -132,6 +140,40 @@ async function rows(queue, store, open, signal, takesFocus) {
   return section;
 }
 
+/** What has gone wrong, whatever the filters are. */
+async function troubles(queue, open, signal) {
+  const store = await getJson("cases/store", {}, signal);
+  const showFailed = () => {
+    queue.filters = { answer: "failed", state: "unscored", sort: "date" };
+    open(null);
+  };
+  const report = ({ case: id, name, problem }) =>
+    h(
+      "li",
+      id ? button(name || `Case ${id}`, () => open(id), {}, ".link-button") : "A withdrawn study",
+      `: ${problem}`,
+    );
+  return [
+    store.failed_images > 0 &&
+      notice(
+        "error",
+        h("span", `${count(store.failed_images, "image")} failed.`),
+        button("Show", showFailed, { "aria-label": "Show the failed images" }, ".small"),
+      ),
+    store.failed_reports > 0 &&
+      notice(
+        "error",
+        h(
+          "div",
+          `The PACS lacks the results of ${count(store.failed_reports, "examination")}. They are tried again.`,
+          h("ul.verdicts", store.first_failed_reports.map(report)),
+        ),
+      ),
+    store.waiting_images > 0 &&
+      notice("info", `Waiting to be scored: ${count(store.waiting_images, "image")}.`),
+  ];
+}
+
 export function caseList(queue, store, open, signal) {
   const place = h("div");
   let isFirst = true;
@@ -145,5 +187,10 @@ export function caseList(queue, store, open, signal) {
   };
   watchAnew(["filters"], show, signal);
   const subtitle = `${Math.round(100 * store.review_share)}% of all cases are drawn at random. Review every one of those, flagged or not: only they can show what the model misses.`;
-  return [heading("Worklist", subtitle), filterBar(queue, store), place];
+  const notices = h("div.stack.tight.troubles");
+  troubles(queue, open, signal).then(
+    (found) => fill(notices, found),
+    () => {}, // the list below shows the same error
+  );
+  return [heading("Worklist", subtitle), notices, filterBar(queue, store), place];
 }

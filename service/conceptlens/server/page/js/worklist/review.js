@@ -8,11 +8,15 @@ import { labelsText } from "../format.js";
 import { button, failed, heading, loaded, notice } from "../parts.js";
 import { preview } from "../pictures.js";
 import { viewer } from "../viewer/viewer.js";
-import { dateText, drawnTag } from "./list.js";
+import { dateText, drawnTag, stateText } from "./list.js";
 import { agreeing, askForVerdict, sendVerdict } from "./verdict.js";
 
 /** With the answer that the case got then. Only that version of the model can explain it. */
 async function sheet(stored, served, signal) {
+  if (!stored.prediction) {
+    const answer = h("div.verdict.unassessed", h("strong", stored.headline), h("p", stored.why_not));
+    return h("section.card.answer-card", { "aria-label": "Answer" }, answer);
+  }
   const found = { image: { stored: stored.id }, prediction: stored.prediction, values: new Map() };
   try {
     const model = await getJson(
@@ -40,7 +44,9 @@ async function sheet(stored, served, signal) {
 function verdictLine({ who, when, labels, note, agrees }) {
   const names = Object.keys(labels);
   let said = labelsText(names.filter((name) => labels[name])) || "no finding";
-  if (names.every((name) => labels[name] === null)) said = "it can't be judged";
+  const blank = names.filter((name) => labels[name] === null);
+  if (blank.length === names.length) said = "it can't be judged";
+  else if (blank.length) said += ` (not judged: ${labelsText(blank)})`;
   const time = new Date(when).toLocaleString();
   return h(
     "li",
@@ -58,12 +64,15 @@ function actionsFor(stored, { queue, store, open }, signal) {
     await sendVerdict(stored, agreeing(stored));
     return go(1);
   };
-  return {
+  const verdicts = {
     a: ["Agree", agree],
     d: ["Disagree", () => ask("What does it show?", [])],
     ...(store.task !== "exclusive" && {
       m: ["Add a missed finding", () => ask("What was missed?", stored.findings)],
     }),
+  };
+  return {
+    ...(!["unscored", "replaced"].includes(stored.state) && verdicts),
     p: ["Previous", () => go(-1)],
     n: ["Next", () => go(1)],
     l: ["List", () => open(null)],
@@ -118,7 +127,8 @@ export async function review(id, context, signal) {
     dateText(stored.date),
     stored.station,
     `${stored.model} ${stored.version}`,
-    stored.state,
+    stateText(stored.state),
+    stored.report && `report ${stored.report.state}`,
   ];
   return h(
     "div.stack.tight",
@@ -133,6 +143,9 @@ export async function review(id, context, signal) {
       Object.entries(actions).map(control),
     ),
     problem,
+    stored.state === "replaced" &&
+      notice("warning", "This image was sent again, changed. Its report speaks of the new case."),
+    stored.report?.problem && notice("error", `The study's report failed. ${stored.report.problem}`),
     stored.verdicts.length > 0 && h("ul.verdicts", stored.verdicts.map(verdictLine)),
     loaded("Reading the image", load),
   );

@@ -8,10 +8,14 @@ import { failed, field, hint, modal } from "../parts.js";
 export const sendVerdict = (stored, labels, note = "") =>
   write("PUT", `cases/${stored.id}/verdict`, { labels, note }, stored.etag);
 
-/** What agreeing says: nothing of a label that the model doesn't report. */
-export function agreeing({ assessed, findings, prediction }) {
-  const judged = assessed ? prediction.labels.filter((label) => label.reported) : [];
-  return Object.fromEntries(judged.map(({ name }) => [name, findings.includes(name)]));
+/** The labels that the model neither found nor ruled out. They stay blank until someone judges them. */
+const leftOpen = ({ assessed, uncertain, prediction }) =>
+  assessed ? [...uncertain, ...prediction.assessment.not_assessed] : [];
+
+export function agreeing(stored) {
+  const names = stored.assessed ? stored.prediction.labels.map(({ name }) => name) : [];
+  const judged = names.filter((name) => !leftOpen(stored).includes(name));
+  return Object.fromEntries(judged.map((name) => [name, stored.findings.includes(name)]));
 }
 
 /** The arrows, or a label's first letter, move through the list. */
@@ -33,6 +37,8 @@ export function askForVerdict(stored, store, title, ticked) {
   const inputs = store.labels.map((value) =>
     h("input", { type, name: "label", value, checked: ticked.includes(value) }),
   );
+  if (!exclusive)
+    for (const input of inputs) input.indeterminate = leftOpen(stored).includes(input.value);
   const option = (input) =>
     h(
       "label.inline",
@@ -40,6 +46,7 @@ export function askForVerdict(stored, store, title, ticked) {
       labelText(input.value),
       stored.findings.includes(input.value) && h("span.tag", "the model's finding"),
       stored.uncertain.includes(input.value) && h("span.tag.alert", "uncertain"),
+      stored.prediction.assessment.not_assessed.includes(input.value) && h("span.tag", "not assessed"),
     );
   const unknown = h("input", {
     type,
@@ -50,7 +57,8 @@ export function askForVerdict(stored, store, title, ticked) {
   const note = h("input", { maxlength: 2000, autocomplete: "off" });
   const problem = h("div");
   const submit = async () => {
-    const labels = unknown.checked ? [] : inputs.map(({ value, checked }) => [value, checked]);
+    const judged = unknown.checked ? [] : inputs.filter((input) => !input.indeterminate);
+    const labels = judged.map(({ value, checked }) => [value, checked]);
     try {
       return await sendVerdict(stored, Object.fromEntries(labels), note.value);
     } catch (error) {
@@ -64,7 +72,7 @@ export function askForVerdict(stored, store, title, ticked) {
       hint(
         exclusive
           ? "Choose what the image shows."
-          : "Tick all that the image shows. The others count as absent.",
+          : "Tick all that the image shows. An empty box counts as absent. One with a dash isn't judged: press it once for present, and twice for absent.",
       ),
       h(
         "div.label-list",
