@@ -1,4 +1,4 @@
-service: service.conceptlens.server.service:ConceptLens
+service: service.conceptlens.server.bento.service:ConceptLens
 description: "file: README.md"
 # Only what is listed here is packed.
 include:

@@ -17,7 +17,7 @@ from PIL import Image, ImageOps
 from sklearn.metrics import roc_auc_score
 
 import conceptlens
-from conceptlens.terminal import show_table
+from conceptlens.util.terminal import show_table
 from parts_quality import read_rows
 
 Change = Callable[[Image.Image], Image.Image]

@@ -16,7 +16,7 @@ from conceptlens.images import Pixels, Preprocessing
 from conceptlens.labels import read_dataset
 from conceptlens.labels.loading import ImageStream
 from conceptlens.runtime.model import load_model
-from conceptlens.terminal import show_table
+from conceptlens.util.terminal import show_table
 
 SETS = {"tomato": "leaves", "pneumonia": "children's X-rays", "chestxray14": "adult X-rays"}
 GENERATED = 300

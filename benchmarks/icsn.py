@@ -18,12 +18,12 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
 
 from conceptlens.evaluation.encoding import encode_all
-from conceptlens.files import write_csv
 from conceptlens.images import Pixels, Preprocessing
 from conceptlens.labels import Dataset, read_dataset
 from conceptlens.labels.loading import ImageStream
 from conceptlens.runtime.model import load_model
-from conceptlens.terminal import show_table
+from conceptlens.util.files import write_csv
+from conceptlens.util.terminal import show_table
 from conceptlens_training.core.feedback import Feedback
 from conceptlens_training.core.feedback_files import FeedbackFiles
 from conceptlens_training.data.ecr import write_ecr

@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 import conceptlens
-from conceptlens.terminal import show_table
+from conceptlens.util.terminal import show_table
 from parts_quality import Rows, read_rows
 
 TRAINING_IMAGES = 60  # a class

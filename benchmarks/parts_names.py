@@ -15,10 +15,10 @@ from pathlib import Path
 
 import numpy as np
 
+from conceptlens.drawing.layout import Line, Sheet, Strip, Tile, save_png
+from conceptlens.explain.examples import examples
 from conceptlens.explain.traversal import draw_sweeps
 from conceptlens.labels import Columns
-from conceptlens.render.examples import examples
-from conceptlens.render.layout import Line, Sheet, Strip, Tile, save_png
 from conceptlens.runtime.model import Model, load_model
 
 ROWS_A_SHEET = 5

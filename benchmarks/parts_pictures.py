@@ -20,7 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import conceptlens
-from conceptlens.terminal import show_table
+from conceptlens.util.terminal import show_table
 from conceptlens_training.backbones.backbone import Backbone
 from conceptlens_training.backbones.sources import fetch
 from conceptlens_training.data.cache import to_tensor

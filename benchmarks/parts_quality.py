@@ -19,10 +19,10 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import conceptlens
-from conceptlens.arrays import Floats
 from conceptlens.evaluation.encoding import in_batches
 from conceptlens.runtime.model import Model, load_model
-from conceptlens.terminal import show_table
+from conceptlens.util.arrays import Floats
+from conceptlens.util.terminal import show_table
 from conceptlens_training.data.cache import to_tensor
 from conceptlens_training.data.shortcuts import region_mask
 from parts_training import black_box_top1

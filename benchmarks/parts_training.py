@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from conceptlens.arrays import Floats
 from conceptlens.labels import Columns, read_dataset
-from conceptlens.terminal import show_table
+from conceptlens.util.arrays import Floats
+from conceptlens.util.terminal import show_table
 from conceptlens_training.data.cache import Rows
 from conceptlens_training.methods import open_run
 from conceptlens_training.methods.clap import standard

@@ -19,8 +19,8 @@ from conceptlens.cases.filing import Arrival, add_cases
 from conceptlens.cases.opening import plan_store
 from conceptlens.cases.records import CaseMetadata, GivenVerdict, NewCase
 from conceptlens.cases.sample import reviewed_sample
-from conceptlens.scoring.cases import answer_of
-from conceptlens.terminal import show_table
+from conceptlens.pipeline.cases import answer_of
+from conceptlens.util.terminal import show_table
 
 LABELS = ("Effusion", "Atelectasis", "Infiltration")
 

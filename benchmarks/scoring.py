@@ -20,7 +20,7 @@ from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
-from conceptlens.cores import usable_cores
+from conceptlens.util.machine import usable_cores
 
 CORES, ROUNDS = usable_cores(), 3
 EXPORTED = Path(__file__).parents[1] / "exported"

@@ -26,9 +26,9 @@ import numpy as np
 import psutil
 
 import conceptlens
-from conceptlens.cores import usable_cores
 from conceptlens.runtime.model import load_model
-from conceptlens.terminal import show_table
+from conceptlens.util.machine import usable_cores
+from conceptlens.util.terminal import show_table
 from load import Bodies, Running, Timing, free_port, running, workers_of, wrk
 
 IMAGES, CONNECTIONS, LIMIT_BATCH = 10, 32, 16

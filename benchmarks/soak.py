@@ -22,7 +22,7 @@ from pydicom import Dataset, uid
 
 import conceptlens
 from conceptlens.limits import MAX_BYTES
-from conceptlens.terminal import show_table
+from conceptlens.util.terminal import show_table
 from load import Bodies, free_port, running, workers_of
 
 MODELS, CONNECTIONS, SAMPLES = ("tomato", "ecr"), 32, 10

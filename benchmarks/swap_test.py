@@ -24,7 +24,7 @@ from conceptlens.bundle.names import Annotations
 from conceptlens.bundle.store import Bundle
 from conceptlens.evaluation.encoding import encode_all
 from conceptlens.images import Pixels
-from conceptlens.publish import publish
+from conceptlens.reports.publish import publish
 from conceptlens.runtime.model import Model
 from conceptlens_training.core.run import Run
 from conceptlens_training.data.augment import AugmentConfig, perturb

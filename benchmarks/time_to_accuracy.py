@@ -15,7 +15,7 @@ import torch
 
 from baselines.for_clap import Clap
 from clap_table import outputs
-from conceptlens.terminal import show_table
+from conceptlens.util.terminal import show_table
 from conceptlens_training.core.loop import take_step, train_stage
 from conceptlens_training.core.run import Run
 from conceptlens_training.data.cache import Cache

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from conceptlens.choices import Kind
-from conceptlens.terminal import show_table
+from conceptlens.util.terminal import show_table
 from conceptlens_training.core.run import Run
 from conceptlens_training.data.cache import Cache
 from conceptlens_training.methods import METHODS, open_run, read_config

@@ -22,8 +22,8 @@ from conceptlens.listener.recorder import Recorder
 from conceptlens.listener.reports import Reporter
 from conceptlens.listener.scoring import InboxScorer
 from conceptlens.listener.watcher import Watcher
-from conceptlens.scoring import worker
-from conceptlens.scoring.records import Job, Request
+from conceptlens.pipeline import worker
+from conceptlens.pipeline.records import WorkerSpec
 from hospital_parts import reports
 
 
@@ -103,12 +103,12 @@ class Bench(contextlib.ExitStack):
         self.model = model = model or self.model
         self.store = store = plan_store(model.manifest, self.folder, self.database).carry_out()
         sa.event.listen(store.database._engine, "commit", self._commit)
-        request = Request(
-            source=str(store.folder.inbox), model_version=model.id.version, cases=str(self.folder)
-        )
         self.inbox, metrics = Inbox(store.folder, 0), ListenerMetrics(model)
-        job = {"annotations": None, "device": "cpu", "file_seconds": 60, "for_studies": True}
-        scorer = worker.Scorer(Job(request=request, bundle=str(model.folder), **job), None)
+        places = {"source": str(store.folder.inbox), "cases": str(self.folder)}
+        spec = WorkerSpec.for_model(
+            model, device="cpu", file_seconds=60, for_studies=True, **places
+        )
+        scorer = worker.Scorer(spec, None)
         read = scorer._source.read
 
         def read_or_fail(item):

@@ -10,8 +10,7 @@ from .errors import ConceptLensError
 from .version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from .api import Model, Prediction, calibrate, evaluate, load
-    from .workflows import compare, export, score, train
+    from .api import Model, Prediction, calibrate, compare, evaluate, export, load, score, train
 
 __all__ = [
     "ConceptLensError",
@@ -31,5 +30,4 @@ def __getattr__(name: str) -> object:
     """Imports on first use, so that the command starts quickly."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = ".workflows" if name in ("compare", "export", "score", "train") else ".api"
-    return getattr(import_module(module, __name__), name)
+    return getattr(import_module(".api", __name__), name)

@@ -12,7 +12,7 @@ import conceptlens
 from conceptlens.bundle.names import Annotation, Annotations, AnnotationStore
 from conceptlens.bundle.store import Bundle
 from conceptlens.errors import InvalidRequest, NotFound
-from conceptlens.publish import check_destination, publish
+from conceptlens.reports.publish import check_destination, publish
 from helpers import disc
 
 THEIRS = ("backup/encoder.onnx", "mine.onnx", "notes.safetensors", "examples/mine.png")

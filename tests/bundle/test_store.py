@@ -8,8 +8,8 @@ import conceptlens
 from conceptlens.bundle.names import Annotation, Annotations, AnnotationStore
 from conceptlens.bundle.store import Bundle
 from conceptlens.errors import InvalidBundle, InvalidRequest, NotFound, Unsupported
-from conceptlens.render.card import render_card
-from conceptlens.render.markdown import parse_markdown
+from conceptlens.reports.card import render_card
+from conceptlens.reports.markdown import parse_markdown
 from helpers import disc
 
 

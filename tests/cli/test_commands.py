@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from conceptlens.errors import Unsupported
-from conceptlens.extras import need_extra
+from conceptlens.util.extras import need_extra
 from helpers import command, disc
 
 

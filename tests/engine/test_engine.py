@@ -9,13 +9,13 @@ from PIL import Image
 
 import conceptlens
 from conceptlens import Prediction
-from conceptlens.cancellation import run_cancellable
+from conceptlens.drawing.layout import to_png
 from conceptlens.engine import Engine
 from conceptlens.engine.predictions import QUICK_SECONDS
 from conceptlens.errors import NotAnImage
-from conceptlens.render.layout import to_png
 from conceptlens.runtime.model import load_model
 from conceptlens.runtime.sessions import Graph
+from conceptlens.util.cancellation import run_cancellable
 from helpers import disc, encoded
 
 

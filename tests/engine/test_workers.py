@@ -2,12 +2,12 @@ from contextlib import closing
 
 import pytest
 
-from conceptlens.workers import WorkerCrashed, WorkerProcess, WorkerRefused
+from conceptlens.util.workers import WorkerCrashed, WorkerProcess, WorkerRefused
 
 MODULE = """
 import os, time
 from conceptlens.errors import NotFound
-from conceptlens.workers import deadline
+from conceptlens.util.workers import deadline
 
 def handle(request):
     print("noise")

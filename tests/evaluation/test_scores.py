@@ -8,7 +8,7 @@ from conceptlens.bundle.graphs import Head
 from conceptlens.bundle.manifest import Label
 from conceptlens.evaluation.calibration import _fit_affine, calibrated
 from conceptlens.evaluation.scores import Outcomes, score
-from conceptlens.render.tables import figure
+from conceptlens.reports.tables import figure
 from conceptlens.runtime.classifier import to_probabilities
 
 LABELS = [Label(name=name, prevalence=0.5) for name in "ab"]

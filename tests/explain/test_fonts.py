@@ -1,8 +1,8 @@
 import numpy as np
 from PIL import Image
 
-from conceptlens.render import fonts
-from conceptlens.render.layout import with_notes
+from conceptlens.drawing import fonts
+from conceptlens.drawing.layout import with_notes
 
 
 def drawn(text):

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from conceptlens.bundle.store import Bundle
+from conceptlens.explain import evidence, examples, whatif
 from conceptlens.images import Preprocessing, open_image
-from conceptlens.render import evidence, examples, whatif
 from conceptlens.runtime.model import Model
 from dicoms import dicom
 from helpers import disc, encoded

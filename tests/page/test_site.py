@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from conceptlens.render.markdown import parse_markdown
+from conceptlens.reports.markdown import parse_markdown
 from dicoms import dicom
 from helpers import encoded, serving
 from load import free_port, running

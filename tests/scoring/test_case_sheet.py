@@ -1,8 +1,8 @@
 from PIL import Image
 
 import conceptlens
+from conceptlens.explain.case_sheet import CaseSheet
 from conceptlens.images import open_image
-from conceptlens.render.case_sheet import CaseSheet
 from helpers import marks
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.parquet
 import pytest
 
-from conceptlens.scoring.sources import Folder
+from conceptlens.pipeline.sources import Folder
 from dicoms import dicom
 from helpers import command, disc, encoded
 

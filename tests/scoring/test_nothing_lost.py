@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from conceptlens.errors import InvalidRequest
+from conceptlens.pipeline.records import Request
 from conceptlens.scoring.ledger import _refuse_changes
-from conceptlens.scoring.records import Request
 from helpers import command, disc, encoded, free_port
 
 SCORE = [sys.executable, "-m", "conceptlens", "score"]

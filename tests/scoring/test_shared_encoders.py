@@ -5,7 +5,8 @@ import contextlib
 import pytest
 
 import conceptlens
-from conceptlens.scoring import encoders, job
+from conceptlens.pipeline import encoders
+from conceptlens.scoring import job
 
 
 def test_workers_that_share_encoders_write_the_same_table(

@@ -98,7 +98,7 @@ def test_a_container_makes_no_key_and_refuses_those_routes():
 @pytest.mark.skipif(os.geteuid() != 0, reason="a network namespace needs root")
 def test_a_worker_knows_which_address_it_listens_on():
     program = (
-        "import socket; from conceptlens.server.access import listens_on_loopback as check\n"
+        "import socket; from conceptlens.server.bento.sockets import listens_on_loopback as check\n"
         "for host in '127.0.0.1', '0.0.0.0':\n"
         "    with socket.create_server((host, 0)): print(check())"
     )

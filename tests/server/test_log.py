@@ -5,7 +5,7 @@ from helpers import command
 
 WARNS = """
 import warnings
-from conceptlens.logs import take_over_logging
+from conceptlens.util.logs import take_over_logging
 
 take_over_logging()
 warnings.warn("Roe is no person's name")

@@ -11,9 +11,9 @@ import httpx
 import psutil
 import pytest
 
-from conceptlens.cores import usable_cores
 from conceptlens.limits import MAX_BYTES, MAX_DRAWINGS, MAX_HELD_BYTES, MAX_UPLOADS
 from conceptlens.runtime.gpus import take_gpu
+from conceptlens.util.machine import usable_cores
 from helpers import ROOT, command, disc, encoded, eventually, free_port, serving, total
 from load import workers_of
 

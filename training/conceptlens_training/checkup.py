@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from conceptlens.choices import Kind
 from conceptlens.errors import DeviceUnavailable
-from conceptlens.progress import Progress
+from conceptlens.util.progress import Progress
 
 from .data.ecr import write_ecr
 from .starting import choose_device

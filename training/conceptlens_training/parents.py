@@ -14,8 +14,8 @@ from conceptlens.bundle.manifest import Manifest
 from conceptlens.bundle.names import Annotations, AnnotationStore
 from conceptlens.bundle.store import Bundle, find
 from conceptlens.errors import InvalidData, NotFound
-from conceptlens.files import write_atomically
 from conceptlens.labels.table import reading_for
+from conceptlens.util.files import write_atomically
 
 from .core.config import TrainConfig, merged
 from .core.graph_weights import recover_weights

@@ -7,8 +7,8 @@ from typing import Any
 from conceptlens.bundle.manifest import Parent
 from conceptlens.bundle.names import Annotations
 from conceptlens.choices import Device
-from conceptlens.files import write_atomically
-from conceptlens.progress import Reporter
+from conceptlens.util.files import write_atomically
+from conceptlens.util.progress import Reporter
 
 from .core.feedback import Feedback
 from .core.feedback_files import FeedbackFiles

@@ -14,8 +14,8 @@ from filelock import FileLock, Timeout
 from conceptlens.bundle.manifest import Parent
 from conceptlens.choices import Device, Kind
 from conceptlens.errors import DeviceUnavailable, InvalidData, InvalidRequest
-from conceptlens.files import PRIVATE, PUBLIC, make_folder
-from conceptlens.progress import Reporter
+from conceptlens.util.files import PRIVATE, PUBLIC, make_folder
+from conceptlens.util.progress import Reporter
 
 from .core import processes
 from .core.config import TrainConfig

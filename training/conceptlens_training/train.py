@@ -7,7 +7,7 @@ from typing import Any
 from conceptlens.choices import Device, Kind
 from conceptlens.errors import InvalidRequest
 from conceptlens.labels.dataset import UnknownLabels
-from conceptlens.progress import Reporter
+from conceptlens.util.progress import Reporter
 
 from .core import processes
 from .core.config import TrainConfig

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from ..arrays import Floats
-from ..schema import Strict
+from ..util.arrays import Floats
+from ..util.schema import Strict
 
 
 class BaseConcept(Strict):

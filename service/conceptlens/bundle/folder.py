@@ -16,7 +16,7 @@ from filelock import FileLock
 from pydantic import BaseModel, Field, ValidationError
 
 from ..errors import InvalidRequest
-from ..files import PRIVATE, PUBLIC, make_folder, sync_folder, temporary_name, write_atomically
+from ..util.files import PRIVATE, PUBLIC, make_folder, sync_folder, temporary_name, write_atomically
 from .manifest import FileName
 
 MANIFEST = "manifest.json"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Floats
+from ..util.arrays import Floats
 
 _HEAD = """
 <ir_version: 10, opset_import: ["" : 18]>

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from ..choices import Kind
 from ..images import Preprocessing
-from ..schema import Strict
+from ..util.schema import Strict
 from .concepts import Concept, ContinuousConcept
 from .graphs import Head
 from .measures import Measures

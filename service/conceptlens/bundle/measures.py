@@ -1,6 +1,6 @@
 """The measured figures that a bundle carries, and that `evaluate` returns."""
 
-from ..schema import Strict
+from ..util.schema import Strict
 
 Interval = tuple[float, float]
 """95%, by groups (patients). A figure is None where the data can't give it."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ..schema import Strict
+from ..util.schema import Strict
 
 Record = dict[str, Any]
 

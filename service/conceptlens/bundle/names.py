@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, ValidationError
 
 from ..errors import InvalidBundle, InvalidRequest, NotFound, Stale
-from ..files import PUBLIC, write_atomically
-from ..schema import Strict, describe
+from ..util.files import PUBLIC, write_atomically
+from ..util.schema import Strict, describe
 from .folder import has_manifest, locked
 
 FILE = "annotations.json"

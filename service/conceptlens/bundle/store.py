@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ..errors import InvalidBundle, NotFound
-from ..schema import describe
+from ..util.schema import describe
 from .concepts import membership_of
 from .folder import MANIFEST, PICTURES, Listing, example_file, has_manifest, read_file, write_file
 from .graphs import Head, head_graph

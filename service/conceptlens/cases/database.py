@@ -12,8 +12,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from ..errors import InvalidData, InvalidRequest, MachineFault
-from ..extras import need_extra
-from ..files import PRIVATE
+from ..util.extras import need_extra
+from ..util.files import PRIVATE
 from .tables import REVISION
 
 VARIABLE = "CONCEPTLENS_DATABASE"

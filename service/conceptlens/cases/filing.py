@@ -18,8 +18,8 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from ..files import make_folder, sync_folder
 from ..images.reader import show_the_same
+from ..util.files import make_folder, sync_folder
 from . import reporting, worklist
 from .database import storable
 from .records import CaseAnswer, NewCase, State

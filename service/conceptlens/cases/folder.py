@@ -14,8 +14,8 @@ from pydantic import Field, ValidationError
 
 from ..bundle.manifest import Task
 from ..errors import InvalidData, NotFound
-from ..files import make_folder, sync_folder, write_atomically
-from ..schema import Strict, describe
+from ..util.files import make_folder, sync_folder, write_atomically
+from ..util.schema import Strict, describe
 
 SETTINGS = "store.json"
 

@@ -11,9 +11,9 @@ from pydantic import ValidationError
 
 from ..bundle.manifest import Manifest
 from ..errors import InvalidRequest, Unsupported
-from ..files import PRIVATE, check_new_folder
-from ..schema import describe
-from ..text import counted
+from ..util.files import PRIVATE, check_new_folder
+from ..util.schema import describe
+from ..util.text import counted
 from .database import SQLITE_FILE, VARIABLE, Database, why_no_sqlite, without_password
 from .deleting import count_expired
 from .folder import SETTINGS, StoreFolder, StoreSettings

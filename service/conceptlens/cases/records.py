@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field, StrictBool
 
 from ..choices import ImageStatus
-from ..schema import Result, Strict
+from ..util.schema import Result, Strict
 
 State = Literal["open", "agreed", "corrected", "unscored", "replaced"]
 """Where a case stands in the review. A case that is `unscored` has no prediction to judge."""

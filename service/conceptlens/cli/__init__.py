@@ -6,8 +6,8 @@ from itertools import pairwise
 import typer
 
 from ..errors import ConceptLensError, InvalidRequest
-from ..machine import in_words
-from ..terminal import fail
+from ..util.machine import in_words
+from ..util.terminal import fail
 from ..version import __version__
 from . import cases, data, doctor, explaining, measuring, models, scoring, serving, training
 

@@ -8,9 +8,9 @@ import typer
 from typer import Argument, Option
 
 from ..errors import InvalidRequest
-from ..extras import need_extra
-from ..terminal import note, say, show_table
-from ..text import counted
+from ..util.extras import need_extra
+from ..util.terminal import note, say, show_table
+from ..util.text import counted
 from . import options as shared
 
 app = typer.Typer()

@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from ..progress import Progress
-from ..terminal import Bars, note
+from ..util.progress import Progress
+from ..util.terminal import Bars, note
 
 app = typer.Typer()
 _data = typer.Typer(help="Make data sets.", no_args_is_help=True)

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, get_args
 import typer
 
 from ..choices import Kind
-from ..terminal import note, show_table
+from ..util.terminal import note, show_table
 from .options import Json
 
 if TYPE_CHECKING:
-    from ..doctor import Check
+    from .checks import Check
 
 app = typer.Typer()
 
 
 def _training_checks() -> Iterator["Check"]:
-    from ..doctor import Check, attempt
+    from .checks import Check, attempt
 
     if not all(find_spec(name) for name in ("torch", "transformers")):
         detail = "The extra named train isn't installed."
@@ -35,7 +35,7 @@ def _training_checks() -> Iterator["Check"]:
 @app.command()
 def doctor(as_json: Json = False) -> None:
     """Check this machine's providers, decoders, shipped models and training, and time them."""
-    from ..doctor import decoder_checks, machine_checks, model_checks
+    from .checks import decoder_checks, machine_checks, model_checks
 
     note("Checking. This takes about a minute, and connects to nothing.")
     checks = list(chain(machine_checks(), decoder_checks(), model_checks(), _training_checks()))

@@ -11,8 +11,8 @@ from typer import Argument, Option
 
 from ..choices import DEFAULT_MARGIN, DEFAULT_SIDE, DEFAULT_STEPS, Span, View
 from ..errors import ConceptLensError, InvalidRequest, NotAnImage, NotFound, UnreadableImage
-from ..terminal import Bars, fail, note, say, show_table
-from ..text import label_text
+from ..util.terminal import Bars, fail, note, say, show_table
+from ..util.text import label_text
 from .options import (
     AnnotationFolder,
     Caption,
@@ -27,9 +27,9 @@ from .options import (
 )
 
 if TYPE_CHECKING:
-    from ..render.evidence import EvidenceMap
-    from ..render.traversal import Traversal
-    from ..render.whatif import Intervention
+    from ..explain.evidence import EvidenceMap
+    from ..explain.traversal import Traversal
+    from ..explain.whatif import Intervention
     from ..runtime.model import Model
     from ..runtime.results import Prediction
 
@@ -134,7 +134,7 @@ def traverse(
     annotations: AnnotationFolder = None,
 ) -> None:
     """Draw the image with each concept swept: a .png sheet or a .gif animation."""
-    from ..render import traversal
+    from ..explain import traversal
 
     need_output(out, as_json)
     loaded = open_model(model, device, annotations)
@@ -157,7 +157,7 @@ def locate(
     annotations: AnnotationFolder = None,
 ) -> None:
     """Draw where in the image the evidence lies."""
-    from ..render import evidence
+    from ..explain import evidence
 
     need_output(out, as_json)
     loaded = open_model(model, device, annotations)
@@ -187,8 +187,8 @@ def intervene(
     annotations: AnnotationFolder = None,
 ) -> None:
     """Predict and draw with some concepts set."""
+    from ..explain import whatif
     from ..explain.whatif import parse_values
-    from ..render import whatif
 
     loaded = open_model(model, device, annotations)
     with _reading(image):
@@ -213,7 +213,7 @@ def counterfactual(
     annotations: AnnotationFolder = None,
 ) -> None:
     """Find and draw the least change of concepts that gives a label."""
-    from ..render import whatif
+    from ..explain import whatif
 
     loaded = open_model(model, device, annotations)
     with _reading(image):
@@ -234,8 +234,8 @@ def group(
     annotations: AnnotationFolder = None,
 ) -> None:
     """Sort images by slot, beside each slot's prototype. --json lists them all."""
+    from ..explain.grouping import group
     from ..labels.paths import files_below
-    from ..render.grouping import group
 
     need_output(out, as_json)
     if not folder.is_dir():

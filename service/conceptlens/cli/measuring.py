@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from ..errors import InvalidRequest
-from ..terminal import Bars, note, say, show_table
+from ..util.terminal import Bars, note, say, show_table
 from .options import (
     AnnotationFolder,
     Data,
@@ -41,7 +41,7 @@ def _by_label(terms: list[str]) -> dict[str, str]:
 
 
 def show_scores(title: str, scores: "Scores", task: "Task") -> None:
-    from ..render import tables
+    from ..reports import tables
 
     say(title)
     show_table(tables.summary(scores, task))
@@ -71,8 +71,8 @@ def evaluate(
     """Measure a model on labelled images, with 95% intervals by patient."""
     from ..evaluation.evaluate import run_evaluation
     from ..labels import Columns
-    from ..render import tables
-    from ..render.report import check_report_name, with_report
+    from ..reports import tables
+    from ..reports.report import check_report_name, with_report
 
     if report:
         check_report_name(report)
@@ -136,7 +136,7 @@ def calibrate(
     from ..evaluation.calibrate import run_calibration
     from ..evaluation.thresholds import Aims
     from ..labels import Columns
-    from ..publish import publish
+    from ..reports.publish import publish
 
     shares = {"sensitivity": sensitivity, "specificity": specificity, "ppv": ppv, "npv": npv}
     aims = Aims.of(shares, youden, _by_label(label or []), uncertain)
@@ -169,8 +169,8 @@ def compare(
     """Put two models on the same images. --json lists every case whose decision changed."""
     from ..evaluation.compare import run_comparison
     from ..labels import Columns
-    from ..render import comparison
-    from ..render.report import check_report_name
+    from ..reports import comparison
+    from ..reports.report import check_report_name
 
     if len(model) != 2:
         raise InvalidRequest("Give --model twice.")
@@ -208,9 +208,9 @@ def examples(
     annotations: AnnotationFolder = None,
 ) -> None:
     """Show each concept's real patches, and where they lie. --json lists their files."""
+    from ..drawing.layout import check_png_name
+    from ..explain.examples import examples
     from ..labels import Columns
-    from ..render.examples import examples
-    from ..render.layout import check_png_name
 
     need_output(out, as_json)
     if out:

@@ -9,8 +9,8 @@ from typer import Argument, Option
 
 from ..choices import DEFAULT_SIDE
 from ..errors import InvalidRequest
-from ..terminal import note, say, show_table
-from ..text import label_text
+from ..util.terminal import note, say, show_table
+from ..util.text import label_text
 from .options import AnnotationFolder, Caption, Json, ModelName, Size, open_model
 
 if TYPE_CHECKING:
@@ -70,8 +70,8 @@ def sample(
     caption: Caption = True,
 ) -> None:
     """Draw a synthetic image from a model. For one to send back, use --no-caption."""
-    from ..render import samples
-    from ..render.layout import save_png
+    from ..drawing.layout import save_png
+    from ..explain import samples
 
     if concept and not label:
         picture = samples.prototype(open_model(model), concept, slot, size, caption)

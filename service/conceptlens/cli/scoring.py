@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from ..errors import InvalidRequest
-from ..terminal import resumable, say, show_table
+from ..util.terminal import resumable, say, show_table
 from . import options as shared
 
 app = typer.Typer()

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from ..errors import InvalidRequest
-from ..terminal import note
+from ..util.terminal import note
 from .options import AnnotationFolder, CaseFolder, DatabaseUrl, DeviceName
 
 app = typer.Typer()
@@ -46,7 +46,7 @@ def serve(
     database: DatabaseUrl = None,
 ) -> None:
     """Serve models over HTTP, with BentoML."""
-    from ..server.launch import launch
+    from ..server.bento.launch import launch
     from ..server.settings import Settings
 
     if database and not cases:
@@ -71,7 +71,7 @@ def bento(
     cuda: Annotated[bool, Option("--cuda", help="Its container gets NVIDIA's libraries.")] = False,
 ) -> None:
     """Pack these models and the service with `bentoml build`, and print the Bento's tag."""
-    from ..server.bento import build_bento
+    from ..server.bento.build import build_bento
     from ..server.settings import Settings
 
     tag = build_bento(Settings(models=models or [], device="cpu", annotations=annotations), cuda)

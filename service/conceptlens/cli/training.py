@@ -11,8 +11,8 @@ import typer
 from typer import Argument, Option
 
 from ..choices import Kind
-from ..extras import need_extra
-from ..terminal import Bars, note, resumable, show_table
+from ..util.extras import need_extra
+from ..util.terminal import Bars, note, resumable, show_table
 from .measuring import show_bundle
 from .options import (
     AnnotationFolder,
@@ -115,7 +115,7 @@ def revise(
     from conceptlens_training.parents import open_parent
     from conceptlens_training.revise import revise
 
-    from ..render.tables import figure
+    from ..reports.tables import figure
 
     rules = read_feedback(feedback)
     parent = open_parent(source, rules.model, annotations)

@@ -13,14 +13,14 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Floats
 from ..bundle.concepts import BaseConcept
 from ..bundle.names import Annotations
 from ..bundle.store import Bundle
 from ..choices import Span, View
 from ..errors import NotFound, Unsupported
 from ..images import Pixels
-from ..text import Table
+from ..util.arrays import Floats
+from ..util.text import Table
 from .results import ConceptInfo, ConceptResult
 
 RunGraph = Callable[..., dict[str, NDArray[Any]]]

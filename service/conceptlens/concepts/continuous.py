@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from ..arrays import Floats
 from ..bundle.concepts import ContinuousConcept
 from ..bundle.names import Annotations
 from ..choices import Span
 from ..images import Pixels
-from ..text import Table, label_text
+from ..util.arrays import Floats
+from ..util.text import Table, label_text
 from .base import ExampleRanking, Sweep, TableColumn
 from .decoded import DecodedConcepts, StyledEncoding
 from .ranges import nearest_in_ranges

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..arrays import Floats
 from ..images import Pixels
+from ..util.arrays import Floats
 from .base import ConceptSet, ConceptT, Encoding
 
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Floats
 from ..bundle.concepts import PartConcept, share_of
 from ..bundle.names import Annotations
 from ..bundle.store import prototype_file, sample_file
 from ..choices import Span
 from ..errors import NotFound, Unsupported
 from ..images import Pixels, open_image
-from ..text import Table, label_text
+from ..util.arrays import Floats
+from ..util.text import Table, label_text
 from .base import ConceptSet, Encoding, ExampleRanking, Sweep, TableColumn
 from .ranges import nearest_in_ranges
 from .results import ConceptInfo, ConceptResult

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..arrays import Floats
+from ..util.arrays import Floats
 
 
 def nearest_in_ranges(

@@ -1,6 +1,6 @@
 """What callers are told of a concept. A field that only one type has is left out for the others."""
 
-from ..schema import Result, where_it_applies
+from ..util.schema import Result, where_it_applies
 
 
 class ConceptResult(Result):

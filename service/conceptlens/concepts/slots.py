@@ -6,13 +6,13 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ..arrays import Floats
 from ..bundle.concepts import SlotConcept, membership_of
 from ..bundle.names import Annotations
 from ..choices import Span
 from ..errors import InvalidRequest, NotFound, Unsupported
 from ..images import Pixels
-from ..text import Table
+from ..util.arrays import Floats
+from ..util.text import Table
 from .base import ExampleRanking, Sweep, TableColumn
 from .decoded import DecodedConcepts, StyledEncoding
 from .results import ConceptInfo, ConceptResult, SlotInfo

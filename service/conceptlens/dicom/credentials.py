@@ -6,8 +6,8 @@ import ssl
 from pathlib import Path
 
 from ..errors import InvalidRequest
-from ..schema import Strict
-from ..textfiles import read_text
+from ..util.schema import Strict
+from ..util.textfiles import read_text
 
 
 class Credentials(Strict):

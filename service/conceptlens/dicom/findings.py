@@ -13,7 +13,7 @@ from ..labels.dataset import fold
 from ..runtime.model import Model
 from ..runtime.results import LabelResult, Prediction
 from ..runtime.study import ImageAnswer
-from ..schema import Strict
+from ..util.schema import Strict
 from .identifiers import is_uid
 
 PRIVATE_SCHEME = "99CONCEPTLENS"

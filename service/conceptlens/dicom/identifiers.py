@@ -9,8 +9,8 @@ from pydicom import Dataset, FileMetaDataset, config, uid
 from pydicom.datadict import dictionary_VR
 from pydicom.valuerep import validate_value
 
+from ..explain.case_sheet import RESEARCH_USE
 from ..images.header import DicomHeader, tag_text
-from ..render.case_sheet import RESEARCH_USE
 from . import MANUFACTURER
 
 REQUIRED_TAGS = (

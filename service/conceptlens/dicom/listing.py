@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
 from urllib.parse import quote
 
-from ..text import counted
+from ..util.text import counted
 from . import UID_TAGS, ServerUnusable
 from .web import DicomWebServer, Match, value_of
 

@@ -16,10 +16,10 @@ from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
 from pydicom.sr.codedict import codes
 
-from ..render.case_sheet import RESEARCH_USE
+from ..explain.case_sheet import RESEARCH_USE
 from ..runtime.results import ModelId
 from ..runtime.study import StudyAnswer, summarise_study
-from ..schema import Strict
+from ..util.schema import Strict
 from ..version import __version__
 from . import MANUFACTURER, NoDicomResult
 from .findings import PRIVATE_SCHEME, Finding, ImageSource, ReportedImage, Term

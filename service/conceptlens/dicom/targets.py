@@ -7,7 +7,7 @@ from typing import Protocol
 
 from pydicom import Dataset
 
-from ..files import PRIVATE, sync_folder, write_atomically
+from ..util.files import PRIVATE, sync_folder, write_atomically
 from . import as_file
 from .credentials import Sender
 from .dimse import DicomNode

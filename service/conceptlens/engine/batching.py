@@ -11,8 +11,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cancellation import stop_if_cancelled
 from ..runtime.sessions import Arrays, batch_size
+from ..util.cancellation import stop_if_cancelled
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from ..cancellation import run_cancellable
 from ..errors import InvalidRequest, NotFound, Overloaded
 from ..limits import MAX_DRAWINGS
 from ..runtime.model import Model
 from ..runtime.results import Prediction
+from ..util.cancellation import run_cancellable
 from .batching import SharedGraph
 from .metrics import Metrics
 from .predictions import PredictionQueue

@@ -8,12 +8,12 @@ import numpy as np
 
 from ..bundle.store import Bundle
 from ..errors import InvalidData
-from ..files import check_new_folder
 from ..labels import Columns
 from ..labels.measurements import sampling_weights
-from ..progress import Progress
 from ..runtime.model import Model
 from ..runtime.reference import with_reference
+from ..util.files import check_new_folder
+from ..util.progress import Progress
 from .calibration import calibrated, unfittable
 from .encoding import EncodedDataset, choose_split, encode_dataset, read_for
 from .familiarity import fit_familiarity

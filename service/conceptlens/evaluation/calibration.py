@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Floats
 from ..bundle.graphs import Head
 from ..bundle.manifest import Task
 from ..bundle.measures import LabelScores
 from ..bundle.store import Bundle
 from ..concepts import concepts_of
 from ..runtime.classifier import to_probabilities
+from ..util.arrays import Floats
 from .scores import Outcomes, score
 from .thresholds import Aims, with_operating_points
 

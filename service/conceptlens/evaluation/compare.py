@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..arrays import Floats
 from ..bundle.manifest import Task
 from ..bundle.measures import Interval
 from ..errors import InvalidData, InvalidRequest
 from ..labels import Columns, Dataset
 from ..labels.dataset import fold
-from ..progress import Reporter
 from ..runtime.model import Model
 from ..runtime.results import ModelId
-from ..schema import Result
+from ..util.arrays import Floats
+from ..util.progress import Reporter
+from ..util.schema import Result
 from .encoding import choose_split, encode_dataset, read_for
 from .scores import RESAMPLES, Outcomes, resample
 

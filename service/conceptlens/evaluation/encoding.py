@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..arrays import Flags, Floats, Indexes
 from ..errors import InvalidData
 from ..images import Pixels
 from ..labels import Columns, Dataset, read_dataset
@@ -14,10 +13,11 @@ from ..labels.dataset import SPLITS, fold
 from ..labels.loading import ImageStream
 from ..labels.measurements import sampling_weights
 from ..labels.table import reading_for
-from ..progress import Progress
 from ..runtime.assessment import reported_findings
 from ..runtime.model import Model
 from ..runtime.sessions import CPU_BATCH_PIXELS
+from ..util.arrays import Flags, Floats, Indexes
+from ..util.progress import Progress
 from .scores import Outcomes
 
 _CODES_AT_ONCE = 4096

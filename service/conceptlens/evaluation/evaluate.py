@@ -12,11 +12,11 @@ from ..errors import InvalidData
 from ..labels import Columns, Dataset
 from ..labels.boxes import read_boxes
 from ..labels.measurements import numbers_in
-from ..progress import Progress
 from ..runtime.maps import need_maps
 from ..runtime.model import Model
 from ..runtime.results import ModelId
-from ..schema import Result
+from ..util.progress import Progress
+from ..util.schema import Result
 from .encoding import EncodedDataset, choose_split, encode_dataset, read_for
 from .pointing import Pointing, pointing
 from .scores import score

@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from ..arrays import Floats, Indexes
 from ..bundle.graphs import familiarity_graph
 from ..bundle.store import Bundle
 from ..runtime.model import Model
+from ..util.arrays import Floats, Indexes
 from .orientation import LinearTests
 
 FALSE_ALARMS = 0.02

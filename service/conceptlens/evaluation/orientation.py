@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Floats
 from ..bundle.manifest import Alteration
 from ..images import Pixels
 from ..runtime.model import Model
+from ..util.arrays import Floats
 from .encoding import encode_all
 
 MOST_IMAGES = 300

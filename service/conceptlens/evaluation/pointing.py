@@ -4,13 +4,13 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..arrays import Floats
 from ..images import Region
 from ..labels import Dataset
 from ..labels.boxes import Boxes
 from ..runtime.maps import label_cells
 from ..runtime.model import Model
-from ..schema import Result
+from ..util.arrays import Floats
+from ..util.schema import Result
 
 
 class Pointing(Result):

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Floats
 from ..bundle.manifest import Label, Task
 from ..bundle.measures import Interval, LabelScores, Scores
 from ..labels.dataset import NO_FINDING, fold
 from ..runtime.classifier import any_finding
+from ..util.arrays import Floats
 
 RESAMPLES = 1000
 CALIBRATION_BINS = 15

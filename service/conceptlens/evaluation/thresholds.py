@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..arrays import Floats
 from ..bundle.manifest import Label, Task
 from ..errors import InvalidData, InvalidRequest, Unsupported
 from ..labels.dataset import fold
+from ..util.arrays import Floats
 from .scores import Outcomes, roc_curve
 
 _MEASURES = ("sensitivity", "specificity", "ppv", "npv", "threshold")

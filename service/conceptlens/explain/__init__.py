@@ -1,1 +1,1 @@
-"""Traversals, evidence maps, what-ifs and groupings, as numbers and pixels. `render` lays out."""
+"""One module for each explanation: its numbers, its result and its sheet."""

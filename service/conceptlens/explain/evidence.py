@@ -1,14 +1,92 @@
-"""Draws an evidence map over its image."""
+"""Evidence maps: where in an image a concept or a label was found."""
 
 import numpy as np
 from PIL import Image
 
-from ..arrays import Floats
+from ..drawing.canvas import Canvas
+from ..drawing.layout import Line, Pictured, Sheet, Strip, Tile
+from ..errors import InvalidRequest
+from ..images import ImageInput
+from ..runtime.assessment import about_the_image
+from ..runtime.maps import concept_cells, label_cells, need_maps
 from ..runtime.model import Model
-from .canvas import Canvas
+from ..runtime.results import ModelId, Notice
+from ..util.arrays import Floats
+from ..util.schema import where_it_applies
 
 
 def overlay(model: Model, canvas: Canvas, cells: Floats) -> tuple[Image.Image, float]:
     """The map over the image, and the value that gets the full colour."""
     full = max(float(np.abs(cells).max()), model.concepts.least_full_colour)
     return canvas.overlaid(cells / full), full
+
+
+class EvidenceMap(Pictured):
+    model: ModelId
+    concept: str | None = where_it_applies()
+    label: str | None = where_it_applies()
+    value: float
+    """The activation or the logit. Equals `offset` plus the sum of `cells`."""
+    offset: float
+    cells: list[list[float]]
+    """Rows from the top, over `region`. For CLAP, each is relative to the training mean there."""
+    region: tuple[float, float, float, float]
+    """Left, top, right and bottom, as shares of the image: all of it, but for trimmed margins."""
+    warnings: list[Notice]
+    concept_cells: dict[str, list[list[float]]] | None = where_it_applies()
+    """If they were asked for: by id, the cells of each concept's activation."""
+
+
+def locate(
+    model: Model,
+    image: ImageInput,
+    concept: str | None,
+    label: str | None,
+    size: int,
+    caption: bool,
+    split: bool = False,
+) -> EvidenceMap:
+    """The map of a concept or of a label; by default, of the most probable label."""
+    need_maps(model)
+    if concept and label:
+        raise InvalidRequest("Give a concept or a label, not both.")
+    canvas = Canvas(model, image, size)
+    prediction = canvas.prediction
+    input_lines = [Line("input")]
+    if concept:
+        index = model.concepts.index(concept)
+        cells = concept_cells(model, canvas.encoding.cells)[index]
+        value, offset = prediction.concepts[index].activation, 0.0
+        title, quantity = model.names.title(concept), "activation"
+    else:
+        label = label or prediction.labels[0].name
+        cells = label_cells(model, canvas.encoding.cells, label)
+        result = next(each for each in prediction.labels if each.name == label)
+        value, offset = result.logit, result.baseline
+        title, quantity = label, "logit"
+        input_lines.append(Line(label, result.probability, result.reliable))
+
+    all_cells = concept_cells(model, canvas.encoding.cells).tolist()
+    evidence = EvidenceMap(
+        model=model.id,
+        concept=concept or None,
+        label=label or None,
+        value=value,
+        offset=offset,
+        cells=cells.tolist(),
+        region=canvas.case.region,
+        warnings=about_the_image(prediction.warnings),
+        concept_cells=dict(zip(model.concepts.ids, all_cells, strict=True)) if split else None,
+    )
+    mapped, full = overlay(model, canvas, cells)
+    tiles = [Tile(canvas.original, input_lines), Tile(mapped, [Line(f"{quantity} {value:+.2f}")])]
+    legend = f"Orange regions raise the {quantity} by {cells.clip(0).sum():.2f} in all"
+    if model.concepts.signed_weights:
+        legend += f" and blue ones lower it by {-cells.clip(max=0).sum():.2f}"
+    legend += (
+        f", from {offset:+.2f}: {model.concepts.baseline_words}."
+        f" Full colour is {full:.2g} in one of the {cells.size} regions."
+    )
+    notes = [legend, *(warning.message for warning in evidence.warnings)]
+    evidence._sheet = Sheet([Strip(title, tiles)], notes, caption)
+    return evidence

@@ -1,16 +1,26 @@
 """Traversals: one concept swept while everything else stays."""
 
+import base64
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import get_args
 
+import numpy as np
 from PIL import Image
+from pydantic import PrivateAttr, computed_field
 
 from ..choices import DEFAULT_SIDE, Span, View
+from ..drawing.canvas import Canvas, check_side
+from ..drawing.layout import Line, Pictured, Sheet, Strip, Tile, captioned, lay_out, to_gif, to_png
 from ..errors import InvalidRequest, TooLarge, Unsupported
 from ..images import ImageInput
 from ..limits import MAX_STEPS, MAX_TRAVERSAL_PIXELS, MIN_STEPS
+from ..runtime.assessment import about_the_image
 from ..runtime.model import Model
-from .canvas import Canvas, check_side
+from ..runtime.results import LabelResult, ModelId, Notice
+from ..util.files import write_result
+from ..util.schema import Result
 
 _SIDE_OF_MANY = 160  # when several concepts share a sheet
 
@@ -86,3 +96,158 @@ def _draw_sweep(
     found = model.encode([model.read(images[0]), model.read(images[-1])]).code
     followed = model.concepts.followed(model.concepts.index(id), asked, found)
     return DrawnSweep(id, sweep.current, drawn, followed)
+
+
+_GIF_COLUMNS = 4
+_LEAST_FOLLOWED = 0.5
+_VIEW_NOTES = {
+    "image": "Each frame is the input with one {} changed.",
+    "reconstruction": "Each frame is the decoder's own picture, with one {} changed.",
+    "change": "Orange is where the input gets brighter, and blue is where it gets darker.",
+}
+_STYLE_NOTE = (
+    "Style is what the decoder needs beside the concepts. The prediction doesn't read it, so it"
+    " changes no probability."
+)
+
+
+class Frame(Result):
+    value: int | float
+    """The activation, for a measured concept too; or the slot."""
+    probabilities: dict[str, float]
+    """The head's, for the concepts as they are set in this frame."""
+    _image: Image.Image = PrivateAttr()
+    _caption: bool = PrivateAttr()
+
+    def picture(self) -> Image.Image:
+        return captioned(self._image, self._caption)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def png(self) -> str:
+        """The frame as a PNG file, in base64."""
+        return base64.b64encode(to_png(self.picture())).decode()
+
+
+class ConceptTraversal(Result):
+    id: str
+    name: str
+    value: int | float
+    """The image's own."""
+    frames: list[Frame]
+    followed: float | None
+    """The share of the sweep that the model finds again in its two end frames."""
+
+
+class Traversal(Pictured):
+    """Its picture has a row for each concept, beginning with the input."""
+
+    model: ModelId
+    concepts: list[ConceptTraversal]
+    warnings: list[Notice]
+
+    def gif(self) -> bytes:
+        """The sweeps side by side, as an animation."""
+        sheet = self._sheet
+        longest = max(len(strip.tiles) for strip in sheet.strips)
+        frames = [
+            lay_out(_animation_step(sheet, column), sheet.notes, sheet.caption)
+            for column in range(1, longest)
+        ]
+        return to_gif(frames)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the sheet to a .png file, or the animation to a .gif file."""
+        if Path(path).suffix.lower() == ".gif":
+            write_result(Path(path), self.gif())
+        else:
+            super().save(path)
+
+
+def _animation_step(sheet: Sheet, column: int) -> list[Strip]:
+    """One column of the sheet, as a grid. A lone sweep stands beside its input."""
+    if len(sheet.strips) == 1:
+        (strip,) = sheet.strips
+        return [Strip(strip.title, [strip.tiles[0], strip.tiles[column]])]
+    tiles = []
+    for strip in sheet.strips:
+        tile = strip.tiles[min(column, len(strip.tiles) - 1)]
+        tiles.append(Tile(tile.image, [Line(strip.title), *tile.lines]))
+    starts = range(0, len(tiles), _GIF_COLUMNS)
+    return [Strip("", tiles[start : start + _GIF_COLUMNS]) for start in starts]
+
+
+def traverse(
+    model: Model,
+    image: ImageInput,
+    concept: str | None,
+    steps: int,
+    span: Span,
+    view: View | None,
+    size: int | None,
+    caption: bool,
+) -> Traversal:
+    view = view or model.concepts.usual_view
+    canvas, sweeps = draw_sweeps(model, image, concept, steps, span, view, size)
+    names = {each.id: each.name for each in canvas.prediction.concepts}
+    concepts = [
+        ConceptTraversal(
+            id=sweep.id,
+            name=names.get(sweep.id, sweep.id),
+            value=sweep.current,
+            frames=[_frame(step, caption) for step in sweep.steps],
+            followed=sweep.followed,
+        )
+        for sweep in sweeps
+    ]
+    warnings = about_the_image(canvas.prediction.warnings)
+    traversal = Traversal(model=model.id, concepts=concepts, warnings=warnings)
+    notes = [_legend(model, sweeps, view), *(warning.message for warning in warnings)]
+    traversal._sheet = Sheet([_strip(model, canvas, sweep) for sweep in sweeps], notes, caption)
+    return traversal
+
+
+def _frame(step: Step, caption: bool) -> Frame:
+    frame = Frame(value=step.value, probabilities=step.probabilities)
+    frame._image = step.image
+    frame._caption = caption
+    return frame
+
+
+def _legend(model: Model, sweeps: list[DrawnSweep], view: View) -> str:
+    ids = [sweep.id for sweep in sweeps if sweep.id in model.concepts.ids]
+    if not ids:
+        return f"{_VIEW_NOTES[view].format('style latent')} {_STYLE_NOTE}"
+    sentences = [_VIEW_NOTES[view].format("concept"), model.concepts.sweep_legend(ids)]
+    if model.classifier.labels:
+        sentences.append("Bars are the probabilities for those values.")
+    return " ".join(sentences)
+
+
+def _shown_labels(labels: list[LabelResult], sweep: DrawnSweep) -> list[LabelResult]:
+    """The most probable label, and the two others that the sweep moves most."""
+
+    def movement(label: LabelResult) -> float:
+        """Rounded as it is shown, so that ties go to the more probable label."""
+        return round(float(np.ptp([step.probabilities[label.name] for step in sweep.steps])), 2)
+
+    return labels[:1] + sorted(labels[1:], key=movement, reverse=True)[:2]
+
+
+def _strip(model: Model, canvas: Canvas, sweep: DrawnSweep) -> Strip:
+    moves_labels = sweep.id in model.concepts.ids
+    shown = _shown_labels(canvas.prediction.labels, sweep) if moves_labels else []
+
+    def tile(step: Step, prefix: str = "") -> Tile:
+        heading = prefix + model.names.value_text(sweep.id, step.value, marked=False)
+        bars = [Line(each.name, step.probabilities[each.name], each.reliable) for each in shown]
+        return Tile(step.image, [Line(heading), *bars])
+
+    own = Step(sweep.current, {each.name: each.probability for each in shown}, canvas.original)
+    values = [step.value for step in sweep.steps]
+    title = model.concepts.sweep_title(sweep.id, values, model.names.read())
+    if sweep.followed is not None and sweep.followed < _LEAST_FOLLOWED:
+        title += (
+            f". Weak pictures: the model finds only {max(sweep.followed, 0):.0%} of this in them"
+        )
+    return Strip(title, [tile(own, "input: "), *map(tile, sweep.steps)])

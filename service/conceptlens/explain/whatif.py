@@ -1,20 +1,25 @@
 """What-ifs: concepts set by hand, and the least change that gives another answer."""
 
+import base64
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
+from pydantic import PrivateAttr
 
-from ..arrays import Floats
 from ..choices import DEFAULT_MARGIN
-from ..errors import InvalidRequest
+from ..drawing.canvas import Canvas, Drawable, canvas_of
+from ..drawing.layout import Line, Pictured, Sheet, Strip, Tile, captioned, to_png
+from ..errors import InvalidRequest, Unsupported
 from ..limits import LEAST_MARGIN, MAX_MARGIN
+from ..runtime.assessment import about_the_image
 from ..runtime.model import Model
 from ..runtime.results import Notice, Prediction
-from ..schema import Result
-from .canvas import Canvas
+from ..util.arrays import Floats
+from ..util.schema import Result, where_it_applies
 
 
 class Change(Result):
@@ -121,3 +126,154 @@ def what_if(model: Model, canvas: Canvas, code: Floats) -> WhatIf:
         return WhatIf(prediction, changes, image=None, rescored=None)
     image = canvas.draw(variants)[0]
     return WhatIf(prediction, changes, image, rescored=model.predict([model.read(image)])[0])
+
+
+_DISAGREES = Notice(
+    code="picture_disagrees",
+    message="Given the drawn picture, the model predicts something else than for the concepts.",
+)
+
+
+class PictureScore(Result):
+    """What the model says when it is given the drawn picture as a new image."""
+
+    predicted: list[str]
+    probabilities: dict[str, float]
+
+
+class Intervention(Prediction, Pictured):
+    """The prediction for the changed concepts."""
+
+    changes: list[Change]
+    picture_score: PictureScore | None
+    """None if the model draws no pictures."""
+    image_png: str | None = where_it_applies()
+    """If it was asked for: the changed image, as a PNG file in base64."""
+    _image: Image.Image | None = PrivateAttr()
+
+    def _with_png(self) -> Self:
+        if self._image is None:
+            return self
+        png = to_png(captioned(self._image, self._sheet.caption))
+        return self.model_copy(update={"image_png": base64.b64encode(png).decode()})
+
+    def _repr_html_(self) -> None:  # type: ignore[override]
+        """So that a notebook shows the picture."""
+
+    def picture(self) -> Image.Image:
+        """Before and after, with their scores. With `caption=False`, the changed image alone."""
+        if self._sheet.caption or self._image is None:
+            return super().picture()
+        return captioned(self._image, caption=False)
+
+
+class Counterfactual(Intervention):
+    label: str
+    present: bool
+    found: bool
+    """False if no change within the training range is enough. Nothing is changed then."""
+    margin: float
+    """In logits: how far the change had to clear the decision."""
+
+
+def intervene(
+    model: Model, image: Drawable, values: Mapping[str, float], size: int, caption: bool
+) -> Intervention:
+    canvas = canvas_of(model, image, size)
+    code, warnings = set_values(model, canvas.encoding.code, values)
+    outcome = what_if(model, canvas, code)
+    result = Intervention(**_fields(outcome, warnings))
+    result._image = outcome.image
+    strip = _strip("What if", canvas, outcome, goal=None)
+    result._sheet = Sheet([strip], _notes(model, result), caption)
+    return result
+
+
+def counterfactual(
+    model: Model,
+    image: Drawable,
+    label: str,
+    present: bool,
+    size: int,
+    caption: bool,
+    margin: float = DEFAULT_MARGIN,
+) -> Counterfactual:
+    wanted = model.manifest.labels[model.classifier.index(label)]  # before the image is read
+    if not wanted.reported and model.manifest.task == "multilabel":
+        raise Unsupported(f"{label} isn't reported, so no change gives it or removes it.")
+    canvas = canvas_of(model, image, size)
+    own = canvas.encoding.code
+    goal = f"{'gives' if present else 'removes'} {label}"
+    warnings = []
+    already = (label in canvas.prediction.predicted) == present
+    code = own if already else least_change(model, own, label, present, margin)
+    if already:
+        title = f"{label} is already predicted" if present else f"{label} is not predicted"
+    elif code is None:
+        title = f"No change within the training range {goal}"
+        warnings.append(Notice(code="no_counterfactual", message=f"{title}."))
+    else:
+        title = f"The least change that {goal}, by a margin of {margin:g} in the logit"
+    outcome = what_if(model, canvas, own if code is None else code)
+    result = Counterfactual(
+        **_fields(outcome, warnings),
+        label=label,
+        present=present,
+        found=code is not None,
+        margin=margin,
+    )
+    result._image = outcome.image
+    result._sheet = Sheet([_strip(title, canvas, outcome, label)], _notes(model, result), caption)
+    return result
+
+
+def _probabilities(prediction: Prediction) -> dict[str, float]:
+    return {label.name: label.probability for label in prediction.labels}
+
+
+def _fields(outcome: WhatIf, further_warnings: list[Notice]) -> dict[str, Any]:
+    """Those of an `Intervention`."""
+    warnings = outcome.prediction.warnings + further_warnings
+    score = None
+    if rescored := outcome.rescored:
+        score = PictureScore(predicted=rescored.predicted, probabilities=_probabilities(rescored))
+        if set(rescored.predicted) != set(outcome.prediction.predicted):
+            warnings.append(_DISAGREES)
+    return {
+        **dict(outcome.prediction),
+        "warnings": warnings,
+        "changes": outcome.changes,
+        "picture_score": score,
+    }
+
+
+def _strip(title: str, canvas: Canvas, outcome: WhatIf, goal: str | None) -> Strip:
+    """Shows the label that was asked for, and each that leads before, after or in the picture."""
+    before = canvas.prediction
+    leading = {goal}
+    for prediction in (before, outcome.prediction, outcome.rescored):
+        if prediction and prediction.labels:
+            leading.add(prediction.labels[0].name)
+    shown = [label for label in before.labels if label.name in leading]
+
+    def scores(heading: str, prediction: Prediction) -> list[Line]:
+        probabilities = _probabilities(prediction)
+        bars = [Line(each.name, probabilities[each.name], each.reliable) for each in shown]
+        return [Line(heading), *bars]
+
+    own = scores("input", before)
+    changed = scores("with the concepts changed", outcome.prediction)
+    if outcome.image is None or outcome.rescored is None:
+        same = Tile(canvas.original, [*changed, Line("the image isn't redrawn")])
+        return Strip(title, [Tile(canvas.original, own), same])
+    rescored = scores("this picture, scored anew", outcome.rescored)
+    return Strip(title, [Tile(canvas.original, own), Tile(outcome.image, changed + rescored)])
+
+
+def _notes(model: Model, result: Intervention) -> list[str]:
+    notes = []
+    for change in result.changes:
+        before = model.names.value_text(change.id, change.before)
+        after = model.names.value_text(change.id, change.after)
+        notes.append(f"{model.names.title(change.id)}, from {before} to {after}")
+    return notes + [warning.message for warning in about_the_image(result.warnings)]

@@ -17,7 +17,7 @@ from pydicom.pixels import apply_color_lut, pixel_array
 
 from ..errors import MultiFrame, NotAnImage, UnreadableImage
 from ..limits import MAX_BYTES, check_bytes, check_decoded_bytes, check_pixels
-from ..machine import blame_the_machine
+from ..util.machine import blame_the_machine
 from . import depth, raster, shutter
 from .greyscale import to_grey
 from .header import pixel_aspect, tag_text

@@ -17,8 +17,8 @@ from pydicom.pixels.utils import get_j2k_parameters
 
 from ..errors import MachineFault, UnreadableImage
 from ..limits import DECODE_SECONDS
-from ..machine import blame_the_machine
-from ..workers import WorkerCrashed, WorkerProcess, WorkerRefused, deadline
+from ..util.machine import blame_the_machine
+from ..util.workers import WorkerCrashed, WorkerProcess, WorkerRefused, deadline
 
 _idle: SimpleQueue[WorkerProcess] = SimpleQueue()
 _PIXEL_DESCRIPTION = (

@@ -19,9 +19,9 @@ from pydicom import Dataset, uid
 
 from ..errors import ConceptLensError, MachineFault, NotAnImage, NotFound, UnreadableImage
 from ..limits import check_bytes, check_pixels
-from ..machine import blame_the_machine
-from ..schema import Strict
-from ..workers import WorkerCrashed
+from ..util.machine import blame_the_machine
+from ..util.schema import Strict
+from ..util.workers import WorkerCrashed
 from . import dicom, formats, in_memory, jpegxl, raster
 from .header import DicomHeader, pixel_aspect, tag_text
 from .margins import without_margins

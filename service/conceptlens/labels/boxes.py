@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import ConceptLensError, InvalidData, MachineFault, NotFound
 from ..images import Region, open_image
-from ..text import counted
+from ..util.text import counted
 from .dataset import Dataset, fold
 from .paths import FileFinder
 from .spreadsheet import Spreadsheet, read_spreadsheet

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InvalidData
-from ..text import counted
+from ..util.text import counted
 from .dataset import NO_FINDING, fold
 from .spreadsheet import Spreadsheet
 

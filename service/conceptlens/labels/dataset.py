@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..bundle.manifest import Task
 from ..errors import InvalidData
-from ..schema import Strict
+from ..util.schema import Strict
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),

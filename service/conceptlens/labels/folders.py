@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ..bundle.manifest import Task
 from ..errors import InvalidData
-from ..text import counted
+from ..util.text import counted
 from .cells import from_names, merged_spellings, without_no_finding
 from .dataset import SPLITS, Dataset, fold
 from .paths import files_below, is_hidden

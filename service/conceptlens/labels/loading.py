@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..cores import usable_cores
 from ..errors import ConceptLensError, InvalidData, MachineFault, NotFound
 from ..images import Pixels, Preprocessing, Region, open_image
 from ..images.header import tag_text
-from ..progress import Progress
+from ..util.machine import usable_cores
+from ..util.progress import Progress
 from .dataset import Dataset
 from .paths import is_lost
 

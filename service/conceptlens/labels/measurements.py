@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from ..arrays import Floats
 from ..errors import InvalidData
+from ..util.arrays import Floats
 from .cells import number_text
 from .dataset import Dataset, fold
 

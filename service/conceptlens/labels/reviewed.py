@@ -8,7 +8,7 @@ import numpy as np
 from ..cases.opening import open_store
 from ..cases.sample import reviewed_sample
 from ..errors import InvalidData
-from ..files import as_cell, write_csv
+from ..util.files import as_cell, write_csv
 from .dataset import Dataset
 
 WEIGHT = "sampling weight"

@@ -11,10 +11,10 @@ from itertools import islice
 from pathlib import Path
 
 from ..errors import InvalidData
-from ..files import from_cell
 from ..limits import MAX_TABLE_BYTES
-from ..text import counted
-from ..textfiles import read_text
+from ..util.files import from_cell
+from ..util.text import counted
+from ..util.textfiles import read_text
 from .dataset import fold
 from .delimited import DELIMITERS, Row, refuse_swallowed_rows, split_rows
 from .workbooks import WORKBOOKS, read_sheets

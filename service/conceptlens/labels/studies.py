@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InvalidData
-from ..text import counted
+from ..util.text import counted
 from .paths import files_below
 from .spreadsheet import Spreadsheet
 

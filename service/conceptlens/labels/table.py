@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InvalidData
-from ..text import counted
+from ..util.text import counted
 from . import cells
 from .dataset import NO_FINDING, SPLITS, Columns, Dataset, fold, refuse_unknown_labels
 from .paths import FileFinder

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import ConceptLensError, InvalidData, TooLarge
 from ..limits import MAX_TABLE_BYTES
-from ..machine import blame_the_machine
+from ..util.machine import blame_the_machine
 from .delimited import Row
 
 WORKBOOKS = (".xlsx", ".xls", ".ods")

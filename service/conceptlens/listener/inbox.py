@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..cases.folder import StoreFolder
 from ..errors import MachineFault
-from ..files import make_folder, sync_folder, write_atomically
+from ..util.files import make_folder, sync_folder, write_atomically
 
 _LONGEST_PAUSE = 300  # seconds, between two tries of a file
 _UNKNOWN_STUDY_SECONDS = 600

@@ -12,7 +12,7 @@ from ..cases import reporting
 from ..cases.store import CaseStore
 from ..cases.tables import outbox, studies
 from ..dicom.targets import Target
-from ..logs import log
+from ..util.logs import log
 from .metrics import ListenerMetrics
 
 _AT_ONCE = 20

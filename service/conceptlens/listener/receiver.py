@@ -18,12 +18,12 @@ from pynetdicom.sop_class import (  # type: ignore[attr-defined]
 )
 from pynetdicom.transport import ThreadedAssociationServer
 
-from ..addresses import free_address, is_loopback
 from ..dicom.credentials import Sender
 from ..dicom.dimse import CONNECT_SECONDS, check_title, new_entity, without_delay
 from ..errors import InvalidRequest, MachineFault
 from ..limits import MAX_BYTES
-from ..logs import log
+from ..util.addresses import free_address, is_loopback
+from ..util.logs import log
 from .inbox import Inbox
 from .metrics import ListenerMetrics
 

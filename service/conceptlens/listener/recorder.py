@@ -6,10 +6,10 @@ from functools import partial
 from ..cases import filing
 from ..cases.records import NewCase
 from ..cases.store import CaseStore
-from ..logs import log
+from ..pipeline.cases import CaseKeeper, unscored_answer
+from ..pipeline.records import FileResult, status_of
 from ..runtime.results import ModelId, Prediction
-from ..scoring.cases import CaseKeeper, unscored_answer
-from ..scoring.records import FileResult, status_of
+from ..util.logs import log
 from .metrics import ListenerMetrics
 
 

@@ -17,11 +17,11 @@ from ..dicom import NoDicomResult, as_file
 from ..dicom.findings import ImageReport, ImageSource, ReportedImage
 from ..dicom.results import Predecessor, Results
 from ..errors import MachineFault
-from ..logs import describe_failure, log
+from ..pipeline.cases import unscored_answer
+from ..pipeline.processes import Stopped
+from ..pipeline.records import Item, status_of
 from ..runtime.results import ModelId
-from ..scoring.cases import unscored_answer
-from ..scoring.processes import Stopped
-from ..scoring.records import Item, status_of
+from ..util.logs import describe_failure, log
 from .inbox import Inbox
 from .metrics import ListenerMetrics
 from .scoring import Score

@@ -12,21 +12,21 @@ from pathlib import Path
 from filelock import Timeout
 from prometheus_client import start_http_server
 
-from ..addresses import free_address
 from ..cases.deleting import delete_expired
 from ..cases.folder import StoreFolder, is_store
 from ..cases.store import CaseStore
 from ..choices import Device
-from ..cores import usable_cores
 from ..dicom.credentials import Sender
 from ..dicom.targets import open_target
 from ..errors import ConceptLensError, InvalidRequest, MachineFault, NotFound
-from ..logs import describe_failure, log, take_over_logging
+from ..pipeline.encoders import gpu_count, with_encoders
+from ..pipeline.processes import ScoringProcess, Stopped
+from ..pipeline.records import WorkerSpec
 from ..runtime.model import Model
 from ..scoring.asking import StoreOptions, check_model
-from ..scoring.encoders import gpu_count, with_encoders
-from ..scoring.processes import ScoringProcess, Stopped
-from ..scoring.records import Job, Request
+from ..util.addresses import free_address
+from ..util.logs import describe_failure, log, take_over_logging
+from ..util.machine import usable_cores
 from .inbox import Inbox
 from .metrics import ListenerMetrics
 from .outbox import Outbox
@@ -113,25 +113,20 @@ def _lock(folder: StoreFolder, stack: ExitStack) -> None:
 def _start_workers(
     model: Model, folder: StoreFolder, settings: Listening, stack: ExitStack
 ) -> list[ScoringProcess]:
-    names = model.names.elsewhere
-    job = Job(
-        request=Request(
-            source=os.path.abspath(folder.inbox),
-            model_version=model.id.version,
-            any_use=settings.any_use,
-            cases=os.path.abspath(folder.path),
-        ),
-        bundle=str(model.folder),
+    spec = WorkerSpec.for_model(
+        model,
+        source=os.path.abspath(folder.inbox),
+        any_use=settings.any_use,
+        cases=os.path.abspath(folder.path),
         copy_of_bundle=os.path.abspath(folder.model),
-        annotations=str(names.absolute()) if names else None,
         device=settings.device,
         file_seconds=settings.file_seconds,
         for_studies=settings.target is not None,
     )
     shutil.rmtree(folder.model, ignore_errors=True)
     replace(model.bundle, examples={}).write(folder.model)
-    job = stack.enter_context(with_encoders(job, gpu_count(job)))
-    processes = [ScoringProcess(job) for _ in range(settings.workers or usable_cores())]
+    spec = stack.enter_context(with_encoders(spec, gpu_count(spec)))
+    processes = [ScoringProcess(spec) for _ in range(settings.workers or usable_cores())]
     for process in processes:
         stack.callback(process.close)
     processes[0].score([])  # a worker that can't start should stop the listener

@@ -10,8 +10,8 @@ from ..cases.records import NewCase
 from ..dicom.identifiers import is_our_own_result
 from ..errors import MachineFault
 from ..images.dicom import read_tags
-from ..logs import log
-from ..scoring.records import FileResult, Item
+from ..pipeline.records import FileResult, Item
+from ..util.logs import log
 from .inbox import Arrival, Inbox
 from .metrics import ListenerMetrics
 from .recorder import Recorder

@@ -21,8 +21,8 @@ from ..cases.tables import watched
 from ..errors import ConceptLensError, MachineFault, NotFound
 from ..images.reader import read_file
 from ..labels.paths import is_hidden
-from ..scoring.ledger import printable
-from ..scoring.records import FileResult
+from ..pipeline.records import FileResult
+from ..util.text import printable
 from .inbox import Arrival, Inbox
 from .metrics import ListenerMetrics
 from .recorder import Recorder

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arrays import Flags, Floats
 from ..bundle.manifest import Label, Manifest
+from ..util.arrays import Flags, Floats
 from .intended_use import contradictions
 from .results import Assessment, Notice
 

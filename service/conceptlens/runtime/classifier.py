@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Flags, Floats
 from ..bundle.graphs import Head
 from ..bundle.manifest import Manifest, Task
 from ..errors import NotFound, Unsupported
+from ..util.arrays import Flags, Floats
 from .results import LabelResult
 from .sessions import Graph
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..arrays import Floats
 from ..errors import Unsupported
+from ..util.arrays import Floats
 from .model import Model
 
 

@@ -12,7 +12,6 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
-from ..arrays import Flags, Floats
 from ..bundle.folder import CARD, read_file
 from ..bundle.manifest import Capability
 from ..bundle.names import Annotations, AnnotationStore
@@ -23,6 +22,7 @@ from ..errors import ConceptLensError, InvalidBundle, NotFound
 from ..images import WHOLE, DicomHeader, ImageInput, OpenedImage, Pixels, Region, open_image
 from ..images.depth import to_bytes
 from ..limits import MAX_BATCH_IMAGES
+from ..util.arrays import Flags, Floats
 from .assessment import assess
 from .classifier import Classification, Classifier
 from .intended_use import check_use

@@ -5,8 +5,8 @@ from ..bundle.measures import Measures
 from ..choices import Kind
 from ..concepts.results import ConceptInfo, ConceptResult
 from ..images import Preprocessing
-from ..schema import Result, where_it_applies
-from ..text import as_html, label_text
+from ..util.schema import Result, where_it_applies
+from ..util.text import as_html, label_text
 
 
 class Notice(Result):

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..choices import Device
-from ..cores import usable_cores
 from ..errors import DeviceUnavailable, InvalidBundle, InvalidRequest
+from ..util.machine import usable_cores
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..choices import ImageStatus
-from ..text import counted
+from ..util.text import counted
 
 
 @dataclass(frozen=True)

@@ -11,19 +11,19 @@ from urllib.parse import urlsplit
 from pydicom.datadict import dictionary_VR, keyword_dict
 
 from ..choices import Device
-from ..cores import usable_cores
 from ..dicom import UID_TAGS
 from ..dicom.credentials import Credentials, Sender, Tls
 from ..errors import DeviceUnavailable, InvalidRequest
-from ..extras import need_extra
-from ..progress import Reporter
+from ..pipeline.records import WorkerSpec
+from ..pipeline.sources import is_url
 from ..runtime.model import Model
 from ..runtime.reference import warm_and_check
 from ..runtime.sessions import why_no_cuda
-from ..textfiles import read_text
+from ..util.extras import need_extra
+from ..util.machine import usable_cores
+from ..util.progress import Reporter
+from ..util.textfiles import read_text
 from .job import Summary, run_job
-from .records import Job, Request
-from .sources import is_url
 
 if TYPE_CHECKING:
     from ..cases.opening import StorePlan
@@ -112,33 +112,29 @@ class ScoreOptions:
     device: Device = "auto"
 
 
-def _job(model: Model, source: str, options: ScoreOptions) -> Job:
+def _spec(model: Model, source: str, options: ScoreOptions) -> WorkerSpec:
     keys = _keywords(key for key, _ in options.query)
     if len(set(keys)) < len(keys):
         raise InvalidRequest("Each keyword may be in only one --query.")
     if options.dicom_out:
         model.classifier.need_labels()
-    request = Request(
-        source=source_place(source),
+    source = source_place(source)
+    target = target_place(options.dicom_out) if options.dicom_out else None
+    for_source = credentials_from(options.token_file, "CONCEPTLENS_TOKEN")
+    for_target = credentials_from(options.out_token_file, "CONCEPTLENS_OUT_TOKEN")
+    if target == source:  # a token goes to no other server
+        for_target = for_target or for_source
+    return WorkerSpec.for_model(
+        model,
+        source=source,
         query=dict(zip(keys, (value for _, value in options.query), strict=True)),
         file_column=options.file_column,
         encoding=options.encoding,
-        model_version=model.id.version,
         tags=tuple(each for each in dict.fromkeys(_keywords(options.tags)) if each not in UID_TAGS),
         any_use=options.any_use,
         sheets=str(options.sheets.absolute()) if options.sheets else None,
-        dicom_out=target_place(options.dicom_out) if options.dicom_out else None,
+        dicom_out=target,
         cases=os.path.abspath(options.store.folder) if options.store else None,
-    )
-    for_source = credentials_from(options.token_file, "CONCEPTLENS_TOKEN")
-    for_target = credentials_from(options.out_token_file, "CONCEPTLENS_OUT_TOKEN")
-    if request.dicom_out == request.source:  # a token goes to no other server
-        for_target = for_target or for_source
-    names = model.names.elsewhere
-    return Job(
-        request=request,
-        bundle=str(model.folder),
-        annotations=str(names.absolute()) if names else None,
         device=options.device,
         credentials=for_source,
         sender=Sender(credentials=for_target, title=options.title, tls=options.tls),
@@ -156,20 +152,20 @@ def check_model(model: Model, device: Device) -> None:
 def score_archive(
     model: Model, source: str, out: Path, options: ScoreOptions, reporter: Reporter
 ) -> Summary:
-    job = _job(model, source, options)
+    spec = _spec(model, source, options)
     if options.studies and options.studies.absolute() == out.absolute():
         raise InvalidRequest("--studies needs another file than --out.")
     if options.dicom_out:
         from ..dicom.targets import open_target
 
-        open_target(str(job.request.dicom_out), job.sender)  # its settings may be refused
+        open_target(str(spec.dicom_out), spec.sender)  # its settings may be refused
     store = None
     if options.store:
         check_model(model, options.device)
         store = options.store.plan(model)
     workers = options.workers or usable_cores()
     return run_job(
-        job,
+        spec,
         model,
         out,
         workers,

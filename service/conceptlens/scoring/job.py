@@ -13,19 +13,19 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock, Timeout
 
 from ..errors import InvalidData, InvalidRequest
-from ..files import file_digest, make_folder, replacing
-from ..machine import in_words
-from ..progress import Reporter
+from ..pipeline.encoders import gpu_count
+from ..pipeline.processes import Stopped
+from ..pipeline.records import FileResult, Item, WorkerSpec
+from ..pipeline.sources import IF_DELETED, Source, open_source
 from ..runtime.model import Model
-from ..schema import Result
-from ..text import counted
-from .encoders import gpu_count
-from .ledger import Ledger, printable
+from ..util.files import file_digest, make_folder, replacing
+from ..util.machine import in_words
+from ..util.progress import Reporter
+from ..util.text import counted, printable
+from .ledger import Ledger
 from .pools import Scored, score_here, score_on_cluster
-from .processes import Stopped
-from .records import FileResult, Item, Job
-from .sources import IF_DELETED, Source, open_source
 from .studies import study_table
+from .summary import Reason, Summary
 from .tables import ResultTable, writer_for
 
 if TYPE_CHECKING:
@@ -37,27 +37,8 @@ _COMMIT_SECONDS = 1
 _BLOCK = 2000  # rows of the table in memory
 
 
-class Reason(Result):
-    status: str
-    reason: str
-    files: int
-
-
-class Summary(Result):
-    files: int
-    scored: int
-    skipped: int
-    failed: int
-    unfamiliar: int
-    """Of the scored."""
-    seconds: float
-    """Of this run of the command."""
-    reasons: list[Reason]
-    """The commonest."""
-
-
 def run_job(
-    job: Job,
+    spec: WorkerSpec,
     model: Model,
     out: Path,
     workers: int,
@@ -70,7 +51,7 @@ def run_job(
     """Writes the table `out`, and perhaps `studies`. The job's state is in a folder beside it."""
     started = time.monotonic()
     tables = {path: writer_for(path) for path in (out, studies) if path}
-    source = open_source(job)
+    source = open_source(spec)
     folder = out.with_name(f"{out.name}.job")
     if is_new := not folder.is_dir():
         _refuse_foreign(tables, None)
@@ -78,7 +59,7 @@ def run_job(
     try:
         with (
             FileLock(folder / "lock", timeout=0),
-            closing(Ledger(folder / "job.sqlite", job.request)) as ledger,
+            closing(Ledger(folder / "spec.sqlite", spec.request())) as ledger,
         ):
             _refuse_foreign(tables, ledger)
             for stale in folder.glob("*.partial"):
@@ -86,15 +67,15 @@ def run_job(
             known = sum(ledger.counts().values())
             if retry_failed:
                 ledger.forget_failures()
-            _list_files(job, source, ledger, [*tables, folder], reporter)
+            _list_files(spec, source, ledger, [*tables, folder], reporter)
             if (gone := known - sum(ledger.counts().values())) > 0:
                 reporter.note(f"Left out, being no longer there: {counted(gone, 'file')}.")
             is_new = False
             with _keeping_cases(store, reporter) as keep:
-                _score(job, ledger, folder, workers, cluster, keep, reporter)
+                _score(spec, ledger, folder, workers, cluster, keep, reporter)
 
             reporter.task("Writing the table")
-            table = ResultTable(model, job.request)
+            table = ResultTable(model, spec.request())
             blocks: Iterator[Any] = map(table.block, ledger.rows(_BLOCK))
             contents = {out: (table.columns, blocks)}
             if studies:
@@ -152,10 +133,9 @@ def _refuse_foreign(paths: Iterable[Path], ledger: Ledger | None) -> None:
 
 
 def _list_files(
-    job: Job, source: Source, ledger: Ledger, outputs: list[Path], reporter: Reporter
+    spec: WorkerSpec, source: Source, ledger: Ledger, outputs: list[Path], reporter: Reporter
 ) -> None:
-    request = job.request
-    places = [*outputs, request.sheets, request.dicom_out, request.cases]
+    places = [*outputs, spec.sheets, spec.dicom_out, spec.cases]
     own = {os.path.realpath(place) for place in places if place}
     advance = reporter.task("Listing")
     for count in ledger.add(source.items(own)):
@@ -163,8 +143,8 @@ def _list_files(
     for note in source.notes:
         reporter.note(note)
     if not ledger.counts():
-        which = " for that query" if request.query else ""
-        raise InvalidData(f"{request.source} has no files{which}.")
+        which = " for that query" if spec.query else ""
+        raise InvalidData(f"{spec.source} has no files{which}.")
 
 
 def _keep_tracebacks(
@@ -201,7 +181,7 @@ def _while_in_reach(scored: Scored) -> Scored:
 
 
 def _score(
-    job: Job,
+    spec: WorkerSpec,
     ledger: Ledger,
     folder: Path,
     workers: int,
@@ -219,9 +199,9 @@ def _score(
     advance = reporter.task("Scoring", done)
     chunks = ledger.pending(CHUNK)
     if cluster:
-        scored = score_on_cluster(job, chunks, cluster)
+        scored = score_on_cluster(spec, chunks, cluster)
     else:
-        scored = score_here(job, chunks, workers, gpu_count(job))
+        scored = score_here(spec, chunks, workers, gpu_count(spec))
     committed = time.monotonic()
     try:
         for items, results in _while_in_reach(scored):

@@ -8,7 +8,8 @@ from itertools import islice
 from pathlib import Path
 
 from ..errors import InvalidData, InvalidRequest
-from .records import FileResult, Item, Request
+from ..pipeline.records import FileResult, Item, Request
+from ..util.text import printable
 
 FORMAT = 2
 _APPLICATION = 0x434C454E  # "CLEN"
@@ -49,11 +50,6 @@ def _blob(text: str) -> bytes:
 
 def _text(blob: bytes) -> str:
     return blob.decode(errors="surrogateescape")
-
-
-def printable(text: str) -> str:
-    """Bytes of a name that aren't UTF-8 become \\xe9 and the like."""
-    return _blob(text).decode(errors="backslashreplace")
 
 
 class Ledger:

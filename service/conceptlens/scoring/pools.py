@@ -9,10 +9,10 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from ..extras import need_extra
-from .encoders import with_encoders
-from .processes import ScoringProcess, Stopped
-from .records import FileResult, Item, Job
+from ..pipeline.encoders import with_encoders
+from ..pipeline.processes import ScoringProcess, Stopped
+from ..pipeline.records import FileResult, Item, WorkerSpec
+from ..util.extras import need_extra
 
 if TYPE_CHECKING:
     import distributed
@@ -25,26 +25,28 @@ _processes: dict[int, ScoringProcess] = {}
 """By thread, in the job's own process or in a Dask worker."""
 
 
-def _score(job: Job, items: Sequence[Item]) -> list[FileResult]:
+def _score(spec: WorkerSpec, items: Sequence[Item]) -> list[FileResult]:
     """Through this thread's worker process, so that no file can kill this one."""
     thread = threading.get_ident()
     process = _processes.get(thread)
-    if process is None or process.job != job:
+    if process is None or process.spec != spec:
         if process:  # its job was killed
             process.close()
-        process = _processes[thread] = ScoringProcess(job)
+        process = _processes[thread] = ScoringProcess(spec)
     return process.score(items)
 
 
-def _close_processes(job: Job) -> None:
+def _close_processes(spec: WorkerSpec) -> None:
     for thread, process in _processes.copy().items():
-        if process.job == job:
+        if process.spec == spec:
             del _processes[thread]
             process.close()
 
 
-def score_here(job: Job, chunks: Iterator[Sequence[Item]], workers: int, gpus: int) -> Scored:
-    with with_encoders(job, gpus) as shared:
+def score_here(
+    spec: WorkerSpec, chunks: Iterator[Sequence[Item]], workers: int, gpus: int
+) -> Scored:
+    with with_encoders(spec, gpus) as shared:
         pool = ThreadPoolExecutor(workers)
         running: dict[Future[list[FileResult]], Sequence[Item]] = {}
         try:
@@ -60,7 +62,7 @@ def score_here(job: Job, chunks: Iterator[Sequence[Item]], workers: int, gpus: i
             _close_processes(shared)
 
 
-def score_on_cluster(job: Job, chunks: Iterator[Sequence[Item]], address: str) -> Scored:
+def score_on_cluster(spec: WorkerSpec, chunks: Iterator[Sequence[Item]], address: str) -> Scored:
     """Dask itself sends a lost worker's chunks to another."""
     need_extra("cluster", "--cluster", "distributed")
     import distributed
@@ -69,7 +71,7 @@ def score_on_cluster(job: Job, chunks: Iterator[Sequence[Item]], address: str) -
     try:
         with distributed.Client(address, timeout=_CLUSTER_SECONDS, set_as_default=False) as client:
             client.wait_for_workers(1, timeout=_CLUSTER_SECONDS)
-            yield from _spread(client, job, chunks)
+            yield from _spread(client, spec, chunks)
     except Stopped:
         raise
     except Exception as error:  # Dask has no base class for its errors
@@ -91,7 +93,9 @@ def _wait_for_a_result(client: "distributed.Client", finished: "distributed.as_c
             checked = time.monotonic()
 
 
-def _spread(client: "distributed.Client", job: Job, chunks: Iterator[Sequence[Item]]) -> Scored:
+def _spread(
+    client: "distributed.Client", spec: WorkerSpec, chunks: Iterator[Sequence[Item]]
+) -> Scored:
     import distributed
 
     finished = distributed.as_completed(loop=client.loop)
@@ -103,7 +107,7 @@ def _spread(client: "distributed.Client", job: Job, chunks: Iterator[Sequence[It
             if done % 100 == 0:  # workers come and go
                 window = 4 * max(2, sum(client.nthreads().values()))
             for chunk in islice(chunks, max(0, window - len(running))):
-                future = client.submit(_score, job, _Opaque(chunk), pure=False)
+                future = client.submit(_score, spec, _Opaque(chunk), pure=False)
                 running[future] = chunk
                 finished.add(future)
             if not running:
@@ -115,7 +119,7 @@ def _spread(client: "distributed.Client", job: Job, chunks: Iterator[Sequence[It
     finally:
         with contextlib.suppress(Exception):  # a cluster that is lost needs no tidying
             client.cancel(list(running))
-            client.run(_close_processes, job, on_error="ignore")
+            client.run(_close_processes, spec, on_error="ignore")
 
 
 class _Opaque(tuple[Item, ...]):

@@ -5,8 +5,8 @@ from itertools import groupby, islice
 from typing import Any
 
 from ..dicom import UID_TAGS
+from ..pipeline.records import OWN_RESULT, FileResult
 from ..runtime.study import ImageAnswer, summarise_study
-from .records import OWN_RESULT, FileResult
 from .tables import Block, ColumnTypes, ResultTable
 
 Row = dict[str, Any]

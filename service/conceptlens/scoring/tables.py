@@ -10,16 +10,16 @@ import numpy as np
 
 from ..dicom import UID_TAGS
 from ..errors import InvalidRequest
-from ..extras import need_extra
-from ..files import as_cell
+from ..pipeline.outputs import sheet_path
+from ..pipeline.records import FileResult, Request, status_of
 from ..runtime.assessment import HEADLINES
 from ..runtime.classifier import Classification
 from ..runtime.intended_use import OUTSIDE_INTENDED_USE
 from ..runtime.model import Model
 from ..runtime.results import Notice
-from .ledger import printable
-from .outputs import sheet_path
-from .records import FileResult, Request, status_of
+from ..util.extras import need_extra
+from ..util.files import as_cell
+from ..util.text import printable
 
 ColumnTypes = dict[str, type]
 Block = list[list[Any]]

@@ -10,12 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, cast, get_args
 
-import psutil
 from starlette.datastructures import Headers
 
-from ..addresses import is_loopback
 from ..errors import Forbidden, InvalidRequest, Unauthorized
-from ..textfiles import read_text
+from ..util.textfiles import read_text
 
 _VARIABLE, _FILE_VARIABLE = "CONCEPTLENS_API_KEYS", "CONCEPTLENS_API_KEY_FILE"
 _MADE_KEY_VARIABLE = "_CONCEPTLENS_MADE_KEY"
@@ -73,13 +71,6 @@ def read_keys(file: Path | None) -> dict[bytes, Caller]:
             if callers.setdefault(digest, caller) != caller:
                 raise InvalidRequest(f"{source} gives one key two different roles or names.")
     return callers
-
-
-def listens_on_loopback() -> bool:
-    """BentoML hands a worker its socket, and doesn't say which address that is bound to."""
-    sockets = psutil.Process().net_connections("tcp")
-    hosts = [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN and each.laddr]
-    return bool(hosts) and all(map(is_loopback, hosts))
 
 
 def make_key() -> str:

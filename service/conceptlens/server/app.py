@@ -5,7 +5,7 @@ import time
 from http import HTTPStatus
 from typing import TYPE_CHECKING
 
-from fastapi import Depends, FastAPI, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse
 from fastapi.routing import APIRoute
@@ -13,15 +13,14 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..cores import usable_cores
 from ..engine import Engine
 from ..errors import ConceptLensError, InvalidRequest, MachineFault
 from ..images import silence_decoders
-from ..logs import log
-from ..text import NOT_A_DEVICE
+from ..util.logs import log
+from ..util.machine import usable_cores
+from ..util.text import NOT_A_DEVICE
 from ..version import __version__
 from . import (
-    bentoml_routes,
     case_routes,
     image_routes,
     inference_routes,
@@ -31,7 +30,7 @@ from . import (
     preview_routes,
     version_routes,
 )
-from .access import NO_KEYS, Access, listens_on_loopback, made_key, read_keys
+from .access import NO_KEYS, Access, made_key, read_keys
 from .canvases import RecentCanvases
 from .catalogue import load_models
 from .middleware import Supervision
@@ -105,7 +104,7 @@ def _open_cases(settings: Settings, access: Access) -> "CaseStore | None":
     return store
 
 
-def create_app(settings: Settings) -> ASGIApp:
+def create_app(settings: Settings, further_routes: APIRouter, on_loopback: bool) -> ASGIApp:
     silence_decoders()
     app = FastAPI(
         title="ConceptLens",
@@ -129,8 +128,8 @@ def create_app(settings: Settings) -> ASGIApp:
     supervision = Supervision(engine.metrics, access)
     app.add_middleware(supervision.around)
     own = (image_routes, model_routes, preview_routes, naming_routes, version_routes, case_routes)
-    for routes in (*own, inference_routes, bentoml_routes):
-        app.include_router(routes.router, dependencies=[Depends(refuse_unknown)])
+    for router in (*(each.router for each in own), inference_routes.router, further_routes):
+        app.include_router(router, dependencies=[Depends(refuse_unknown)])
     app.include_router(page_routes.router)
 
     @app.get("/metrics", response_class=PlainTextResponse)
@@ -142,6 +141,6 @@ def create_app(settings: Settings) -> ASGIApp:
     bytes_first(spec)
     spec["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     spec["security"] = [{"key": []}] if access.needs_key else [{}, {"key": []}]
-    if not (access.needs_key or listens_on_loopback()):
+    if not (access.needs_key or on_loopback):
         log("warning", "There are no API keys: anyone who reaches this address can use the models.")
     return _with_short_cut(app, supervision)

@@ -4,7 +4,7 @@ import hashlib
 import threading
 import time
 
-from ..explain.canvas import Canvas
+from ..drawing.canvas import Canvas
 from ..runtime.model import Model
 
 _MOST = 8

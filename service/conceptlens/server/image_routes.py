@@ -9,12 +9,11 @@ from pydantic import BaseModel
 
 from ..choices import DEFAULT_MARGIN, DEFAULT_SIDE, DEFAULT_STEPS, Span, View
 from ..errors import ConceptLensError
-from ..explain.whatif import parse_values
+from ..explain import evidence, traversal, whatif
+from ..explain.evidence import EvidenceMap
+from ..explain.traversal import Traversal
+from ..explain.whatif import Counterfactual, Intervention, parse_values
 from ..limits import LEAST_MARGIN, MAX_MARGIN
-from ..render import evidence, traversal, whatif
-from ..render.evidence import EvidenceMap
-from ..render.traversal import Traversal
-from ..render.whatif import Counterfactual, Intervention
 from ..runtime.model import Model
 from ..runtime.results import Prediction
 from .options import Caption, ModelName, OptionalSize, Size, Steps, StoredCase, Version

@@ -11,11 +11,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ..engine.metrics import Metrics
 from ..errors import ConceptLensError, MachineFault, Overloaded
 from ..limits import LEAST_UPLOAD_RATE, MAX_HELD_BYTES, MAX_UPLOADS, STALL_SECONDS
-from ..logs import describe_failure, log, request_id
-from ..machine import in_words
+from ..util.logs import describe_failure, log, request_id
+from ..util.machine import in_words
 from .access import Access
-from .protocol import WHEN_GONE
 from .responses import as_failure
+
+WHEN_GONE = "conceptlens.when_gone"
+"""In a request's scope: the functions that the HTTP server calls when the client has gone."""
 
 _BUSY = "The server is busy. Try again shortly."
 _GRACE = 2  # seconds for which a new upload keeps its place, however slow it is

@@ -9,12 +9,12 @@ from starlette.concurrency import run_in_threadpool
 
 from ..bundle.store import shipped
 from ..choices import DEFAULT_SIDE, DEFAULT_STEPS
-from ..render import samples
-from ..render.card import with_current_names
-from ..render.examples import bundled_examples
-from ..render.layout import to_png
-from ..render.markdown import Element, parse_markdown
-from ..render.traversal import Traversal, traverse
+from ..drawing.layout import to_png
+from ..explain import samples
+from ..explain.examples import bundled_examples
+from ..explain.traversal import Traversal, traverse
+from ..reports.card import with_current_names
+from ..reports.markdown import Element, parse_markdown
 from ..runtime.results import ModelInfo
 from .options import Caption, Size, Steps, Version
 from .responses import PngResponse, as_format, as_json, pictures

@@ -7,7 +7,7 @@ from pydantic import Field, ValidationError
 
 from ..choices import Device
 from ..errors import InvalidRequest
-from ..schema import Strict, describe
+from ..util.schema import Strict, describe
 
 _PREFIX = "CONCEPTLENS_"
 NO_STATE = "Give the server a folder that lasts, with --state or CONCEPTLENS_STATE."

@@ -14,7 +14,7 @@ from pydantic_core import from_json, to_json
 
 from ..errors import InvalidRequest, TooLarge
 from ..limits import MAX_BATCH_IMAGES, MAX_JSON_BYTES, MAX_JSON_VALUES, check_bytes
-from ..schema import describe
+from ..util.schema import describe
 
 LENGTH_HEADER = "Inference-Header-Content-Length"
 _LENGTH = struct.Struct("<I")

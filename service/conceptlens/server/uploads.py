@@ -10,7 +10,7 @@ from starlette.requests import Request
 
 from ..errors import InvalidRequest, TooLarge
 from ..limits import MAX_BATCH_IMAGES, MAX_BYTES, MAX_JSON_BYTES, check_bytes
-from ..schema import describe
+from ..util.schema import describe
 from .options import option_names
 
 Shape = TypeVar("Shape", bound=BaseModel)

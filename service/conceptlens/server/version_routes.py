@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
-from ..schema import Strict
+from ..util.schema import Strict
 from .responses import as_json, json_body
 from .state import engine_and_model, need
 from .uploads import read_json

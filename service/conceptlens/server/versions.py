@@ -9,10 +9,10 @@ from pathlib import Path
 
 from ..engine import Engine
 from ..errors import ConceptLensError, Forbidden, NotFound
-from ..files import write_atomically
-from ..logs import log
 from ..runtime.model import Model
-from ..schema import Strict
+from ..util.files import write_atomically
+from ..util.logs import log
+from ..util.schema import Strict
 from .catalogue import load_checked
 from .settings import NO_STATE, Settings
 

@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from conceptlens.errors import InvalidData, NotFound
-from conceptlens.schema import Strict
+from conceptlens.util.schema import Strict
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # read when the library loads
 

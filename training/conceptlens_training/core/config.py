@@ -10,8 +10,8 @@ from pydantic import Field, model_validator
 from conceptlens.bundle.manifest import About, IntendedUse, TrainingSettings
 from conceptlens.errors import InvalidData, NotFound
 from conceptlens.labels import Columns
-from conceptlens.schema import Strict
-from conceptlens.textfiles import read_text
+from conceptlens.util.schema import Strict
+from conceptlens.util.textfiles import read_text
 
 from ..data.augment import AugmentConfig
 from ..data.splitting import SplitConfig

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from conceptlens.arrays import Flags, Floats, Indexes
 from conceptlens.bundle.concepts import Concept
 from conceptlens.bundle.graphs import Head
 from conceptlens.bundle.manifest import Capability, MapGeometry
 from conceptlens.bundle.measures import SampleQuality
 from conceptlens.bundle.store import Bundle
 from conceptlens.runtime.model import Model
+from conceptlens.util.arrays import Flags, Floats, Indexes
 
 from .weights import WeightNames
 

@@ -7,8 +7,8 @@ from pydantic import Field, StrictInt, ValidationError, field_validator
 
 from conceptlens.bundle.names import Name
 from conceptlens.errors import InvalidData, NotFound
-from conceptlens.schema import Strict, describe
-from conceptlens.textfiles import read_text
+from conceptlens.util.schema import Strict, describe
+from conceptlens.util.textfiles import read_text
 
 Images = Annotated[tuple[str, ...], Field(min_length=1)]
 """Paths, or SHA-256 digests of the files."""

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from conceptlens.errors import ConceptLensError, InvalidData
-from conceptlens.files import file_digest
 from conceptlens.images import Preprocessing, open_image
 from conceptlens.labels.paths import files_below
+from conceptlens.util.files import file_digest
 
 _DIGEST = re.compile(r"(?:sha256:)?([0-9a-f]{64})", re.IGNORECASE)
 

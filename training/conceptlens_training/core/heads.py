@@ -4,11 +4,11 @@ import numpy as np
 from scipy.optimize import minimize
 from torch import Tensor
 
-from conceptlens.arrays import Floats
 from conceptlens.bundle.manifest import Task
 from conceptlens.evaluation.calibration import log_loss
 from conceptlens.evaluation.scores import mean_auroc
 from conceptlens.runtime.classifier import to_probabilities
+from conceptlens.util.arrays import Floats
 
 Comparison = list[tuple[str, float | None, float | None]]
 """Named figures, before and after a revision. A count is an int."""

@@ -9,8 +9,8 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from conceptlens.explain.canvas import to_image
-from conceptlens.render.layout import Line, Strip, Tile, lay_out, save_png
+from conceptlens.drawing.canvas import to_image
+from conceptlens.drawing.layout import Line, Strip, Tile, lay_out, save_png
 
 Frames = Tensor | Mapping[str, Tensor]
 """Pictures from a concept's low end to its high end, or each under its own caption."""

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from conceptlens.errors import ConceptLensError, InvalidData
-from conceptlens.progress import Reporter
+from conceptlens.util.progress import Reporter
 
 from ..data.cache import Rows
 from . import processes

@@ -12,8 +12,8 @@ from conceptlens.bundle.manifest import Manifest
 from conceptlens.bundle.measures import Measures
 from conceptlens.bundle.names import Annotation
 from conceptlens.errors import InvalidData, InvalidRequest
-from conceptlens.progress import Reporter
 from conceptlens.runtime.model import Model
+from conceptlens.util.progress import Reporter
 
 from ..data.cache import Cache, Rows, TrainingData
 from .config import ConfigT

@@ -15,10 +15,10 @@ from conceptlens.bundle.names import Annotations, AnnotationStore
 from conceptlens.bundle.store import Bundle
 from conceptlens.choices import Kind
 from conceptlens.errors import InvalidData, NotFound
-from conceptlens.files import write_atomically
 from conceptlens.images import Preprocessing
-from conceptlens.publish import publish
-from conceptlens.schema import Strict, describe
+from conceptlens.reports.publish import publish
+from conceptlens.util.files import write_atomically
+from conceptlens.util.schema import Strict, describe
 
 from ..data.cache import Cache
 from .config import ConfigT

@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from conceptlens.errors import InvalidData
-from conceptlens.schema import Strict
+from conceptlens.util.schema import Strict
 
 from .shortcuts import Region, replace_region
 

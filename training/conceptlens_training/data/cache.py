@@ -12,10 +12,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from conceptlens.arrays import Flags, Floats
 from conceptlens.errors import InvalidData
 from conceptlens.images import Pixels, Preprocessing
 from conceptlens.labels import Dataset
+from conceptlens.util.arrays import Flags, Floats
 
 Rows = NDArray[np.intp]
 """Positions of images in the cache."""

@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 from PIL import Image, ImageDraw
 
-from conceptlens.files import filling_folder, write_csv
-from conceptlens.progress import Progress
+from conceptlens.util.files import filling_folder, write_csv
+from conceptlens.util.progress import Progress
 
 from .writing import label_cell
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from conceptlens.files import as_cell, replacing, write_csv
 from conceptlens.images import Preprocessing
 from conceptlens.labels import Columns, Dataset
 from conceptlens.labels.loading import ImageStream, Skipped
 from conceptlens.labels.measurements import sampling_weights
 from conceptlens.labels.table import further_columns
-from conceptlens.progress import Progress
+from conceptlens.util.files import as_cell, replacing, write_csv
+from conceptlens.util.progress import Progress
 
 from .augment import AugmentConfig
 from .cache import INDEX_FILE, PIXELS_FILE, WEIGHTS_KEY, TrainingData

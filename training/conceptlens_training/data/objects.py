@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from conceptlens.progress import Progress
+from conceptlens.util.progress import Progress
 
 from .writing import Example, write_examples
 

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from conceptlens.errors import InvalidData, NotFound
-from conceptlens.extras import need_extra
-from conceptlens.progress import Progress
+from conceptlens.util.extras import need_extra
+from conceptlens.util.progress import Progress
 
 from .writing import Example, write_examples
 

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from conceptlens.arrays import Floats
+from conceptlens.util.arrays import Floats
 
 Region = Literal["background", "border", "corners"]
 

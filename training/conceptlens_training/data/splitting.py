@@ -11,7 +11,7 @@ from pydantic import Field
 
 from conceptlens.errors import InvalidData
 from conceptlens.labels import Dataset
-from conceptlens.schema import Strict
+from conceptlens.util.schema import Strict
 
 ADDED = "+"
 """Before a split's name, marks an image that feedback adds. It has no say in the others' splits."""

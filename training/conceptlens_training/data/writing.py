@@ -5,8 +5,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from conceptlens.files import filling_folder, write_csv
-from conceptlens.progress import Progress
+from conceptlens.util.files import filling_folder, write_csv
+from conceptlens.util.progress import Progress
 
 Example = tuple[Image.Image, Sequence[object], Mapping[str, object], str]
 """An image, its factors, whether each label holds, and its split."""

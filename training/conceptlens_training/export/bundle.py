@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from conceptlens.arrays import Floats
 from conceptlens.bundle.concepts import membership_of
 from conceptlens.bundle.graphs import familiarity_graph, head_graph
 from conceptlens.bundle.manifest import FORMAT, Alteration, HeadWeights, Label, Manifest
@@ -19,10 +18,11 @@ from conceptlens.evaluation.calibration import calibrated
 from conceptlens.evaluation.encoding import encode_all
 from conceptlens.evaluation.familiarity import fit_familiarity
 from conceptlens.evaluation.orientation import MOST_IMAGES, fit_tests
-from conceptlens.progress import Reporter
-from conceptlens.publish import check_destination, publish
+from conceptlens.reports.publish import check_destination, publish
 from conceptlens.runtime.model import Model
 from conceptlens.runtime.reference import with_reference
+from conceptlens.util.arrays import Floats
+from conceptlens.util.progress import Reporter
 
 from ..core.exportable import Exportable, OutOfFold
 from ..core.graph_weights import WEIGHTS, weights_beyond

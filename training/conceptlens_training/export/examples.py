@@ -4,9 +4,8 @@ from collections import defaultdict
 
 from PIL import Image
 
-from conceptlens.explain.canvas import to_image
-from conceptlens.explain.examples import patch
-from conceptlens.render.examples import PATCH_SIDE, find_examples, patch_grid
+from conceptlens.drawing.canvas import to_image
+from conceptlens.explain.examples import PATCH_SIDE, find_examples, patch, patch_grid
 from conceptlens.runtime.model import Model
 
 from ..data.cache import Cache

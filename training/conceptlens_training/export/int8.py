@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from onnxruntime import quantization
 
-from conceptlens.arrays import Floats
 from conceptlens.bundle.store import Bundle
 from conceptlens.images import Pixels
-from conceptlens.progress import Reporter
 from conceptlens.runtime.model import Model
+from conceptlens.util.arrays import Floats
+from conceptlens.util.progress import Reporter
 
 from ..core.heads import validation_figures
 from ..data.cache import Cache

@@ -3,9 +3,9 @@
 import numpy as np
 from torch import Tensor
 
-from conceptlens.arrays import Floats
 from conceptlens.errors import ConceptLensError
 from conceptlens.runtime.sessions import Graph
+from conceptlens.util.arrays import Floats
 
 from ..core.exportable import Exportable
 

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from conceptlens.bundle.manifest import TrainingSettings
 from conceptlens.choices import Kind
 from conceptlens.errors import InvalidData
-from conceptlens.schema import describe
+from conceptlens.util.schema import describe
 
 from ..core.config import TrainConfig, merged, read_toml
 from ..core.method import Method

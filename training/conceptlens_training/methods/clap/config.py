@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from conceptlens.labels.dataset import fold
-from conceptlens.schema import Strict
+from conceptlens.util.schema import Strict
 
 from ...core.config import BatchSize, TrainConfig
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from PIL import Image
 
-from conceptlens.arrays import Floats
 from conceptlens.bundle.measures import ConceptQuality, Measures, SwapTest
 from conceptlens.choices import DEFAULT_SIDE
+from conceptlens.drawing.canvas import Canvas, to_image
 from conceptlens.evaluation.encoding import encode_all
-from conceptlens.explain.canvas import Canvas, to_image
+from conceptlens.explain.whatif import Intervention, intervene
 from conceptlens.images import Pixels
-from conceptlens.render.whatif import Intervention, intervene
 from conceptlens.runtime.model import Model
+from conceptlens.util.arrays import Floats
 
 from ...data.cache import Cache
 from ...data.shortcuts import partners

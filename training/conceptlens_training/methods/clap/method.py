@@ -11,8 +11,8 @@ from torch import Tensor
 from conceptlens.bundle.manifest import Manifest
 from conceptlens.bundle.measures import Measures
 from conceptlens.errors import InvalidData
-from conceptlens.progress import Reporter
 from conceptlens.runtime.model import Model
+from conceptlens.util.progress import Reporter
 
 from ...core.exportable import Exportable
 from ...core.loop import train_stage

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from conceptlens.arrays import Floats
+from conceptlens.util.arrays import Floats
 
 from ...core.run import Run
 from .config import ClapConfig, ClapTraining

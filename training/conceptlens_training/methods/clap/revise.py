@@ -5,7 +5,7 @@ import torch
 
 from conceptlens.bundle.manifest import Manifest, Task
 from conceptlens.errors import InvalidData
-from conceptlens.progress import Reporter
+from conceptlens.util.progress import Reporter
 
 from ...core.feedback import Feedback, Retire, Rule
 from ...core.heads import Comparison, compare_heads, fit_head

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from conceptlens.schema import Strict
+from conceptlens.util.schema import Strict
 
 from ...core.config import BatchSize, TrainConfig
 from ...data.augment import AugmentConfig

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from conceptlens.arrays import Flags, Floats
 from conceptlens.bundle.concepts import Slot, SlotConcept, membership_of
 from conceptlens.bundle.graphs import Head
 from conceptlens.bundle.manifest import Capability, Task
+from conceptlens.util.arrays import Flags, Floats
 
 from ...core.exportable import Exportable, GraphSource
 from ...core.heads import fit_head

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from conceptlens.errors import InvalidData
-from conceptlens.files import file_digest
 from conceptlens.images import Preprocessing
 from conceptlens.labels import Dataset
 from conceptlens.labels.dataset import fold
+from conceptlens.util.files import file_digest
 
 from ...core.feedback_files import FeedbackFiles
 from ...data.cache import Cache, MethodArrays, Rows, TrainingData

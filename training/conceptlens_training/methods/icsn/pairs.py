@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from conceptlens.arrays import Indexes
+from conceptlens.util.arrays import Indexes
 
 from ...data.cache import Cache, MethodArrays, Rows
 

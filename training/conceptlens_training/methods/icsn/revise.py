@@ -8,7 +8,7 @@ from torch import Tensor
 from conceptlens.bundle.concepts import SlotConcept
 from conceptlens.bundle.manifest import Manifest
 from conceptlens.bundle.names import Annotation, key
-from conceptlens.progress import Reporter
+from conceptlens.util.progress import Reporter
 
 from ...core.feedback import Feedback, NewConcept, NewValue, Rule
 from ...core.feedback_files import FeedbackFiles

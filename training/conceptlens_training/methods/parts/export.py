@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from conceptlens.arrays import Floats
 from conceptlens.bundle.concepts import PartConcept
 from conceptlens.bundle.folder import PICTURES
 from conceptlens.bundle.graphs import Head
 from conceptlens.bundle.manifest import Capability, MapGeometry
 from conceptlens.bundle.store import Bundle
-from conceptlens.progress import Reporter
 from conceptlens.runtime.model import Model
+from conceptlens.util.arrays import Floats
+from conceptlens.util.progress import Reporter
 
 from ...backbones.backbone import Backbone
 from ...core.exportable import Exportable, GraphSource, Pictures

@@ -17,8 +17,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from conceptlens.files import file_digest, replacing
-from conceptlens.progress import Reporter
+from conceptlens.util.files import file_digest, replacing
+from conceptlens.util.progress import Reporter
 
 from ...backbones.backbone import Backbone
 from ...core import processes

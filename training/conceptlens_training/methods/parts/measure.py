@@ -5,12 +5,12 @@ import io
 import numpy as np
 from numpy.typing import NDArray
 
-from conceptlens.arrays import Floats
 from conceptlens.bundle.measures import Measures, PaintingQuality, PartQuality
+from conceptlens.drawing.canvas import Canvas, to_image
 from conceptlens.evaluation.encoding import encode_all, in_batches
-from conceptlens.explain.canvas import Canvas, to_image
 from conceptlens.images import Pixels
 from conceptlens.runtime.model import Model
+from conceptlens.util.arrays import Floats
 
 from ...data.cache import Cache, Rows
 

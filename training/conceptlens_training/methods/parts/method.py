@@ -11,10 +11,10 @@ from torch import Tensor
 from conceptlens.bundle.manifest import Manifest
 from conceptlens.bundle.measures import Measures
 from conceptlens.errors import InvalidData, InvalidRequest
-from conceptlens.extras import need_extra
 from conceptlens.labels import read_dataset
-from conceptlens.progress import Reporter
 from conceptlens.runtime.model import Model
+from conceptlens.util.extras import need_extra
+from conceptlens.util.progress import Reporter
 
 from ...core import processes
 from ...core.exportable import Exportable

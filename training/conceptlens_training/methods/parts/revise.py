@@ -16,7 +16,7 @@ from conceptlens.errors import InvalidData
 from conceptlens.images import open_image
 from conceptlens.labels import Dataset
 from conceptlens.labels.boxes import as_seen
-from conceptlens.progress import Reporter
+from conceptlens.util.progress import Reporter
 
 from ...core import processes
 from ...core.feedback import Feedback, MergeConcepts, NewPart, Retire, Rule

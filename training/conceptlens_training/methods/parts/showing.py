@@ -7,11 +7,10 @@ from PIL import Image
 from conceptlens.bundle.names import AnnotationStore
 from conceptlens.concepts.base import ExampleRanking
 from conceptlens.concepts.parts import PartConcepts
-from conceptlens.explain.canvas import to_image
-from conceptlens.explain.examples import ExampleFinder
-from conceptlens.progress import Reporter
-from conceptlens.render.examples import ExampleRow, example_sheet
-from conceptlens.render.layout import save_png
+from conceptlens.drawing.canvas import to_image
+from conceptlens.drawing.layout import save_png
+from conceptlens.explain.examples import ExampleFinder, ExampleRow, example_sheet
+from conceptlens.util.progress import Reporter
 
 from ...core.run import Run
 from ...data.cache import Cache

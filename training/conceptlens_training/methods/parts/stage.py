@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from conceptlens.arrays import Floats
+from conceptlens.util.arrays import Floats
 
 from ...core.heads import validation_figures
 from ...core.loop import Stage, ramp

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from conceptlens.progress import Reporter
+from conceptlens.util.progress import Reporter
 
 from ...backbones.backbone import Backbone
 from ...backbones.sources import fetch

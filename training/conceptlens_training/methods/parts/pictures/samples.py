@@ -16,7 +16,7 @@ from torch import Tensor
 
 from conceptlens.bundle.measures import SampleQuality
 from conceptlens.bundle.store import prototype_file, sample_file
-from conceptlens.explain.canvas import to_image
+from conceptlens.drawing.canvas import to_image
 from conceptlens.explain.whatif import least_change
 from conceptlens.runtime.model import Case, Model
 from conceptlens.runtime.results import Prediction

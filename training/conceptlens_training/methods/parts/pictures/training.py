@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from conceptlens.progress import Reporter
+from conceptlens.util.progress import Reporter
 
 from ....backbones.backbone import Backbone
 from ....core.loop import train_stage

@@ -1,0 +1,160 @@
+"""Draws a change that was worked out at the model's size onto the user's own image."""
+
+from functools import cached_property, lru_cache
+
+import numpy as np
+from PIL import Image
+
+from ..choices import DEFAULT_SIDE, View
+from ..concepts import Encoding
+from ..errors import InvalidRequest
+from ..images import ImageInput, OpenedImage, open_image
+from ..images.depth import to_bytes
+from ..limits import MAX_PICTURE_SIDE, MIN_PICTURE_SIDE
+from ..runtime.model import Model
+from ..runtime.results import Prediction
+from ..util.arrays import Floats
+from ..util.cancellation import stop_if_cancelled
+
+_FULL_CHANGE = 0.2  # of the pixels' range: drawn in full colour in a map of what changed
+# Orange and blue suit colour-blind eyes.
+SPEAKS_FOR = (230, 97, 1)
+SPEAKS_AGAINST = (5, 113, 176)
+
+
+def _resizing(source: int, target: int) -> Floats:
+    """Pillow's Lanczos resize along one axis, as a (target, source) matrix."""
+    identity = Image.fromarray(np.eye(source, dtype=np.float32))
+    return np.asarray(identity.resize((source, target), Image.Resampling.LANCZOS))
+
+
+@lru_cache(maxsize=64)
+def _scalings(small: int, whole: int, start: int, end: int) -> tuple[Floats, Floats]:
+    """The reader's reduction of the pixels from `start` to `end`, and an enlargement back.
+
+    The reduction undoes the enlargement exactly, if the picture has the pixels for that. A plain
+    enlargement comes back blurred, and the model would see less than was drawn.
+    """
+    reduce = _resizing(end - start, small)
+    enlarge = _resizing(small, end - start)
+    if end - start >= small:
+        enlarge = enlarge @ np.linalg.inv(reduce @ enlarge)
+    margins = (start, whole - end)
+    return np.pad(reduce, ((0, 0), margins)), np.pad(enlarge, (margins, (0, 0)))
+
+
+def _span(start: float, end: float, whole: int) -> tuple[int, int]:
+    """From shares of a side to at least one of its pixels."""
+    first = min(round(start * whole), whole - 1)
+    return first, max(round(end * whole), first + 1)
+
+
+def _apply(rows: Floats, columns: Floats, picture: Floats) -> Floats:
+    """Resizes (height, width, channels) by a matrix for each axis."""
+    return (rows @ picture.transpose(2, 0, 1) @ columns.T).transpose(1, 2, 0)
+
+
+def to_image(picture: Floats) -> Image.Image:
+    """(height, width, 1 or 3) in 0..1, to 8 bits."""
+    stop_if_cancelled()
+    values = to_bytes(picture)
+    return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
+
+
+def check_side(side: int) -> None:
+    if not MIN_PICTURE_SIDE <= side <= MAX_PICTURE_SIDE:
+        raise InvalidRequest(f"size must be from {MIN_PICTURE_SIDE} to {MAX_PICTURE_SIDE} pixels.")
+
+
+class Canvas:
+    """One image at a readable size, with its own proportions and detail, and its encoding."""
+
+    def __init__(
+        self, model: Model, image: ImageInput | OpenedImage, side: int = DEFAULT_SIDE
+    ) -> None:
+        check_side(side)
+        recipe = model.manifest.preprocessing
+        opened = open_image(image)
+        self._model = model
+        self._concepts = model.concepts
+        self.case = model.read(opened)
+        self._batch = model.encode([self.case])
+        self.encoding = self._batch[0]
+
+        self.plain = opened.fitted(recipe.mode, max(side, recipe.size))
+        """The image, only resized."""
+        width, height = self.plain.size
+        left, right = _span(*self.case.region[::2], width)
+        top, bottom = _span(*self.case.region[1::2], height)
+        self._seen = (left, top, right, bottom)
+        """The part that the model saw, in pixels."""
+        reduce_rows, self._enlarge_rows = _scalings(recipe.size, height, top, bottom)
+        reduce_columns, self._enlarge_columns = _scalings(recipe.size, width, left, right)
+        plain = np.atleast_3d(np.asarray(self.plain, np.float32)) / 255
+        # What an enlargement blurred. For a large image this is next to nothing.
+        lost = self.case.pixels / 255 - _apply(reduce_rows, reduce_columns, plain)
+        has_the_pixels = min(right - left, bottom - top) >= recipe.size
+        self._base = plain + self._enlarge(lost) if has_the_pixels else plain
+        self.original = to_image(self._base)
+        """The image, such that the model reads it back as it read the file."""
+
+    @cached_property
+    def prediction(self) -> Prediction:
+        return self._model.explain(self._batch, [self.case])[0]
+
+    def _enlarge(self, picture: Floats) -> Floats:
+        return _apply(self._enlarge_rows, self._enlarge_columns, picture.astype(np.float32))
+
+    def _spread(self, field: Floats, resample: Image.Resampling) -> Floats:
+        """A map of the part that the model saw, as (height, width, 1) with 0 in the margins."""
+        left, top, right, bottom = self._seen
+        part = Image.fromarray(field.astype(np.float32))
+        whole = Image.new("F", self.plain.size)
+        whole.paste(part.resize((right - left, bottom - top), resample), (left, top))
+        return np.asarray(whole)[..., None]
+
+    def _in_its_frame(self, picture: Floats) -> Floats:
+        """A picture of the part that the model saw, amid the image's own margins."""
+        seen = self._spread(np.ones((1, 1)), Image.Resampling.NEAREST)
+        return self._enlarge(picture) + (1 - seen) * self._base
+
+    def draw(self, variants: Encoding, view: View | None = None) -> list[Image.Image]:
+        """A picture for each row of `variants`, which are altered copies of `self.encoding`."""
+        view = view or self._concepts.usual_view
+        if view == "reconstruction":
+            return [
+                to_image(self._in_its_frame(each)) for each in self._concepts.reconstruct(variants)
+            ]
+        image = self.case.pixels.astype(np.float32) / 255
+        changes = self._concepts.change(self.case.pixels, self.encoding, variants)
+        changes = (image + changes).clip(0, 1) - image
+        if view == "image" and self._concepts.repaints_regions:
+            return [to_image(self._repainted(image, change)) for change in changes]
+        if view == "image":
+            return [to_image(self._base + self._enlarge(change)) for change in changes]
+        # A change of hue may keep the brightness, so strength comes from all channels.
+        signed = np.copysign(np.abs(changes).mean(3), changes.sum(3))
+        return [self.overlaid(change / _FULL_CHANGE) for change in signed]
+
+    def _repainted(self, image: Floats, change: Floats) -> Floats:
+        """The image's finer detail goes with what is painted over. All other pixels stay."""
+        amount = np.abs(change).max(2)
+        touched = self._spread(np.sign(amount), Image.Resampling.NEAREST)
+        covered = self._spread((amount / _FULL_CHANGE).clip(0, 1), Image.Resampling.BILINEAR)
+        detail = self._base - self._enlarge(image)
+        return self._base + touched * (self._enlarge(change) - covered * detail)
+
+    def overlaid(self, signed: Floats) -> Image.Image:
+        """The image in grey, orange where the map is 1 and blue where it is -1."""
+        strength = self._spread(signed, Image.Resampling.BILINEAR).clip(-1, 1)
+        colour = np.where(strength > 0, SPEAKS_FOR, SPEAKS_AGAINST) / 255
+        grey = 0.15 + 0.7 * self._base.mean(2, keepdims=True)
+        return to_image(grey + (colour - grey) * 0.8 * np.abs(strength))
+
+
+Drawable = ImageInput | OpenedImage | Canvas
+
+
+def canvas_of(model: Model, image: Drawable, side: int) -> Canvas:
+    """A server gives the canvas that it made for the last request about the same image."""
+    return image if isinstance(image, Canvas) else Canvas(model, image, side)

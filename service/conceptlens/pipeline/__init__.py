@@ -1,0 +1,1 @@
+"""Scores files in worker processes, for scoring jobs and the listener alike."""

@@ -1,0 +1,190 @@
+"""The model card, written from the manifest."""
+
+import re
+
+from ..bundle.folder import EXAMPLES
+from ..bundle.manifest import Manifest
+from ..bundle.names import Annotations
+from ..bundle.store import Bundle
+from ..concepts import Concepts, concepts_of
+from ..util.text import NOT_A_DEVICE, Table
+from . import tables
+from .tables import figure
+
+
+def _plain(text: str) -> str:
+    """Users' text stays text in Markdown."""
+    return re.sub(r"([\\`*\[\]<>|&]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(text.split()))
+
+
+def _table(rows: Table) -> str:
+    lines = ["| " + " | ".join(map(_plain, row)) + " |" for row in rows]
+    return "\n".join([lines[0], "|" + "---|" * len(rows[0]), *lines[1:]])
+
+
+def _use(manifest: Manifest) -> list[str]:
+    use = manifest.intended_use
+    recipe = manifest.preprocessing
+    parent = manifest.parent
+    colours = "grey" if recipe.channels == 1 else "colour"
+    framing = "the whole image" if recipe.margins == "kept" else "the image without flat margins"
+    rows = [
+        ["Property", "Value"],
+        ["Version", manifest.version()],
+        ["Model", f"{manifest.kind}, {len(manifest.concepts)} concepts"],
+        ["Task", f"{manifest.task}, {len(manifest.labels)} labels" if manifest.labels else ""],
+        ["Backbone", manifest.backbone or ""],
+        ["Made from", f"{parent.name} {parent.version}" if parent else ""],
+        ["Feedback", "; ".join(parent.feedback) if parent else ""],
+        ["Input", f"{framing}, resized to {recipe.size} x {recipe.size} px, {colours}"],
+        ["Modality", ", ".join(use.modality)],
+        ["Body part", ", ".join(use.body_part)],
+        ["View", ", ".join(use.view)],
+        ["Ages", f"{use.ages[0]:g} to {use.ages[1]:g} years" if use.ages else ""],
+    ]
+    return [_table([row for row in rows if row[1]])]
+
+
+def _performance(manifest: Manifest) -> list[str]:
+    metrics = manifest.metrics
+    if metrics.scores is None:
+        return []
+    method = f"Measured through this bundle's ONNX graphs on the {metrics.split} images."
+    if metrics.split.endswith(("val", "calibration")):
+        method += " The model was calibrated on those, so these figures flatter it."
+    return [
+        "## Performance",
+        f"{method} {tables.INTERVALS} PPV and NPV are the shares of the model's yes and of its no"
+        " that are right, at these images' prevalence.",
+        _table(tables.summary(metrics.scores, manifest.task)),
+        _table(tables.by_label(metrics.scores, manifest.task)),
+        *_calibration(manifest),
+    ]
+
+
+def _calibration(manifest: Manifest) -> list[str]:
+    metrics = manifest.metrics
+    prevalence = ", ".join(f"{_plain(each.name)} {each.prevalence:.1%}" for each in manifest.labels)
+    calibration = (
+        f"Probabilities were calibrated on {metrics.calibration_images:,} images, and assume their"
+        f" prevalence: {prevalence}. Where yours differs, run `conceptlens calibrate`."
+    )
+    if metrics.out_of_fold_images:
+        calibration += (
+            f" The validation images were too few, so {metrics.out_of_fold_images:,} of those are"
+            " training images, each predicted by a model that was trained without it."
+        )
+    if metrics.calibrated_from and manifest.task == "multilabel":
+        calibration += (
+            " A label without positives or negatives there keeps its earlier calibration."
+        )
+    remarks = [
+        f"- {_plain(label.name)} is unreliable: {label.unreliable}."
+        for label in manifest.labels
+        if label.unreliable
+    ]
+    for label in manifest.labels:
+        name = _plain(label.name)
+        if not label.reported:
+            remarks.append(f"- {name} is never reported.")
+        elif label.uncertain_from is not None:
+            remarks.append(
+                f"- {name} is uncertain from {label.uncertain_from:.3f} to its threshold."
+            )
+        elif label.sure_from is not None:
+            remarks.append(f"- {name} is uncertain below a probability of {label.sure_from:.3f}.")
+    blocks = [calibration, "\n".join(remarks)]
+    if metrics.calibrated_from:
+        blocks.append(
+            f"This bundle was calibrated from version {metrics.calibrated_from}. The figures below"
+            " were measured on that version and its own data."
+        )
+    return blocks
+
+
+def _concepts(concepts: Concepts, names: Annotations) -> list[str]:
+    blocks = concepts.card_section(names)
+    return ["## Concepts", *(each if isinstance(each, str) else _table(each) for each in blocks)]
+
+
+def with_current_names(card: str, bundle: Bundle, names: Annotations) -> str:
+    """A stored card, with its section on the concepts written anew."""
+    section = "\n\n".join(_concepts(concepts_of(bundle, graphs={}), names)) + "\n\n"
+    return re.sub(r"(?ms)^## Concepts\r?$.*?(?=^## |\Z)", lambda _: section, card, count=1)
+
+
+def _faithfulness(manifest: Manifest) -> list[str]:
+    test = manifest.metrics.swap_test
+    if test is None:
+        return []
+    judged = "No independent classifier has judged them."
+    if test.judge is not None:
+        judged = (
+            f"A separately trained classifier (top-1 {figure(test.judge_accuracy)}) does so in"
+            f" {test.judge:.1%}."
+        )
+    return [
+        "## Do the pictures show what the model uses?",
+        f"Each of {test.pairs:,} images was redrawn with the concepts of an image that has another"
+        " most probable label. Given the picture, the model itself names that label in"
+        f" {test.own_encoder:.1%} of the cases. {judged}",
+    ]
+
+
+def _shortcuts(manifest: Manifest) -> list[str]:
+    if not manifest.metrics.shortcuts:
+        return []
+    measure = "Top-1" if manifest.task == "exclusive" else "Mean AUROC"
+    rows = [["Region", "Decisions changed", f"{measure} before", f"{measure} after"]] + [
+        [each.region, f"{each.changed:.1%}", figure(each.score_before), figure(each.score_after)]
+        for each in manifest.metrics.shortcuts
+    ]
+    return [
+        "## Shortcuts",
+        "A region that shouldn't matter was taken from an image with other labels.",
+        _table(rows),
+    ]
+
+
+def _limits(manifest: Manifest, concepts: Concepts) -> list[str]:
+    limits = [
+        *manifest.about.limits,
+        f"Detail that is lost at {manifest.preprocessing.size} px can't be seen by the model.",
+    ]
+    if "traverse" in manifest.capabilities:
+        limits.append(
+            "Pictures are synthetic. They show what the model has learned, not what causes a label."
+        )
+    if manifest.alterations:
+        limits.append(
+            f"Familiarity has a test for images that are: {', '.join(manifest.alterations)}."
+        )
+    limits.append("`familiar: true` doesn't mean that the answer is right.")
+    limits += concepts.card_limits()
+    return ["## Limits", "\n".join(f"- {limit}" for limit in limits)]
+
+
+def render_card(bundle: Bundle, names: Annotations) -> str:
+    """The card, in Markdown."""
+    manifest = bundle.manifest
+    about = manifest.about
+    concepts = concepts_of(bundle, graphs={})
+    blocks = [
+        f"# {about.title}",
+        f"**{NOT_A_DEVICE}**",
+        about.description,
+        *_use(manifest),
+        *_performance(manifest),
+        *_concepts(concepts, names),
+        *_faithfulness(manifest),
+        *_shortcuts(manifest),
+        *_limits(manifest, concepts),
+        "## Data",
+        about.credit or "No credit for the training data was given.",
+    ]
+    if bundle.examples:
+        blocks.append(
+            f"**This bundle holds patches of real training images,** in `{EXAMPLES}/`. Share it as"
+            " you would share those images, or delete that folder first."
+        )
+    return "\n\n".join(block.strip() for block in blocks if block) + "\n"
