@@ -22,14 +22,17 @@ SETS = {"tomato": "leaves", "pneumonia": "children's X-rays", "chestxray14": "ad
 GENERATED = 300
 
 
-def images(folder: Path, split: str, recipe: Preprocessing) -> Pixels:
+def images(folder: Path, split: str, preprocessing: Preprocessing) -> Pixels:
     dataset = read_dataset(folder)
-    return np.concatenate(list(ImageStream(dataset.select(dataset.rows_of(split)), recipe)))
+    return np.concatenate(list(ImageStream(dataset.select(dataset.rows_of(split)), preprocessing)))
 
 
-def generated(recipe: Preprocessing) -> dict[str, Pixels]:
-    random, shape = np.random.default_rng(0), (GENERATED, recipe.size, recipe.size, recipe.channels)
-    level = random.uniform(0, 255, (GENERATED, 1, 1, recipe.channels))
+def generated(preprocessing: Preprocessing) -> dict[str, Pixels]:
+    random, shape = (
+        np.random.default_rng(0),
+        (GENERATED, preprocessing.size, preprocessing.size, preprocessing.channels),
+    )
+    level = random.uniform(0, 255, (GENERATED, 1, 1, preprocessing.channels))
     strength = random.uniform(2, 80, (GENERATED, 1, 1, 1))
     kinds = {
         "blank": np.broadcast_to(level, shape),
@@ -49,9 +52,11 @@ def main() -> None:
     rates: dict[str, dict[str, str]] = {}
     for name in SETS:
         model = load_model(options.bundles / name)
-        recipe = model.manifest.preprocessing
-        kinds = {kind: images(options.data / n, options.split, recipe) for n, kind in SETS.items()}
-        kinds |= generated(recipe)
+        preprocessing = model.manifest.preprocessing
+        kinds = {
+            kind: images(options.data / n, options.split, preprocessing) for n, kind in SETS.items()
+        }
+        kinds |= generated(preprocessing)
         if name != "tomato":
             own = kinds[SETS[name]]
             kinds["own X-rays, negative"] = 255 - own

@@ -55,7 +55,7 @@ class Reading:
         batch = encode_all(self.model, [pixels])
         self.codes, self.familiar = batch.codes, batch.familiar
         self.slots = np.array([self.model.concepts.values(code) for code in self.codes])
-        self.names = [concept.source for concept in self.model.concepts.concepts]
+        self.names = [concept.source for concept in self.model.concepts]
         self.truth = {name: np.array(self.dataset.column(name)) for name in self.names}
 
     def one_to_one(self, prefix: str) -> dict[str, float]:
@@ -68,7 +68,7 @@ class Reading:
         return figures
 
     def code_variance(self) -> float:
-        codes = [self.codes[:, span] for span in self.model.concepts.spans]
+        codes = [self.codes[:, span] for span in self.model.concepts.columns]
         return code_variance(codes, list(self.truth.values()))
 
     def slot_of(self, concept: int, chosen: np.ndarray) -> int:

@@ -22,7 +22,7 @@ from sklearn.preprocessing import StandardScaler
 import conceptlens
 from conceptlens.util.terminal import show_table
 from conceptlens_training.backbones.backbone import Backbone
-from conceptlens_training.backbones.sources import fetch
+from conceptlens_training.backbones.libraries import fetch
 from conceptlens_training.data.cache import to_tensor
 from conceptlens_training.data.shortcuts import region_mask
 from conceptlens_training.methods.parts.features import features_of

@@ -57,7 +57,7 @@ def look(model: Model, name: str, folder: Path, rows: Rows) -> Seen:
     codes, astray = [], 0.0
     chunks = ([model.read(folder / row["file"]).pixels] for row in rows)
     for pixels in in_batches(model, chunks):
-        encoding = model.concepts.encode(pixels)
+        encoding = model.encoder.encode(pixels)
         mask = off_the_subject(name, to_tensor(pixels))
         off = (F.adaptive_avg_pool2d(mask, encoding.cells.shape[2:]) > 0.9).numpy()
         astray = astray + (encoding.cells * off).sum((0, 2, 3))

@@ -18,11 +18,11 @@ import torch
 from conceptlens.labels import Columns, read_dataset
 from conceptlens.util.arrays import Floats
 from conceptlens.util.terminal import show_table
+from conceptlens_training.core.run import load_weights
 from conceptlens_training.data.cache import Rows
 from conceptlens_training.methods import open_run
 from conceptlens_training.methods.clap import standard
 from conceptlens_training.methods.parts import training
-from conceptlens_training.methods.parts.stored import WEIGHT_NAMES
 from conceptlens_training.methods.parts.tuning import TuningStage
 from conceptlens_training.train import train
 from trials import Figures, Silent
@@ -91,7 +91,7 @@ def black_box_top1(folder: Path, split: str) -> float:
     cache = run.open_cache()
     rows = cache.labelled(split)
     stage = TuningStage(run, training.untuned_backbone(run, CPU), cache, rows, CPU)
-    WEIGHT_NAMES.load(stage.networks, run.load("backbone", "best"))
+    load_weights(stage.networks, run.load("backbone", "best"))
     stage.networks.eval()
     return top1(stage.logits(rows), cache.targets[rows])
 

@@ -20,8 +20,8 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from conceptlens.bundle.measures import SwapTest
-from conceptlens.bundle.names import Annotations
 from conceptlens.bundle.store import Bundle
+from conceptlens.concepts.names import Annotations
 from conceptlens.evaluation.encoding import encode_all
 from conceptlens.images import Pixels
 from conceptlens.reports.publish import publish

@@ -11,13 +11,11 @@ from torch import Tensor, nn
 
 from conceptlens_training.core.optimizer import Optimizer
 from conceptlens_training.core.run import Run
-from conceptlens_training.core.weights import WeightNames
 from conceptlens_training.data.augment import augment
 from conceptlens_training.data.cache import Cache, Rows, to_tensor
 from conceptlens_training.methods.clap import loss
 from conceptlens_training.methods.clap.model import Gaussian
 from conceptlens_training.methods.clap.model_stage import ModelStage
-from conceptlens_training.methods.clap.stored import WEIGHT_NAMES
 
 Terms = dict[str, Tensor]
 BETA = 4  # as in the iCSN paper; the CLAP paper doesn't give its own
@@ -47,10 +45,6 @@ class PredictionOnly(Clap):
 
 class Baseline(Clap):
     """The last checkpoint is kept, for not all of them predict."""
-
-    weight_names = WeightNames(
-        *("gain", "mean_if", "mean_unless", "spread_if", "spread_unless"), **WEIGHT_NAMES.table
-    )
 
     def __init__(self, run: Run, cache: Cache, device: torch.device) -> None:
         super().__init__(run, cache, device)

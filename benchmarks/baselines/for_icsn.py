@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from conceptlens_training.core.optimizer import Optimizer
 from conceptlens_training.core.run import Run
-from conceptlens_training.core.weights import WeightNames
 from conceptlens_training.data.augment import augment
 from conceptlens_training.data.cache import Cache, Rows
 from conceptlens_training.methods.clap.loss import style_kl
@@ -17,7 +16,6 @@ from conceptlens_training.methods.clap.model import Gaussian, GaussianHead
 from conceptlens_training.methods.icsn import loss
 from conceptlens_training.methods.icsn.model import LATENT, Icsn, new_model
 from conceptlens_training.methods.icsn.stage import PairStage
-from conceptlens_training.methods.icsn.stored import WEIGHT_NAMES
 
 CONCEPTS, SLOTS, GUMBEL_TEMPERATURE = 3, 6, 0.1
 
@@ -46,7 +44,6 @@ class BetaVae(Csn):
     """Three Gaussian latents, and no use of the pairs."""
 
     beta, width = 4, 1
-    weight_names = WeightNames("mean", "log_variance", **WEIGHT_NAMES.table)
 
     def __init__(self, run: Run, cache: Cache, device: torch.device) -> None:
         super().__init__(run, cache, device)

@@ -9,7 +9,7 @@ import numpy as np
 import pydicom
 from PIL import Image
 
-from conceptlens.runtime.model import Case, load_model
+from conceptlens.runtime.model import PreparedImage, load_model
 
 TUNING = json.loads(os.environ["PEER_TUNING"])
 MODEL, OUR_READER = os.environ["PEER_MODEL"], os.environ["PEER_READER"] == "our reader"
@@ -20,7 +20,7 @@ class Explainer:
     def __init__(self) -> None:
         self._model = load_model(MODEL, threads=1)
 
-    def read(self, image: bytes | Image.Image) -> Case:
+    def read(self, image: bytes | Image.Image) -> PreparedImage:
         """The usual reader decodes the whole image, with Pillow or pydicom, and resizes it."""
         if OUR_READER:
             return self._model.read(image)
@@ -28,9 +28,11 @@ class Explainer:
             image = Image.fromarray(pydicom.dcmread(io.BytesIO(image)).pixel_array)
         elif isinstance(image, bytes):
             image = Image.open(io.BytesIO(image))
-        recipe = self._model.manifest.preprocessing
-        small = image.convert(recipe.mode).resize((recipe.size,) * 2, Image.Resampling.LANCZOS)
-        return Case(np.atleast_3d(np.asarray(small)))
+        preprocessing = self._model.manifest.preprocessing
+        small = image.convert(preprocessing.mode).resize(
+            (preprocessing.size,) * 2, Image.Resampling.LANCZOS
+        )
+        return PreparedImage(np.atleast_3d(np.asarray(small)))
 
-    def explain(self, cases: Sequence[Case]) -> list[dict]:
+    def explain(self, cases: Sequence[PreparedImage]) -> list[dict]:
         return [prediction.model_dump() for prediction in self._model.predict(cases)]

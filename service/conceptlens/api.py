@@ -12,7 +12,7 @@ from .errors import ConceptLensError, InvalidRequest
 from .evaluation.calibrate import run_calibration
 from .evaluation.compare import run_comparison
 from .evaluation.evaluate import run_evaluation
-from .evaluation.thresholds import Aims
+from .evaluation.thresholds import operating_points_from
 from .explain import evidence, samples, traversal, whatif
 from .explain.examples import Examples, examples
 from .images import ImageInput
@@ -195,9 +195,11 @@ def calibrate(
     `labels` has settings for single labels, as `uncertain` has one: such as "specificity:0.95".
     """
     shares = {"sensitivity": sensitivity, "specificity": specificity, "ppv": ppv, "npv": npv}
-    aims = Aims.of(shares, youden, labels or {}, uncertain)
+    points = operating_points_from(shares, youden, labels or {}, uncertain)
     loaded = _loaded(model)
-    bundle, _ = run_calibration(loaded, data, Path(out), split, aims, Columns(weight=weight_column))
+    bundle, _ = run_calibration(
+        loaded, data, Path(out), split, points, Columns(weight=weight_column)
+    )
     publish(bundle, Path(out), loaded.names.read())
     return load(Path(out))
 
@@ -246,7 +248,7 @@ def export(
     split: str | None = None,
     overwrite: bool = False,
     examples: bool = False,
-    int8: bool = False,
+    int8: bool | None = None,
 ) -> Model:
     """Writes a run's bundle, and loads it."""
     _need_training()

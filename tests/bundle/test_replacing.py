@@ -9,8 +9,9 @@ from itertools import count
 import pytest
 
 import conceptlens
-from conceptlens.bundle.names import Annotation, Annotations, AnnotationStore
+from conceptlens.bundle.names import AnnotationStore
 from conceptlens.bundle.store import Bundle
+from conceptlens.concepts.names import Annotation, Annotations
 from conceptlens.errors import InvalidRequest, NotFound
 from conceptlens.reports.publish import check_destination, publish
 from helpers import disc

@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import conceptlens
-from conceptlens.bundle.names import Annotation, Annotations, AnnotationStore
+from conceptlens.bundle.names import AnnotationStore
 from conceptlens.bundle.store import Bundle
+from conceptlens.concepts.names import Annotation, Annotations
 from conceptlens.errors import InvalidBundle, InvalidRequest, NotFound, Unsupported
 from conceptlens.reports.card import render_card
 from conceptlens.reports.markdown import parse_markdown

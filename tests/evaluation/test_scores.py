@@ -98,7 +98,7 @@ def test_calibration_recovers_the_true_probabilities(task):
 
 def test_a_flawless_ranking_of_few_groups_stays_reliable():
     model = conceptlens.load("ecr")._model
-    codes = np.random.default_rng(0).normal(size=(200, model.concepts.inputs))
+    codes = np.random.default_rng(0).normal(size=(200, model.concepts.width))
     logits = model.classifier.classify(codes).logits
     targets = (logits > np.median(logits, 0)).astype(float)
     groups = np.where(targets[:, 0] == 1, np.arange(200) % 2, 2 + np.arange(200))

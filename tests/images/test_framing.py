@@ -35,7 +35,7 @@ def test_a_letterbox_in_a_jpeg_file_is_trimmed(grey):
     assert np.abs(pixels - open_image(encoded(grey)).pixels(TRIMMING).astype(int)).mean() < 2
 
 
-def test_a_blank_image_and_a_released_recipe_keep_everything(grey):
+def test_a_blank_image_and_a_released_preprocessing_keep_everything(grey):
     assert open_image(encoded(grey * 0)).framed(TRIMMING)[1] == (0, 0, 1, 1)
     released = Preprocessing(size=64, channels=1)
     assert open_image(encoded(np.pad(grey, 30))).framed(released)[1] == (0, 0, 1, 1)
@@ -43,8 +43,8 @@ def test_a_blank_image_and_a_released_recipe_keep_everything(grey):
 
 @pytest.fixture(scope="module")
 def trimming(bundle):
-    recipe = Preprocessing(size=64, channels=3, margins="trimmed")
-    return Model(Bundle.read(bundle).changed(preprocessing=recipe), "trimming")
+    preprocessing = Preprocessing(size=64, channels=3, margins="trimmed")
+    return Model(Bundle.read(bundle).changed(preprocessing=preprocessing), "trimming")
 
 
 def test_maps_pictures_and_patches_line_up_with_the_image_as_it_was_sent(trimming, tmp_path):

@@ -254,8 +254,8 @@ def test_small_files_that_are_slow_to_decode_dont_pass_as_quick():
     assert len(pages) < 2**18
     jpeg = encoded(small, "JPEG", progressive=True)
     scans = jpeg[:-2] + jpeg[jpeg.rindex(b"\xff\xda") : -2] * 30 + jpeg[-2:]
-    recipe = Preprocessing(size=64, channels=1)
-    assert open_image(jpeg, quick_only=True).pixels(recipe).shape == (64, 64, 1)
+    preprocessing = Preprocessing(size=64, channels=1)
+    assert open_image(jpeg, quick_only=True).pixels(preprocessing).shape == (64, 64, 1)
     for content in (scans, pages, encoded(large)):
         with pytest.raises(NotQuick):
-            open_image(content, quick_only=True).pixels(recipe)
+            open_image(content, quick_only=True).pixels(preprocessing)

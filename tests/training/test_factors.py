@@ -3,11 +3,11 @@ import contextlib
 import numpy as np
 import torch
 
+from conceptlens_training.core.run import load_weights
 from conceptlens_training.data.cache import to_tensor
 from conceptlens_training.methods import open_run
 from conceptlens_training.methods.clap import factors, guide, model_stage
 from conceptlens_training.methods.clap.model import new_model
-from conceptlens_training.methods.clap.stored import WEIGHT_NAMES
 from helpers import marks, trained
 
 SETTINGS = {"steps": 10, "batch_size": 8, "clap": {"width": 4}, "editor": {"steps_ratio": 0}}
@@ -82,7 +82,7 @@ def test_a_training_keeps_as_many_concepts_as_factors_and_resumes_with_them(
 
     run = open_run(tmp_path / "b")
     cache, model = run.open_cache(), new_model(run).eval()
-    WEIGHT_NAMES.load(model, run.load("model", "best"))
+    load_weights(model, run.load("model", "best"))
     rows = cache.labelled("train")
     concepts = model.encode(to_tensor(cache.pixels[rows], torch.device("cpu")))[0].mean[:, :2]
     errors = concepts - run.load("model", "factors")["values"][rows]

@@ -13,7 +13,7 @@ def test_it_answers_alike_sums_exactly_and_can_be_trained_on(
     signs, signs_run, signs_model, tmp_path
 ):
     done = command("export", signs_run, "--out", tmp_path / "quick", "--int8")
-    assert "The maps' likeness is" in done.stderr
+    assert "The maps' cosine is" in done.stderr
     assert b"QuantizeLinear" in (tmp_path / "quick/encoder.onnx").read_bytes()
     quick = conceptlens.load(tmp_path / "quick")
     images = [leaf([sign], 9999)[0] for sign in SIGNS]

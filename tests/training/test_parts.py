@@ -13,7 +13,7 @@ from PIL import Image
 import conceptlens
 from conceptlens.errors import InvalidData, InvalidRequest
 from conceptlens_training.backbones.backbone import Backbone
-from conceptlens_training.backbones.sources import fetch
+from conceptlens_training.backbones.libraries import fetch
 from conceptlens_training.methods import open_run
 from conceptlens_training.methods.parts.folds import held_out_folds
 from helpers import command, eventually, exported, marks, torchrun, trained

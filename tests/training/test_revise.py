@@ -108,7 +108,10 @@ ONE = ["images/00000.png"]
         ([on_shape("retire")], "doesn't take this rule"),
         ([on_shape("forbid", slot=1), on_shape("assign", slot=1, images=ONE)], "Rule 2.*forbidden"),
         ([on_shape("merge", slots=[0, 1]), on_shape("merge", slots=[1, 0])], "merged away"),
-        ([on_shape("merge", slots=[0, 1]), on_shape("merge", slots=[2, 1])], "two different fates"),
+        (
+            [on_shape("merge", slots=[0, 1]), on_shape("merge", slots=[2, 1])],
+            "two different merges",
+        ),
         ([on_shape("forbid", slot=slot) for slot in range(6)], "no slot left"),
         ([on_shape("new_value", slot=SLOT["square"], images=ONE)], "isn't spare"),
         ([on_shape("new_value", images=ONE)] * 3, "no spare slot"),

@@ -1,4 +1,3 @@
-import shutil
 import signal
 import subprocess
 import sys
@@ -24,7 +23,6 @@ from conceptlens_training.methods import open_run, read_config
 from conceptlens_training.methods.clap.config import ClapTraining
 from conceptlens_training.methods.clap.model import new_model
 from conceptlens_training.methods.clap.model_stage import ModelStage
-from conceptlens_training.methods.clap.stored import WEIGHT_NAMES
 from dicoms import dicom
 from helpers import ROOT, command, disc, encoded, exported, marks, trained
 
@@ -94,7 +92,7 @@ def test_the_best_checkpoint_holds_the_weights_that_were_best_on_validation(
     scores, weights = iter([0.1, 0.9, 0.5, 0.2]), []
 
     def validate(stage, progress):
-        weights.append({n: w.clone() for n, w in WEIGHT_NAMES.dump(stage.model).items()})
+        weights.append({n: w.clone() for n, w in stage.model.state_dict().items()})
         return {"score": next(scores)}
 
     monkeypatch.setattr(ModelStage, "validate", validate)
@@ -102,20 +100,6 @@ def test_the_best_checkpoint_holds_the_weights_that_were_best_on_validation(
     best = open_run(tmp_path / "run").load("model", "best")
     torch.testing.assert_close(best, weights[1], rtol=0, atol=0)
     assert not torch.equal(best["head.weight"], weights[-1]["head.weight"])
-
-
-def test_an_attribute_without_a_stored_name_is_never_written():
-    with pytest.raises(KeyError, match="'renamed'"):
-        WEIGHT_NAMES.dump(torch.nn.ModuleDict({"renamed": torch.nn.Linear(1, 1)}))
-
-
-def test_a_new_maps_shift_puts_the_evidence_where_the_releases_graph_did(frozen, tmp_path):
-    run = shutil.copytree(frozen / "runs/finished", tmp_path / "run")
-    new = conceptlens.load(exported(run, tmp_path / "new"))
-    old = conceptlens.load(frozen / "bundles/measuring")
-    assert (new._model.manifest.map.shift, old._model.manifest.map.shift) == (3 / 8, 0)
-    cells = [each.locate(disc("red", 1), concept="c1").cells for each in (new, old)]
-    np.testing.assert_allclose(*cells, atol=1e-3)
 
 
 def test_sparsity_takes_needless_concepts_out_of_the_bundle(few, tmp_path):

@@ -11,17 +11,19 @@ from torch import Tensor
 
 from conceptlens.bundle.folder import MANIFEST
 from conceptlens.bundle.manifest import Manifest
-from conceptlens.bundle.names import Annotations, AnnotationStore
+from conceptlens.bundle.names import AnnotationStore
 from conceptlens.bundle.store import Bundle, find
+from conceptlens.concepts.names import Annotations
 from conceptlens.errors import InvalidData, NotFound
 from conceptlens.labels.table import reading_for
 from conceptlens.util.files import write_atomically
 
 from .core.config import TrainConfig, merged
 from .core.graph_weights import recover_weights
+from .core.lineage import splits_so_far
 from .core.run import RECORD, Run
-from .data.cache import TrainingData
-from .methods import METHODS, stored_config
+from .data.cache import TrainingData, is_cached
+from .methods import METHODS, open_run, stored_config
 
 _ORIGIN = "exported-to.txt"
 
@@ -91,10 +93,12 @@ def open_parent(source: str, version: str | None, annotations: Path | None = Non
     else:
         folder = home = find(source)
     bundle = Bundle.read(folder)
-    space = bundle.manifest.concept_space
-    names = AnnotationStore(home, space, annotations).read()
+    if not bundle.splits and folder != home and is_cached(Path(source)):  # it was exported before
+        run = open_run(Path(source))
+        bundle = replace(bundle, splits=splits_so_far(run, run.open_cache()).content())
+    names = AnnotationStore.of(bundle.manifest, home, annotations).read()
     if not names.concepts:  # the bundle may have moved since
-        names = AnnotationStore(Path(source), space).read()
+        names = AnnotationStore.of(bundle.manifest, Path(source)).read()
     return ParentModel(home.name, bundle, names)
 
 

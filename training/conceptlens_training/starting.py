@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
-from conceptlens.bundle.manifest import Parent
+from conceptlens.bundle.lineage import Lineage, Mode, Parent
+from conceptlens.bundle.splits import SplitRecord
 from conceptlens.choices import Device, Kind
 from conceptlens.errors import DeviceUnavailable, InvalidData, InvalidRequest
 from conceptlens.util.files import PRIVATE, PUBLIC, make_folder
@@ -21,7 +22,7 @@ from .core import processes
 from .core.config import TrainConfig
 from .core.run import RECORD, Run, RunRecord
 from .data.cache import Cache, TrainingData, check_both_answers, is_cached
-from .data.filling import build_cache, choose_recipe
+from .data.filling import build_cache, choose_preprocessing
 from .methods import METHODS, open_run
 from .parents import ParentModel
 from .support import what_the_data_supports
@@ -51,32 +52,52 @@ def choose_device(device: Device) -> torch.device:
 
 
 def new_run(
-    folder: Path, kind: Kind, data: TrainingData, config: TrainConfig, parent: ParentModel | None
-) -> Run[Any]:
-    """The run that a command asks for. Nothing is written yet."""
+    folder: Path,
+    kind: Kind,
+    data: TrainingData,
+    config: TrainConfig,
+    parent: ParentModel | None,
+    feedback: tuple[str, ...] | None = None,
+    boxes: Path | None = None,
+) -> tuple[Run[Any], TrainingData]:
+    """Return the run that a command asks for, and its data with the boxes. Nothing is written yet.
+
+    A run with `feedback`, in words, is a revision: its concepts keep their parent's names.
+    """
+    concept_space, lineage, new_labels = uuid.uuid4().hex[:12], Lineage(), False
     if parent:
-        recipe = parent.manifest.preprocessing
-        lineage = Parent(name=parent.name, version=parent.manifest.version())
-        new_labels = data.dataset.labels != [label.name for label in parent.manifest.labels]
+        manifest = parent.manifest
+        preprocessing = manifest.preprocessing
+        new_labels = data.dataset.labels != [label.name for label in manifest.labels]
+        mode: Mode = "pictures" if kind == "parts" and not config.steps else "adapt"
+        if feedback is not None:
+            mode, concept_space = "revise", manifest.concept_space
+        origin = Parent(name=parent.name, version=manifest.version(), feedback=feedback or ())
+        lineage = manifest.lineage.child(mode, origin, same_labels=not new_labels)
     else:
-        recipe = choose_recipe(data.dataset, config.image_size, config.colour, config.margins)
-        lineage = None
-        new_labels = False
+        preprocessing = choose_preprocessing(
+            data.dataset, config.image_size, config.colour, config.margins
+        )
+    if boxes:
+        data = METHODS[kind].with_boxes(data, boxes, preprocessing, config)
+    if lineage.mode != "pictures":
+        lineage = lineage.model_copy(update={"used_boxes": boxes is not None})
     if strays := config.about.codes.keys() - set(data.dataset.labels):
         raise InvalidData(f"about.codes names {min(strays)!r}, which is no label of the data.")
     record = RunRecord(
         kind=kind,
-        concept_space=uuid.uuid4().hex[:12],
+        concept_space=concept_space,
         labels=tuple(data.dataset.labels),
         task=data.dataset.task,
-        preprocessing=recipe,
+        preprocessing=preprocessing,
         data=data.fingerprint(),
+        content=data.content_digest(),
         settings=config.stored(),
         concepts=tuple(data.concepts),
-        parent=lineage,
+        lineage=lineage,
         new_labels=new_labels,
     )
-    return Run(folder, record, config)
+    return Run(folder, record, config), data
 
 
 @contextmanager
@@ -124,7 +145,12 @@ def _prepare(
     if old and old.has_started():
         resuming = True
         _check_same(old, run)
-        run = replace(run, record=old.record.model_copy(update={"settings": run.record.settings}))
+        kept: dict[str, object] = {"settings": run.record.settings}
+        if not old.has_concepts() and old.record.lineage.mode != "pictures":
+            # They are learned anew, so no name and no painter of the old ones may be theirs.
+            kept["concept_space"] = run.record.concept_space
+            old.discard_stages_after_the_concepts()
+        run = replace(run, record=old.record.model_copy(update=kept))
     if not resuming:
         run.discard_preparations()
     run.write_record()
@@ -141,7 +167,13 @@ def _prepare(
             config.columns,
             config.augment,
             progress,
+            SplitRecord.read(parent.bundle.splits if parent else None),
         )
+        if parent and not parent.bundle.splits:
+            reporter.note(
+                f"{parent.name} has no record of its images. If some of these trained it, give"
+                " them the split train, or the figures will flatter."
+            )
         for note in dataset.notes:
             reporter.note(note)
     cache = run.open_cache()
@@ -149,9 +181,13 @@ def _prepare(
     METHODS[record.kind].check_learnable(run, cache)
     sizes = ", ".join(f"{len(cache.rows(each)):,} {each}" for each in ("train", "val", "test"))
     reporter.note(f"Images: {sizes}. Labels: {len(record.labels)}, task: {record.task}.")
-    if config.margins == "auto" and record.preprocessing.margins == "kept" and not record.parent:
+    if (
+        config.margins == "auto"
+        and record.preprocessing.margins == "kept"
+        and not record.lineage.parent
+    ):
         reporter.note("Flat margins aren't trimmed: in most of these images they are the ground.")
-    if record.labels:
+    if record.labels and record.lineage.mode in ("new", "adapt"):
         calibration = METHODS[record.kind].calibration_rows(run, cache)
         for note in what_the_data_supports(record.labels, cache, calibration):
             reporter.note(note)
@@ -164,9 +200,13 @@ def _check_same(old: Run[Any], new: Run[Any]) -> None:
         for name, value in new.config
         if name not in open_settings and value != getattr(old.config, name, value)
     ]
-    for name in ("kind", "data", "parent"):
-        if getattr(new.record, name) != getattr(old.record, name):
-            changed.append(name)
+    before, now = old.record, new.record
+    differs = {
+        "kind": before.kind != now.kind,
+        "data": before.data != now.data or before.content not in (None, now.content),
+        "parent": before.lineage.parent != now.lineage.parent,
+    }
+    changed += [name for name, is_other in differs.items() if is_other]
     if changed:
         raise InvalidData(
             f"{old.folder} holds a run that differs in: {', '.join(changed)}. Repeat its command"
@@ -184,7 +224,7 @@ def _check_labels(record: RunRecord, cache: Cache) -> None:
         if not len(cache.labelled(split)):
             raise InvalidData(f"No image of the {split} split has a label.")
     if (
-        record.new_labels or not record.parent
+        record.new_labels or not record.lineage.parent
     ):  # a parent knows already what these images may not show
         targets = cache.targets[cache.rows("train")]
         check_both_answers(record.labels, targets, "image {} the label")

@@ -1,6 +1,5 @@
 """`conceptlens train`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -63,11 +62,7 @@ def train(
         if parent.manifest.kind != kind:
             raise InvalidRequest(f"{parent.name} is of the kind {parent.manifest.kind}.")
         config, training_data = _read_for_parent(parent, data, config_file, flags, reporter)
-    wanted = new_run(out, kind, training_data, config, parent)
-    if boxes:
-        training_data = method.with_boxes(training_data, boxes, wanted)
-        record = wanted.record.model_copy(update={"data": training_data.fingerprint()})
-        wanted = replace(wanted, record=record)
+    wanted, training_data = new_run(out, kind, training_data, config, parent, boxes=boxes)
     with (
         processes.joined(torch_device),
         running(wanted, training_data, parent, reporter) as (run, cache),

@@ -21,6 +21,7 @@ from .manifest import FileName
 
 MANIFEST = "manifest.json"
 CARD = "README.md"
+SPLITS = "splits.npz"
 EXAMPLES = "examples"
 PICTURES = "pictures"
 
@@ -41,7 +42,13 @@ class Listing(BaseModel):
 
     def files(self) -> set[str]:
         """All that a bundle with this manifest may have put in its folder, but for the names."""
-        return {MANIFEST, CARD, *self.sha256, *(example_file(each.id) for each in self.concepts)}
+        return {
+            MANIFEST,
+            CARD,
+            SPLITS,
+            *self.sha256,
+            *(example_file(each.id) for each in self.concepts),
+        }
 
 
 def example_file(concept: str) -> str:
@@ -115,9 +122,9 @@ def replace_bundle(folder: Path, files: Mapping[str, bytes]) -> None:
     try:
         for name, content in files.items():
             write_file(temporary, name, content)
-        # Patches aren't hashed, so the old ones mustn't be there when the new manifest is.
+        # These aren't hashed, so the old ones mustn't be there when the new manifest is.
         for name in ours:
-            if name.startswith(f"{EXAMPLES}/"):
+            if name.startswith((f"{EXAMPLES}/", SPLITS)):
                 (folder / name).unlink(missing_ok=True)
         sync_folder(temporary)
         temporary.rename(folder / _INCOMING)

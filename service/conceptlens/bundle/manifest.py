@@ -1,4 +1,4 @@
-"""`manifest.json`, format 2. `migrations.py` brings earlier formats up to it."""
+"""`manifest.json`, format 3. `migrations.py` brings earlier formats up to it."""
 
 import hashlib
 import json
@@ -8,13 +8,15 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from ..choices import Kind
+from ..concepts import AnyConcept
+from ..concepts.continuous import ContinuousConcept
 from ..images import Preprocessing
 from ..util.schema import Strict
-from .concepts import Concept, ContinuousConcept
 from .graphs import Head
+from .lineage import Lineage
 from .measures import Measures
 
-FORMAT: Final = 2
+FORMAT: Final = 3
 
 Task = Literal["exclusive", "multilabel", "none"]
 FileName = Annotated[str, Field(pattern=r"^([a-z]+\.(onnx|safetensors)|pictures/[a-z0-9-]+\.jpg)$")]
@@ -24,9 +26,7 @@ Capability = Literal[
 """What a model can do. docs/bundles.md says what each means."""
 
 
-Alteration = Literal[
-    "upside down", "turned left", "turned right", "flipped", "mirrored", "negative"
-]
+Transform = Literal["upside down", "turned left", "turned right", "flipped", "mirrored", "negative"]
 
 
 class Label(Strict):
@@ -76,6 +76,8 @@ class MapGeometry(Strict):
 
     Strided convolutions have a shift. A transformer's patches have none.
     """
+    concepts: tuple[str, ...] | None = None
+    """The ids of the concepts that have a map, in the order of the cells. None is all of them."""
 
 
 class TrainingSettings(Strict):
@@ -83,15 +85,6 @@ class TrainingSettings(Strict):
 
     format: int
     values: dict[str, Any]
-
-
-class Parent(Strict):
-    """The model that this one was revised or trained from."""
-
-    name: str
-    version: str
-    feedback: tuple[str, ...] = ()
-    """The rules that were applied, without the names of files."""
 
 
 class IntendedUse(Strict):
@@ -129,14 +122,14 @@ class About(Strict):
 
 
 class Manifest(Strict):
-    format: Literal[2]
+    format: Literal[3]
     kind: Kind
     task: Task
     concept_space: str = Field(pattern=r"^[0-9a-z]+$")
     """Names are tied to this. Calibration keeps it; a new training changes it."""
     capabilities: tuple[Capability, ...]
     labels: tuple[Label, ...]
-    concepts: tuple[Concept, ...] = Field(min_length=1)
+    concepts: tuple[AnyConcept, ...] = Field(min_length=1)
     head: HeadWeights | None
     """None for a model without labels."""
     map: MapGeometry | None
@@ -146,12 +139,12 @@ class Manifest(Strict):
     """For samples: a typical decoder input of all training images, then of each label's."""
     feature_blocks: tuple[int, ...]
     """The sizes of the parts of the encoder's `features`, which familiarity judges one by one."""
-    alterations: tuple[Alteration, ...] = ()
+    alterations: tuple[Transform, ...] = ()
     """Those of its own images that familiarity has a test for."""
     intended_use: IntendedUse = IntendedUse()
     about: About = About()
     metrics: Measures = Measures()
-    parent: Parent | None = None
+    lineage: Lineage = Lineage()
     backbone: str | None = None
     """The pretrained network that the encoder began as, with its commit."""
     training: TrainingSettings
@@ -171,11 +164,18 @@ class Manifest(Strict):
         for names in ([each.name for each in self.labels], [each.id for each in self.concepts]):
             if len(set(names)) < len(names):
                 raise ValueError("a label or a concept is listed twice")
-        if len({concept.type for concept in self.concepts}) > 1:
-            raise ValueError("the concepts must all be of one type")
+        numbers = {each.id for each in self.concepts if each.domain().width == 1}
+        if not numbers.issuperset(self.mapped_concepts()):
+            raise ValueError("only a concept that is one number can have a map")
         if "locate" in self.capabilities and self.map is None:
             raise ValueError("the capability locate needs a map")
         return self
+
+    def mapped_concepts(self) -> tuple[str, ...]:
+        """Return the ids of the concepts that have a map."""
+        if self.map is None:
+            return ()
+        return self.map.concepts or tuple(concept.id for concept in self.concepts)
 
     def version(self) -> str:
         """A hash of what determines the outputs.

@@ -81,7 +81,37 @@ def _from_format_1(record: Record, files: Mapping[str, bytes]) -> Record:
     }
 
 
-_STEPS = {1: _from_format_1}
+class _Manifest2(BaseModel):
+    labels: list[Record]
+    concepts: list[Record]
+    parent: Record | None = None
+
+
+def _from_format_2(record: Record, files: Mapping[str, bytes]) -> Record:
+    """Format 2 knew of its lineage only the parent, and built the offset of a share into the code.
+
+    Of the operating points, only which labels are unreported can be told from what it stored.
+    """
+    old = _Manifest2.model_validate(record)
+    unreported = [str(label.get("name")) for label in old.labels if label.get("reported") is False]
+    is_quantised = record.get("kind") == "parts" and b"QuantizeLinear" in files.get(
+        "encoder.onnx", b""
+    )
+    lineage = {
+        "mode": "new" if not old.parent else "revise" if old.parent.get("feedback") else "adapt",
+        "parent": old.parent,
+        "operating_points": {"by_label": dict.fromkeys(unreported, {"measure": "unreported"})},
+        "precision": "int8" if is_quantised else "float32",
+    }
+    concepts = [
+        each | {"share_offset": 0.005} if each.get("type") == "parts" else each
+        for each in old.concepts
+    ]
+    rest = {name: value for name, value in record.items() if name != "parent"}
+    return rest | {"format": 3, "concepts": concepts, "lineage": lineage}
+
+
+_STEPS = {1: _from_format_1, 2: _from_format_2}
 
 
 def upgrade(record: Record, files: Mapping[str, bytes]) -> Record:

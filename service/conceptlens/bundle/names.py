@@ -1,65 +1,16 @@
-"""`annotations.json`, format 1: the names and notes that people give to concepts."""
+"""`annotations.json`, format 1: where names and notes are kept, and how they are changed."""
 
-import hashlib
-import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Self
 
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import ValidationError
 
+from ..concepts.names import FILE, Annotation, Annotations
 from ..errors import InvalidBundle, InvalidRequest, NotFound, Stale
-from ..util.files import PUBLIC, write_atomically
-from ..util.schema import Strict, describe
+from ..util.schema import describe
 from .folder import has_manifest, locked
-
-FILE = "annotations.json"
-
-
-def _on_one_line(name: str) -> str:
-    if re.search(r"[\x00-\x1f\x7f]", name):
-        raise ValueError("it may not hold a tab, a line break or another control character")
-    return name
-
-
-Name = Annotated[str, Field(max_length=80), AfterValidator(_on_one_line)]
-
-
-class Annotation(Strict):
-    name: Name | None = None
-    note: str | None = Field(default=None, max_length=2000)
-    model_labelled: bool = False
-    """The name was given by a model, not by a person."""
-
-    def marked(self) -> str:
-        """The name for readers, or nothing."""
-        if self.name and self.model_labelled:
-            return f"{self.name} (model-labelled)"
-        return self.name or ""
-
-    def etag(self) -> str:
-        """An HTTP entity tag that changes with any field."""
-        return f'"{hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:16]}"'
-
-
-_NONE = Annotation()
-
-
-class Annotations(Strict):
-    format: Literal[1] = 1
-    concept_space: str
-    concepts: dict[str, Annotation] = {}
-    """By `key`."""
-
-    def of(self, concept: str, slot: int | None = None) -> Annotation:
-        return self.concepts.get(key(concept, slot), _NONE)
-
-    def write(self, folder: Path, file: str = FILE) -> None:
-        write_atomically(folder / file, self.model_dump_json(indent=1) + "\n", PUBLIC)
-
-
-def key(concept: str, slot: int | None) -> str:
-    """`c1` for a concept, and `c1.3` for its slot 3."""
-    return concept if slot is None else f"{concept}.{slot}"
+from .manifest import Manifest
 
 
 def _set_aside(concept_space: str) -> str:
@@ -74,7 +25,15 @@ class AnnotationStore:
     file names: a revision adds concepts and values to those of its parent.
     """
 
-    def __init__(self, bundle: Path, concept_space: str, elsewhere: Path | None = None) -> None:
+    def __init__(
+        self,
+        bundle: Path,
+        concept_space: str,
+        elsewhere: Path | None = None,
+        added: Mapping[str, str] | None = None,
+    ) -> None:
+        """`added` is that of the model's lineage."""
+        self._added = added or {}
         self._bundle = bundle
         self._space = concept_space
         self.elsewhere = elsewhere
@@ -84,6 +43,10 @@ class AnnotationStore:
         self._empty = Annotations(concept_space=concept_space)
         self._parsed: dict[Path, tuple[object, Annotations]] = {}
         self._last: Annotations | None = None
+
+    @classmethod
+    def of(cls, manifest: Manifest, bundle: Path, elsewhere: Path | None = None) -> Self:
+        return cls(bundle, manifest.concept_space, elsewhere, manifest.lineage.added)
 
     def read(self) -> Annotations:
         """Names that were given to another model's concepts are left out."""
@@ -115,9 +78,9 @@ class AnnotationStore:
 
     def _stored(self) -> Annotations:
         first, *others = self._in_places() or [self._empty]
-        if not others or self._folder == self._bundle:
-            return first
-        return first.model_copy(update={"concepts": others[0].concepts | first.concepts})
+        if others and self._folder != self._bundle:
+            first = first.model_copy(update={"concepts": others[0].concepts | first.concepts})
+        return first.for_model(self._added)
 
     def _save(self, names: Annotations, may_begin: bool) -> None:
         """Never over another model's. `may_begin` allows the usual file if there is none yet."""
@@ -141,6 +104,7 @@ class AnnotationStore:
         with locked(self._folder):
             self._parsed.clear()  # two writes within a clock tick may look alike
             current = self._stored()  # a damaged file mustn't be overwritten
+            key = current.stored_key(key)
             old = current.concepts.get(key, Annotation())
             if etag not in (None, "*", old.etag()):
                 raise Stale("Someone else has changed this meanwhile. Read it again first.")

@@ -10,10 +10,19 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from ..concepts import Concepts
 from ..errors import InvalidBundle, NotFound
 from ..util.schema import describe
-from .concepts import membership_of
-from .folder import MANIFEST, PICTURES, Listing, example_file, has_manifest, read_file, write_file
+from .folder import (
+    MANIFEST,
+    PICTURES,
+    SPLITS,
+    Listing,
+    example_file,
+    has_manifest,
+    read_file,
+    write_file,
+)
 from .graphs import Head, head_graph
 from .manifest import FORMAT, HeadWeights, Manifest
 from .migrations import upgrade
@@ -98,6 +107,8 @@ class Bundle:
     files: Mapping[str, bytes]
     examples: Mapping[str, bytes] = field(default_factory=dict)
     """By concept, a PNG file of real patches. They aren't hashed, so anyone may delete them."""
+    splits: bytes | None = None
+    """The content of `splits.npz`, which isn't hashed either."""
 
     @classmethod
     def read(cls, folder: Path) -> "Bundle":
@@ -124,7 +135,10 @@ class Bundle:
         for concept in manifest.concepts:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 examples[concept.id] = read_file(folder, example_file(concept.id))
-        return cls(manifest, files, examples)
+        splits = None
+        with contextlib.suppress(FileNotFoundError):
+            splits = read_file(folder, SPLITS)
+        return cls(manifest, files, examples, splits)
 
     def changed(self, files: Mapping[str, bytes] | None = None, **fields: object) -> "Bundle":
         """A copy with other files or manifest fields. A new graph has no reference outputs."""
@@ -141,14 +155,15 @@ class Bundle:
 
     def with_head(self, head: Head) -> "Bundle":
         """A copy with another head, both as a graph and as data."""
-        graph = head_graph(head, membership_of(self.manifest.concepts))
+        graph = head_graph(head, Concepts(self.manifest.concepts).membership())
         return self.changed({"head.onnx": graph}, head=HeadWeights.of(head))
 
     def all_files(self) -> dict[str, bytes]:
         """By name, with the manifest last. The card and the names aren't among them."""
         examples = {example_file(concept): png for concept, png in self.examples.items()}
         manifest = self.manifest.model_dump_json(indent=1) + "\n"
-        return {**self.files, **examples, MANIFEST: manifest.encode()}
+        splits = {SPLITS: self.splits} if self.splits else {}
+        return {**self.files, **examples, **splits, MANIFEST: manifest.encode()}
 
     def write(self, folder: Path) -> None:
         """Into a folder that nobody reads yet. `publish` writes to any other."""

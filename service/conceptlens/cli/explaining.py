@@ -45,13 +45,14 @@ def _show(title: str, model: "Model", prediction: "Prediction") -> None:
     say(f"{title}: {', '.join(names) or 'no finding'}" if reliable else title)
     say(prediction.reason)
     labels = prediction.labels[:_LABELS_SHOWN]
+    from ..concepts.results import value_of
+
     rows = [["Concept", "Value", *(label_text(each.name, each.reliable) for each in labels)]]
     if labels:
         rows.append(["baseline", "", *(f"{each.baseline:+.2f}" for each in labels)])
-    for concept in prediction.concepts:
+    for concept, domain in zip(prediction.concepts, model.concepts.domains, strict=True):
         name = concept.id if concept.name == concept.id else f"{concept.id} {concept.name}"
-        value = model.concepts.value_of(concept)
-        if model.concepts.is_present(value):
+        if domain.is_present(value := value_of(concept)):
             contributions = [f"{each.contributions[concept.id]:+.2f}" for each in labels]
             rows.append([name, model.names.value_text(concept.id, value, False), *contributions])
     if labels:

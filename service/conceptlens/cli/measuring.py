@@ -134,17 +134,17 @@ def calibrate(
 ) -> None:
     """Refit probabilities, thresholds and familiarity to a site's own images."""
     from ..evaluation.calibrate import run_calibration
-    from ..evaluation.thresholds import Aims
+    from ..evaluation.thresholds import operating_points_from
     from ..labels import Columns
     from ..reports.publish import publish
 
     shares = {"sensitivity": sensitivity, "specificity": specificity, "ppv": ppv, "npv": npv}
-    aims = Aims.of(shares, youden, _by_label(label or []), uncertain)
+    points = operating_points_from(shares, youden, _by_label(label or []), uncertain)
     loaded = open_model(model, device, annotations)
     chosen = Columns.model_validate(columns | {"weight": weight_column})
     with Bars() as bars:
         advance = bars.task("Scoring")
-        bundle, notes = run_calibration(loaded, data, out, split, aims, chosen, advance)
+        bundle, notes = run_calibration(loaded, data, out, split, points, chosen, advance)
     publish(bundle, out, loaded.names.read())
     for text in notes:
         note(text)

@@ -102,6 +102,8 @@ def revise(
     images: Annotated[Path | None, Option(help="A folder with the feedback's images.")] = None,
     steps: Annotated[int | None, Option(help="Training steps, for parts and iCSN.")] = None,
     seed: Annotated[int | None, Option()] = None,
+    boxes: Annotated[Path | None, Option(help="For parts: the boxes that it learned from.")] = None,
+    no_boxes: Annotated[bool, Option("--no-boxes", help="Go on without those boxes.")] = False,
     as_json: Json = False,
     *,
     columns: TableColumns,
@@ -122,7 +124,7 @@ def revise(
     files = FeedbackFiles(feedback.parent, images, data if data.is_dir() else data.parent)
     with _training(out) as bars:
         flags = _flags(steps, seed, columns)
-        figures = revise(parent, rules, files, data, out, flags, device, bars)
+        figures = revise(parent, rules, files, data, out, flags, device, bars, boxes, no_boxes)
     if as_json:
         print(json.dumps({name: {"before": old, "after": new} for name, old, new in figures}))
     else:
@@ -148,8 +150,8 @@ def export(
         bool, Option("--examples", help="Put patches of real training images into the bundle.")
     ] = False,
     int8: Annotated[
-        bool, Option("--int8", help="A parts model's encoder in eight bits: faster on a CPU.")
-    ] = False,
+        bool | None, Option(help="A parts model's encoder in eight bits. Default: as its parent.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Turn a run into an ONNX bundle with its model card."""

@@ -1,27 +1,15 @@
-"""Everything in which the types of concept differ once a model is trained, behind `ConceptSet`."""
+"""The types of concept. Each is one class, in one module, and is listed in `AnyConcept`."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Annotated
 
-from ..bundle.store import Bundle
-from .base import ConceptSet, Encoding, RunGraph
-from .continuous import ContinuousConcepts
-from .parts import PartConcepts
-from .slots import SlotConcepts
+from pydantic import Field
 
-Concepts = ConceptSet[Any, Any]
-"""A model's concepts, of whatever type."""
+from .base import Concept
+from .collection import Concepts
+from .continuous import ContinuousConcept
+from .parts import PartConcept
+from .slots import SlotConcept
 
-_BY_TYPE: dict[str, type[Concepts]] = {
-    "continuous": ContinuousConcepts,
-    "slots": SlotConcepts,
-    "parts": PartConcepts,
-}
+AnyConcept = Annotated[ContinuousConcept | SlotConcept | PartConcept, Field(discriminator="type")]
 
-
-def concepts_of(bundle: Bundle, graphs: Mapping[str, RunGraph]) -> Concepts:
-    """`graphs` are the bundle's, by the stems of their files. Wording alone needs none."""
-    return _BY_TYPE[bundle.manifest.concepts[0].type](bundle, graphs)
-
-
-__all__ = ["Concepts", "Encoding", "concepts_of"]
+__all__ = ["AnyConcept", "Concept", "Concepts"]

@@ -54,3 +54,14 @@ class ConceptInfo(Named):
     weights: dict[str, float] | None = where_it_applies()
     """By label: the change of the logit for one unit of activation."""
     slots: list[SlotInfo] | None = where_it_applies()
+    share_offset: float | None = where_it_applies()
+    """For a part: its activation is sqrt(share + this) - sqrt(this)."""
+    has_map: bool
+    """Whether `/locate` can say where in an image it was read."""
+    can_be_drawn: bool
+    """Whether `/traverse` and the what-ifs can show it."""
+
+
+def value_of(result: ConceptResult) -> float:
+    """Return the number by which a what-if would set the concept to what it is in that result."""
+    return result.activation if result.slot is None else result.slot

@@ -7,6 +7,7 @@ from pydicom import Dataset
 
 from ..bundle.manifest import Code
 from ..choices import ImageStatus
+from ..concepts.results import value_of
 from ..images.dicom import is_another_kind_of_object
 from ..images.header import tag_text
 from ..labels.dataset import fold
@@ -107,7 +108,7 @@ def _label_term(model: Model, name: str) -> Term:
 
 def _finding(model: Model, prediction: Prediction, label: LabelResult) -> Finding:
     names = model.names.read()
-    values = [model.concepts.value_of(each) for each in prediction.concepts]
+    values = [value_of(each) for each in prediction.concepts]
     contributions = []
     for index, (id, logit) in enumerate(label.contributions.items()):
         if logit:

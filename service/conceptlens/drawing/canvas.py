@@ -6,11 +6,11 @@ import numpy as np
 from PIL import Image
 
 from ..choices import DEFAULT_SIDE, View
-from ..concepts import Encoding
 from ..errors import InvalidRequest
 from ..images import ImageInput, OpenedImage, open_image
 from ..images.depth import to_bytes
 from ..limits import MAX_PICTURE_SIDE, MIN_PICTURE_SIDE
+from ..runtime.encoders import Encoding
 from ..runtime.model import Model
 from ..runtime.results import Prediction
 from ..util.arrays import Floats
@@ -73,34 +73,33 @@ class Canvas:
         self, model: Model, image: ImageInput | OpenedImage, side: int = DEFAULT_SIDE
     ) -> None:
         check_side(side)
-        recipe = model.manifest.preprocessing
+        preprocessing = model.manifest.preprocessing
         opened = open_image(image)
         self._model = model
-        self._concepts = model.concepts
-        self.case = model.read(opened)
-        self._batch = model.encode([self.case])
+        self.prepared = model.read(opened)
+        self._batch = model.encode([self.prepared])
         self.encoding = self._batch[0]
 
-        self.plain = opened.fitted(recipe.mode, max(side, recipe.size))
+        self.plain = opened.fitted(preprocessing.mode, max(side, preprocessing.size))
         """The image, only resized."""
         width, height = self.plain.size
-        left, right = _span(*self.case.region[::2], width)
-        top, bottom = _span(*self.case.region[1::2], height)
+        left, right = _span(*self.prepared.region[::2], width)
+        top, bottom = _span(*self.prepared.region[1::2], height)
         self._seen = (left, top, right, bottom)
         """The part that the model saw, in pixels."""
-        reduce_rows, self._enlarge_rows = _scalings(recipe.size, height, top, bottom)
-        reduce_columns, self._enlarge_columns = _scalings(recipe.size, width, left, right)
+        reduce_rows, self._enlarge_rows = _scalings(preprocessing.size, height, top, bottom)
+        reduce_columns, self._enlarge_columns = _scalings(preprocessing.size, width, left, right)
         plain = np.atleast_3d(np.asarray(self.plain, np.float32)) / 255
         # What an enlargement blurred. For a large image this is next to nothing.
-        lost = self.case.pixels / 255 - _apply(reduce_rows, reduce_columns, plain)
-        has_the_pixels = min(right - left, bottom - top) >= recipe.size
+        lost = self.prepared.pixels / 255 - _apply(reduce_rows, reduce_columns, plain)
+        has_the_pixels = min(right - left, bottom - top) >= preprocessing.size
         self._base = plain + self._enlarge(lost) if has_the_pixels else plain
         self.original = to_image(self._base)
         """The image, such that the model reads it back as it read the file."""
 
     @cached_property
     def prediction(self) -> Prediction:
-        return self._model.explain(self._batch, [self.case])[0]
+        return self._model.explain(self._batch, [self.prepared])[0]
 
     def _enlarge(self, picture: Floats) -> Floats:
         return _apply(self._enlarge_rows, self._enlarge_columns, picture.astype(np.float32))
@@ -120,15 +119,14 @@ class Canvas:
 
     def draw(self, variants: Encoding, view: View | None = None) -> list[Image.Image]:
         """A picture for each row of `variants`, which are altered copies of `self.encoding`."""
-        view = view or self._concepts.usual_view
+        painter = self._model.need_painter()
+        view = view or painter.usual_view
         if view == "reconstruction":
-            return [
-                to_image(self._in_its_frame(each)) for each in self._concepts.reconstruct(variants)
-            ]
-        image = self.case.pixels.astype(np.float32) / 255
-        changes = self._concepts.change(self.case.pixels, self.encoding, variants)
+            return [to_image(self._in_its_frame(each)) for each in painter.reconstruct(variants)]
+        image = self.prepared.pixels.astype(np.float32) / 255
+        changes = painter.change(self.prepared.pixels, self.encoding, variants)
         changes = (image + changes).clip(0, 1) - image
-        if view == "image" and self._concepts.repaints_regions:
+        if view == "image" and painter.repaints_regions:
             return [to_image(self._repainted(image, change)) for change in changes]
         if view == "image":
             return [to_image(self._base + self._enlarge(change)) for change in changes]

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 
 from prometheus_client import Counter, Gauge
 
+from ..concepts.domains import Interval
+from ..concepts.results import value_of
 from ..runtime.model import Model
 from ..runtime.results import Prediction
 from .metrics import Metrics
@@ -28,12 +30,12 @@ class DriftCounters:
         }
         self._bins: list[list[Counter]] = []
         self._sums: list[list[Counter]] = []
-        for concept in model.concepts.concepts:
-            shares = model.concepts.drift_bins(concept)
+        for concept, domain in zip(model.concepts, model.concepts.domains, strict=True):
+            shares = concept.drift_bins()
             for bin, share in shares.items():
                 self._shares.append((metrics.training_share.labels(name, concept.id, bin), share))
             self._bins.append([metrics.bins.labels(name, concept.id, bin) for bin in shares])
-            sides = ("below", "above") if model.concepts.has_deviations else ()
+            sides = ("below", "above") if isinstance(domain, Interval) else ()
             self._sums.append([metrics.activation.labels(name, concept.id, each) for each in sides])
 
     def announce(self) -> None:
@@ -55,12 +57,10 @@ class DriftCounters:
             for label in prediction.predicted:
                 gains[self._labels[label]] += 1
             for index, result in enumerate(prediction.concepts):
-                concept = self._concepts.concepts[index]
-                bin = self._concepts.drift_bin(concept, result)
-                gains[self._bins[index][bin]] += 1
-                if self._sums[index]:
+                gains[self._bins[index][self._concepts[index].drift_bin(value_of(result))]] += 1
+                if isinstance(domain := self._concepts.domains[index], Interval):
                     below, above = self._sums[index]
-                    deviation = self._concepts.deviation(concept, result)
+                    deviation = (result.activation - domain.mean) / domain.spread
                     gains[above if deviation > 0 else below] += abs(deviation)
         for counter, gain in gains.items():
             counter.inc(gain)

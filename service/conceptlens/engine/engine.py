@@ -68,7 +68,7 @@ class Engine:
 
     def _batch_drawings(self, model: Model, threads: int) -> None:
         on_run = self.metrics.drawing_batch_size.labels(model.id.name).observe
-        graphs = model.concepts.drawing_graphs
+        graphs = model.painter.graphs if model.painter else {}
         for name, graph in graphs.items():
             graphs[name] = SharedGraph(graph, threads, on_run)
 

@@ -106,7 +106,7 @@ class _ConceptNames(Collector):
         )
         for model in self._models:
             names = model.names.read()
-            for concept in model.concepts.concepts:
-                name = model.concepts.marked_name(concept, names) or concept.id
+            for concept in model.concepts:
+                name = concept.marked_name(names) or concept.id
                 family.add_metric([model.id.name, concept.id, name], 1)
         yield family

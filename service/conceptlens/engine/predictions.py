@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from ..errors import ConceptLensError
 from ..images import NotQuick, open_image
-from ..runtime.model import Case, Model, predict_readable
+from ..runtime.model import Model, PreparedImage, predict_readable
 from ..runtime.results import Prediction
 from ..runtime.sessions import CUDA, CUDA_BATCHES
 from .batching import Batcher
@@ -32,12 +32,12 @@ _CPU_BATCH_SECONDS = 0.1
 
 
 class _Waiting(NamedTuple):
-    image: bytes | Case
+    image: bytes | PreparedImage
     since: float
 
 
 def _seconds_for_one_image(model: Model) -> float:
-    case = model.blank_case()
+    case = model.blank_image()
     return min(timeit.repeat(lambda: model.predict([case]), number=1, repeat=5))
 
 
@@ -81,14 +81,14 @@ class PredictionQueue:
         finally:
             self._depth.dec()
 
-    def _decode(self, image: bytes | NDArray[Any], quick_only: bool) -> Case:
+    def _decode(self, image: bytes | NDArray[Any], quick_only: bool) -> PreparedImage:
         started = perf_counter()
         case = self._model.read(open_image(image, quick_only))
         self._decode_seconds.observe(perf_counter() - started)
         return case
 
-    def _read(self, waiting: _Waiting) -> Case:
-        if isinstance(waiting.image, Case):
+    def _read(self, waiting: _Waiting) -> PreparedImage:
+        if isinstance(waiting.image, PreparedImage):
             return waiting.image
         return self._decode(waiting.image, quick_only=True)
 
@@ -100,9 +100,9 @@ class PredictionQueue:
                 self._queue_seconds.observe(taken - waiting.since)
         return outcomes
 
-    def _predict(self, cases: Sequence[Case]) -> list[Prediction]:
+    def _predict(self, prepared: Sequence[PreparedImage]) -> list[Prediction]:
         started = perf_counter()
-        predictions = self._model.predict(cases)
+        predictions = self._model.predict(prepared)
         self._model_seconds.observe(perf_counter() - started)
         if self._is_default:
             self._drift.count(predictions)

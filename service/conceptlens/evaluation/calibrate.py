@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..bundle.lineage import OperatingPoints
 from ..bundle.store import Bundle
 from ..errors import InvalidData
 from ..labels import Columns
@@ -15,12 +16,12 @@ from ..runtime.reference import with_reference
 from ..util.files import check_new_folder
 from ..util.progress import Progress
 from .calibration import calibrated, unfittable
-from .encoding import EncodedDataset, choose_split, encode_dataset, read_for
+from .encoding import EncodedDataset, choose_split, encode_dataset, read_for, with_known_splits
 from .familiarity import fit_familiarity
 from .orientation import MOST_IMAGES, fit_tests
 from .scores import score
 from .selection import only_flagged_images, selective_labels
-from .thresholds import Aims
+from .thresholds import suited_to
 
 LEAST_IMAGES = 50
 _MANY_UNFAMILIAR = 0.2
@@ -31,21 +32,21 @@ def run_calibration(
     data: str | os.PathLike[str],
     out: Path,
     split: str | None,
-    aims: Aims,
+    points: OperatingPoints,
     columns: Columns | None = None,
     progress: Progress | None = None,
 ) -> tuple[Bundle, list[str]]:
     """The bundle to write to `out`, which is checked first, and what the user should be told."""
     task = model.manifest.task
     model.classifier.need_labels()
-    aims.check(model.classifier.labels, task)
+    points = suited_to(points, model.classifier.labels, task)
     check_new_folder(out, but_for="annotations.*.json")
-    whole = read_for(model, data, columns)
+    whole = with_known_splits([model], read_for(model, data, columns), split, "val")
     dataset, split = choose_split(whole, split, usual="val")
     fitted = encode_dataset(model, dataset, progress)
     if not dataset.weight_column and (selective := selective_labels(model, fitted)):
         raise InvalidData(selective)
-    bundle = _fit(model, fitted, aims)
+    bundle = _fit(model, fitted, points)
 
     new = Model(bundle, out.name)
     test_rows = whole.rows_of("test")
@@ -61,7 +62,7 @@ def run_calibration(
     return with_reference(bundle), _notes(model, fitted)
 
 
-def _fit(model: Model, fitted: EncodedDataset, aims: Aims) -> Bundle:
+def _fit(model: Model, fitted: EncodedDataset, points: OperatingPoints) -> Bundle:
     targets = fitted.dataset.targets
     groups = fitted.dataset.group_numbers()
     if len(targets) < LEAST_IMAGES:
@@ -75,7 +76,7 @@ def _fit(model: Model, fitted: EncodedDataset, aims: Aims) -> Bundle:
         tests = fit_tests(model, np.stack([model.read(file).pixels for file in some]), alterations)
     bundle = fit_familiarity(model, fitted.images.features, groups, None, tests)
     return calibrated(
-        bundle, logits, targets, groups, aims, sampling=sampling_weights(fitted.dataset)
+        bundle, logits, targets, groups, points, sampling=sampling_weights(fitted.dataset)
     )
 
 

@@ -1,19 +1,21 @@
 """Affine calibration folded into the head, thresholds, and which labels can't be relied on."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..bundle.graphs import Head
+from ..bundle.lineage import OperatingPoints
 from ..bundle.manifest import Task
 from ..bundle.measures import LabelScores
 from ..bundle.store import Bundle
-from ..concepts import concepts_of
+from ..concepts import Concepts
 from ..runtime.classifier import to_probabilities
 from ..util.arrays import Floats
 from .scores import Outcomes, score
-from .thresholds import Aims, with_operating_points
+from .thresholds import with_operating_points
 
 LEAST_POSITIVES = 20
 _SLOPE_PRIOR = 0.3  # the standard deviation of a label's log slope about the shared one
@@ -74,10 +76,11 @@ def _fit_affine(
     return np.where(kept, 1, slopes), baseline
 
 
-def _why_unreliable(scores: LabelScores) -> str | None:
+def _why_unreliable(scores: LabelScores, was_reliable: bool) -> str | None:
+    """A label that was reliable for the model's parent needs only a few images that confirm it."""
     if not (scores.positives and scores.negatives):
         return f"no validation image was known to {'lack' if scores.positives else 'have'} it"
-    if scores.positives < LEAST_POSITIVES:
+    if scores.positives < LEAST_POSITIVES and not was_reliable:
         return f"it had {scores.positives} validation positives, fewer than {LEAST_POSITIVES}"
     if scores.auroc_interval is None:
         return "its AUROC couldn't be measured on the validation images"
@@ -91,13 +94,15 @@ def calibrated(
     logits: Floats,
     targets: Floats,
     groups: NDArray[np.intp],
-    aims: Aims | None = None,
+    given: OperatingPoints | None = None,
     out_of_fold: int = 0,
     sampling: Floats | None = None,
+    known_to_be_reliable: Collection[str] = (),
 ) -> Bundle:
     """The bundle with its head and its labels' settings fitted to images with these logits.
 
-    `sampling` says for each target how many like it it stands for.
+    It meets the bundle's own operating points, but for those that are `given`. `sampling` says for
+    each target how many like it it stands for.
     """
     sampling = np.ones(targets.shape) if sampling is None else sampling
     task = bundle.manifest.task
@@ -110,8 +115,10 @@ def calibrated(
     weights = old.weights * slopes[:, None]
     if task == "exclusive":
         baseline = baseline - baseline.mean()
-        if concepts_of(bundle, graphs={}).signed_weights:
-            weights = weights - weights.mean(0)  # so that a positive one speaks for its class
+        # So that a positive weight speaks for its class. A part's are never negative.
+        concepts = Concepts(bundle.manifest.concepts)
+        is_signed = concepts.membership() @ [not each.can_be_absent for each in concepts.domains]
+        weights = weights - weights.mean(0) * is_signed
     head = replace(old, weights=weights, baseline=baseline)
     unused = np.zeros(targets.shape, bool)  # only the ranking matters for reliability
     outcomes = Outcomes(targets, probabilities, unused, unused[:, 0], groups, weights=sampling)
@@ -120,13 +127,18 @@ def calibrated(
     kept = unfittable(targets, task)
     labels = []
     for index, (label, each) in enumerate(zip(bundle.manifest.labels, scores, strict=True)):
-        update: dict[str, object] = {"unreliable": _why_unreliable(each)}
+        update: dict[str, object] = {
+            "unreliable": _why_unreliable(each, label.name in known_to_be_reliable)
+        }
         if not kept[index]:
             known = np.isfinite(targets[:, index]) * sampling[:, index]
             update["prevalence"] = float(known @ (targets[:, index] == 1) / (known.sum() or 1))
         labels.append(label.model_copy(update=update))
-    labels = with_operating_points(labels, task, outcomes, aims or Aims())
+    lineage = bundle.manifest.lineage
+    points = lineage.operating_points.changed_by(given or OperatingPoints())
+    labels = with_operating_points(labels, task, outcomes, points, may_refuse=given is not None)
+    lineage = lineage.model_copy(update={"operating_points": points})
     metrics = bundle.manifest.metrics.model_copy(
         update={"calibration_images": len(logits), "out_of_fold_images": out_of_fold}
     )
-    return bundle.with_head(head).changed(labels=labels, metrics=metrics)
+    return bundle.with_head(head).changed(labels=labels, metrics=metrics, lineage=lineage)

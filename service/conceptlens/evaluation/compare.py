@@ -16,7 +16,7 @@ from ..runtime.results import ModelId
 from ..util.arrays import Floats
 from ..util.progress import Reporter
 from ..util.schema import Result
-from .encoding import choose_split, encode_dataset, read_for
+from .encoding import choose_split, encode_dataset, read_for, with_known_splits
 from .scores import RESAMPLES, Outcomes, resample
 
 
@@ -146,7 +146,8 @@ def run_comparison(
     labels = _shared_labels(first, second)
     encoded = []
     for model in (first, second):
-        dataset, name = choose_split(read_for(model, data, columns), split, usual="test")
+        whole = with_known_splits([first, second], read_for(model, data, columns), split, "test")
+        dataset, name = choose_split(whole, split, usual="test")
         encoded.append(
             encode_dataset(model, dataset, reporter.task(f"Scoring with {model.id.name}"))
         )

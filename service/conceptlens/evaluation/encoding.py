@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..bundle.splits import SplitRecord, digests_of
+from ..concepts.continuous import ContinuousConcept
 from ..errors import InvalidData
 from ..images import Pixels
 from ..labels import Columns, Dataset, read_dataset
@@ -13,14 +15,14 @@ from ..labels.dataset import SPLITS, fold
 from ..labels.loading import ImageStream
 from ..labels.measurements import sampling_weights
 from ..labels.table import reading_for
-from ..runtime.assessment import reported_findings
 from ..runtime.model import Model
 from ..runtime.sessions import CPU_BATCH_PIXELS
 from ..util.arrays import Flags, Floats, Indexes
 from ..util.progress import Progress
+from ..util.text import counted
 from .scores import Outcomes
 
-_CODES_AT_ONCE = 4096
+_CODES_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,17 @@ class Encoded:
         self, model: Model, targets: Floats, groups: Indexes, weights: Floats | None = None
     ) -> Outcomes:
         """The model's answers for these codes, beside the truth."""
-        parts = np.array_split(self.codes, 1 + len(self.codes) // _CODES_AT_ONCE)
-        probabilities = np.vstack([model.classifier.classify(part).probabilities for part in parts])
+        labels = model.classifier.labels
+        probabilities = np.empty((len(self.codes), len(labels)))
+        findings = np.empty(probabilities.shape, bool)
+        for start in range(0, len(self.codes), _CODES_AT_ONCE):
+            codes = self.codes[start : start + _CODES_AT_ONCE]
+            predictions = model.assemble(codes, [True] * len(codes), [()] * len(codes))
+            for row, prediction in enumerate(predictions, start):
+                by_name = {label.name: label.probability for label in prediction.labels}
+                probabilities[row] = [by_name[name] for name in labels]
+                findings[row] = [name in prediction.assessment.findings for name in labels]
         decisions = model.classifier.decide(probabilities)
-        findings = reported_findings(model.manifest, probabilities, decisions)
         return Outcomes(targets, probabilities, decisions, self.familiar, groups, findings, weights)
 
 
@@ -65,7 +74,7 @@ def in_batches(model: Model, chunks: Iterable[Sequence[Pixels] | Pixels]) -> Ite
 def encode_all(model: Model, chunks: Iterable[Sequence[Pixels] | Pixels]) -> Encoded:
     codes, features, familiar = [], [], []
     for pixels in in_batches(model, chunks):
-        encoding = model.concepts.encode(pixels)
+        encoding = model.encoder.encode(pixels)
         codes.append(encoding.code)
         features.append(encoding.features)
         familiar.append(model.familiar(encoding))
@@ -78,12 +87,58 @@ def encode_dataset(model: Model, dataset: Dataset, progress: Progress | None) ->
     return EncodedDataset(stream.readable(), images)
 
 
+def measured_concepts(model: Model) -> list[ContinuousConcept]:
+    """Return the concepts that estimate a column of the training table, which is their `source`."""
+    numbers = (each for each in model.concepts if isinstance(each, ContinuousConcept))
+    return [concept for concept in numbers if concept.scale and concept.source]
+
+
+def estimates(model: Model, concept: ContinuousConcept, codes: Floats) -> Floats:
+    """Return a measured concept's value in each of the codes, in its column's units."""
+    column = model.concepts.columns[model.concepts.index(concept.id)].start
+    return np.array([concept.measured(each) for each in codes[:, column].tolist()])
+
+
+def with_known_splits(
+    models: Sequence[Model], dataset: Dataset, split: str | None, usual: str
+) -> Dataset:
+    """Return the data with its images in the splits that they had for those models.
+
+    An image that trained a model or one of its ancestors is never held out, and neither is the rest
+    of its group. Asking for the split `train` or `all` takes such images knowingly.
+    """
+    known = np.full(len(dataset.files), "", "U5")
+    for model in (each for each in models if each.bundle.splits):
+        stream = ImageStream(dataset, model.manifest.preprocessing)
+        digests = np.concatenate([digests_of(chunk) for chunk in stream])
+        own = SplitRecord.read(model.bundle.splits).splits_of(digests)
+        known[stream.rows] = np.where(
+            (own == "train") | (known[stream.rows] == ""), own, known[stream.rows]
+        )
+    groups = dataset.group_numbers()
+    trained = np.isin(groups, groups[known == "train"])
+    if split in ("all", "train") or not (known != "").any():
+        seen = f"{counted(int(trained.sum()), 'image')} trained the model, which flatters it."
+        return dataset.noting(seen) if trained.any() else dataset
+    if trained.all():
+        raise InvalidData(
+            "All these images trained the model. To use them anyway, give --split all."
+        )
+    given = np.array(dataset.splits)
+    if not any(dataset.splits):  # so an image that the model doesn't know serves as any split
+        wanted = SPLITS.get(fold(split), split) if split else usual
+        dataset = replace(dataset, splits=np.where(known == "", wanted, known).tolist())
+    if count := int((trained & (given != "train")).sum()):
+        dataset = dataset.noting(f"Left out, having trained the model: {counted(count, 'image')}.")
+    return replace(dataset, splits=np.where(trained, "train", dataset.splits).tolist())
+
+
 def read_for(model: Model, data: str | os.PathLike[str], columns: Columns | None) -> Dataset:
     """The data with the model's task and labels."""
     model.classifier.need_labels()
     labels = model.classifier.labels
     columns = (columns or Columns()).model_copy(update={"task": model.manifest.task})
-    measured = model.concepts.measured_columns().values()
+    measured = [concept.source for concept in measured_concepts(model) if concept.source]
     with reading_for(labels):
         dataset = read_dataset(data, columns, not_labels=measured).for_model(labels)
     weights = sampling_weights(dataset)
@@ -100,7 +155,7 @@ def choose_split(dataset: Dataset, split: str | None, usual: str) -> tuple[Datas
     if split == "all":
         return dataset, "all"
     if split is None and not any(dataset.splits):
-        advice = "If the model was trained on some of it, give its run's split.csv instead."
+        advice = "If an older or a published model was trained on it, give its run's split.csv."
         return dataset.noting(f"The data has no splits, so all of it is used. {advice}"), "all"
     name = SPLITS.get(fold(split), split) if split else usual
     if not len(rows := dataset.rows_of(name)):

@@ -17,7 +17,15 @@ from ..runtime.model import Model
 from ..runtime.results import ModelId
 from ..util.progress import Progress
 from ..util.schema import Result
-from .encoding import EncodedDataset, choose_split, encode_dataset, read_for
+from .encoding import (
+    EncodedDataset,
+    choose_split,
+    encode_dataset,
+    estimates,
+    measured_concepts,
+    read_for,
+    with_known_splits,
+)
 from .pointing import Pointing, pointing
 from .scores import score
 from .selection import only_flagged_images, selective_labels
@@ -85,13 +93,14 @@ def _measurement_errors(
 ) -> tuple[list[MeasurementError], list[str]]:
     """Each measured concept's error, and a note for each column that can't be read."""
     errors, notes = [], []
-    for id, column in model.concepts.measured_columns().items():
+    for concept in measured_concepts(model):
+        id, column = concept.id, str(concept.source)
         try:
             truth = np.array(numbers_in(encoded.dataset.with_columns([column]), column))
         except InvalidData as fault:
             notes.append(str(fault))
             continue
-        gaps = np.abs(truth - model.concepts.estimates(id, encoded.images.codes))
+        gaps = np.abs(truth - estimates(model, concept, encoded.images.codes))
         if known := int(np.isfinite(gaps).sum()):
             error = float(np.nanmean(gaps))
             errors.append(MeasurementError(id=id, column=column, images=known, error=error))
@@ -110,7 +119,7 @@ def run_evaluation(
     """The figures, and the encodings that they come from."""
     labels, task = model.manifest.labels, model.manifest.task
     whole = read_for(model, data, columns)
-    dataset, split = choose_split(whole, split, usual="test")
+    dataset, split = choose_split(with_known_splits([model], whole, split, "test"), split, "test")
     drawn = None
     if boxes:
         need_maps(model)

@@ -50,7 +50,7 @@ def fit_familiarity(
     features = features.astype(np.float64)
     sizes = model.manifest.feature_blocks
     blocks = np.repeat(np.eye(len(sizes)), sizes, axis=0)  # (features, blocks)
-    fit = partial(_gaussians, blocks=blocks, errors=model.concepts.features_are_errors)
+    fit = partial(_gaussians, blocks=blocks, errors=model.encoder.features_are_errors)
     gaussians = fit(features)
     if held_out is not None:
         distances = _distances(held_out, gaussians, blocks)

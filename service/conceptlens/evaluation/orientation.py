@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..bundle.manifest import Alteration
+from ..bundle.manifest import Transform
 from ..images import Pixels
 from ..runtime.model import Model
 from ..util.arrays import Floats
@@ -19,7 +19,7 @@ MOST_IMAGES = 300
 _FOLDS = 5
 _FALSE_ALARMS = 0.002  # for each test
 _LEAST_CAUGHT = 0.5  # with less, the images have no way up that can be told
-_ALTERED: dict[Alteration, Callable[[Pixels], Pixels]] = {
+_ALTERED: dict[Transform, Callable[[Pixels], Pixels]] = {
     "upside down": lambda pixels: np.rot90(pixels, 2, (1, 2)),
     "turned left": lambda pixels: np.rot90(pixels, 1, (1, 2)),
     "turned right": lambda pixels: np.rot90(pixels, 3, (1, 2)),
@@ -33,12 +33,12 @@ _ALTERED: dict[Alteration, Callable[[Pixels], Pixels]] = {
 class LinearTests:
     """An image fails where `features @ weights + offsets` is above 1."""
 
-    names: tuple[Alteration, ...]
+    names: tuple[Transform, ...]
     weights: Floats
     offsets: Floats
 
 
-def altered(pixels: Pixels, alteration: Alteration) -> Pixels:
+def altered(pixels: Pixels, alteration: Transform) -> Pixels:
     """A batch of images."""
     return np.ascontiguousarray(_ALTERED[alteration](pixels))
 
@@ -56,7 +56,7 @@ def _discriminant(own: Floats, others: Floats) -> tuple[Floats, float]:
     return weights, float(-weights @ (own.mean(0) + others.mean(0)) / 2)
 
 
-def fit_tests(model: Model, pixels: Pixels, wanted: Sequence[Alteration]) -> LinearTests:
+def fit_tests(model: Model, pixels: Pixels, wanted: Sequence[Transform]) -> LinearTests:
     """Those of the wanted tests that work on these images, judged by cross-validation."""
     names, weights, offsets = [], [], []
     own = encode_all(model, [pixels]).features.astype(np.float64)

@@ -1,10 +1,10 @@
 """Operating points: what a user can ask of each label's threshold, and the default."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..bundle.lineage import OperatingPoint, OperatingPoints
 from ..bundle.manifest import Label, Task
 from ..errors import InvalidData, InvalidRequest, Unsupported
 from ..labels.dataset import fold
@@ -17,75 +17,62 @@ _MOST_CALLS = 1.25  # for each image that has the label
 _LEAST_CALLS = 0.25
 
 
-@dataclass(frozen=True)
-class Aim:
-    measure: str
-    """One of `_MEASURES`; or `youden` or `unreported`, which have no value."""
-    value: float = 1
+def _checked(measure: str, value: float) -> OperatingPoint:
+    if not 0 < value <= 1:
+        raise InvalidRequest(f"The {measure} must be above 0 and at most 1, such as 0.9.")
+    return OperatingPoint(measure=measure, value=value)
 
-    def __post_init__(self) -> None:
-        if not 0 < self.value <= 1:
-            raise InvalidRequest(f"The {self.measure} must be above 0 and at most 1, such as 0.9.")
 
-    @classmethod
-    def parse(cls, text: str) -> "Aim":
-        measure, _, number = (each.strip().lower() for each in text.partition(":"))
-        if measure in ("youden", "unreported") and not number:
-            return cls(measure)
-        try:
-            if measure in _MEASURES:
-                return cls(measure, float(number))
-        except ValueError:
-            pass
-        raise InvalidRequest(
-            f"{text!r} is no setting. Write youden, unreported, or a measure and a share, as in"
-            f" specificity:0.95. The measures: {', '.join(_MEASURES)}."
+def _parsed(text: str) -> OperatingPoint:
+    measure, _, number = (each.strip().lower() for each in text.partition(":"))
+    if measure in ("youden", "unreported") and not number:
+        return OperatingPoint(measure=measure)
+    try:
+        if measure in _MEASURES:
+            return _checked(measure, float(number))
+    except ValueError:
+        pass
+    raise InvalidRequest(
+        f"{text!r} is no setting. Write youden, unreported, or a measure and a share, as in"
+        f" specificity:0.95. The measures: {', '.join(_MEASURES)}."
+    )
+
+
+def operating_points_from(
+    shares: Mapping[str, float | None],
+    youden: bool,
+    by_label: Mapping[str, str],
+    uncertain: str | None,
+) -> OperatingPoints:
+    """Read what a user gave. `shares` is by measure."""
+    common = [_checked(measure, share) for measure, share in shares.items() if share is not None]
+    if youden:
+        common.append(OperatingPoint(measure="youden"))
+    if len(common) > 1:
+        raise InvalidRequest(f"Choose {common[0].measure} or {common[1].measure}, not both.")
+    band = _parsed(uncertain) if uncertain else None
+    if band and band.measure == "unreported":
+        raise InvalidRequest("The uncertain band needs a threshold, such as sensitivity:0.9.")
+    own = {name: _parsed(text) for name, text in by_label.items()}
+    return OperatingPoints(common=next(iter(common), None), by_label=own, uncertain=band)
+
+
+def suited_to(points: OperatingPoints, labels: Sequence[str], task: Task) -> OperatingPoints:
+    """Refuse operating points that a model can't have, and return them under its labels' names."""
+    spellings = {fold(name): name for name in labels}
+    for name in points.by_label:
+        if fold(name) not in spellings:
+            raise InvalidRequest(f"There is no label {name!r}. There are {', '.join(labels)}.")
+    measures = {each.measure for each in (points.common, *points.by_label.values()) if each}
+    unsuited = measures - {"specificity", "ppv", "threshold", "unreported"}
+    if task == "exclusive" and (unsuited or points.uncertain):
+        raise Unsupported(
+            "A model of exclusive classes always names one, so it has no thresholds to set by"
+            f" {min(unsuited, default='an uncertain band')}. With a specificity, a ppv or a"
+            " threshold, a class that falls short of it is reported as uncertain."
         )
-
-
-@dataclass(frozen=True)
-class Aims:
-    common: Aim | None = None
-    """Without one, normal images are kept mostly clear."""
-    by_label: Mapping[str, Aim] = field(default_factory=dict)
-    uncertain: Aim | None = None
-    """A second, lower threshold. A label between the two is uncertain."""
-
-    @classmethod
-    def of(
-        cls,
-        shares: Mapping[str, float | None],
-        youden: bool,
-        by_label: Mapping[str, str],
-        uncertain: str | None,
-    ) -> "Aims":
-        """From what a user gave. `shares` is by measure."""
-        common = [Aim(measure, share) for measure, share in shares.items() if share is not None]
-        if youden:
-            common.append(Aim("youden"))
-        if len(common) > 1:
-            raise InvalidRequest(f"Choose {common[0].measure} or {common[1].measure}, not both.")
-        band = Aim.parse(uncertain) if uncertain else None
-        if band and band.measure == "unreported":
-            raise InvalidRequest("The uncertain band needs a threshold, such as sensitivity:0.9.")
-        own = {name: Aim.parse(text) for name, text in by_label.items()}
-        return cls(next(iter(common), None), own, band)
-
-    def check(self, labels: Sequence[str], task: Task) -> None:
-        for name in self.by_label:
-            if fold(name) not in map(fold, labels):
-                raise InvalidRequest(f"There is no label {name!r}. There are {', '.join(labels)}.")
-        measures = {aim.measure for aim in (self.common, *self.by_label.values()) if aim}
-        unsuited = measures - {"specificity", "ppv", "threshold", "unreported"}
-        if task == "exclusive" and (unsuited or self.uncertain):
-            raise Unsupported(
-                "A model of exclusive classes always names one, so it has no thresholds to set by"
-                f" {min(unsuited, default='an uncertain band')}. With a specificity, a ppv or a"
-                " threshold, a class that falls short of it is reported as uncertain."
-            )
-
-    def for_label(self, name: str) -> Aim | None:
-        return {fold(each): aim for each, aim in self.by_label.items()}.get(fold(name), self.common)
+    by_label = {spellings[fold(name)]: point for name, point in points.by_label.items()}
+    return points.model_copy(update={"by_label": by_label})
 
 
 class _Curve:
@@ -102,11 +89,11 @@ class _Curve:
         calls = self._true + self._false * self._negatives / self._positives
         return float(self._midway[max(0, np.searchsorted(calls, ratio, side="right") - 1)])
 
-    def meeting(self, aim: Aim) -> float:
-        """The threshold that meets the aim, and gives up least on the other side."""
-        if aim.measure == "threshold":
-            return aim.value
-        if aim.measure == "youden":
+    def meeting(self, point: OperatingPoint) -> float:
+        """The threshold that meets the point, and gives up least on the other side."""
+        if point.measure == "threshold":
+            return point.value
+        if point.measure == "youden":
             return float(self._midway[np.argmax(self._true - self._false)])
         hits, alarms = self._true * self._positives, self._false * self._negatives
         misses, rejections = self._positives - hits, self._negatives - alarms
@@ -115,15 +102,15 @@ class _Curve:
             "specificity": 1 - self._false,
             "ppv": hits / (hits + alarms),
             "npv": rejections / np.maximum(rejections + misses, 1e-12),
-        }[aim.measure]
-        enough = np.flatnonzero(figures >= aim.value - 1e-9)
+        }[point.measure]
+        enough = np.flatnonzero(figures >= point.value - 1e-9)
         if not len(enough):
             raise InvalidData(
-                f"No threshold gives {self._name} a {aim.measure} of {aim.value:g} on these images:"
-                f" the most is {figures.max():.2f}. Ask for less, or give"
+                f"No threshold gives {self._name} a {point.measure} of {point.value:g} on these"
+                f" images: the most is {figures.max():.2f}. Ask for less, or give"
                 f" --label '{self._name}=unreported'."
             )
-        highest_first = aim.measure in ("sensitivity", "npv")
+        highest_first = point.measure in ("sensitivity", "npv")
         return float(self._midway[enough[0 if highest_first else -1]])
 
 
@@ -138,7 +125,9 @@ def _keeping_normals_clear(
     thresholds = np.array([label.threshold for label in labels], float)
     for ratio in np.linspace(_MOST_CALLS, _LEAST_CALLS, 41):
         for index, curve in curves.items():
-            thresholds[index] = max(curve.calling(ratio), curve.meeting(Aim("youden")))
+            thresholds[index] = max(
+                curve.calling(ratio), curve.meeting(OperatingPoint(measure="youden"))
+            )
         flagged = ((outcomes.probabilities >= thresholds) & counted).any(1)
         weights = outcomes.image_weights() * outcomes.normal()
         if weights @ flagged <= _MOST_NORMALS_FLAGGED * weights.sum():
@@ -147,29 +136,42 @@ def _keeping_normals_clear(
 
 
 def with_operating_points(
-    labels: Sequence[Label], task: Task, outcomes: Outcomes, aims: Aims
+    labels: Sequence[Label],
+    task: Task,
+    outcomes: Outcomes,
+    points: OperatingPoints,
+    may_refuse: bool = True,
 ) -> list[Label]:
-    """A label that lacks positives or negatives among the outcomes keeps its thresholds."""
+    """A label that lacks positives or negatives among the outcomes keeps its thresholds.
+
+    An operating point that no threshold meets is refused, or else makes its label unreliable.
+    """
     targets, scores = outcomes.targets, outcomes.probabilities
     if task == "exclusive":  # a class is reported only where it leads
         scores = scores * (scores == scores.max(1, keepdims=True))
     result, undecided = [], {}
     for index, label in enumerate(labels):
-        aim = aims.for_label(label.name)
-        update: dict[str, object] = {"reported": aim is None or aim.measure != "unreported"}
+        point = points.by_label.get(label.name, points.common)
+        update: dict[str, object] = {"reported": point is None or point.measure != "unreported"}
         if task == "exclusive":
             update |= {"threshold": None, "sure_from": None}
         place = "sure_from" if task == "exclusive" else "threshold"
         truth = targets[:, index]
         if (truth == 1).any() and (truth == 0).any():
             curve = _Curve(label.name, truth, scores[:, index], outcomes.cell_weights()[:, index])
-            update["uncertain_from"] = curve.meeting(aims.uncertain) if aims.uncertain else None
-            if aim and update["reported"]:
-                update[place] = curve.meeting(aim)
-            elif task == "multilabel":
+            band, is_set = points.uncertain, point is not None and point.measure != "unreported"
+            try:
+                update["uncertain_from"] = curve.meeting(band) if band else None
+                if point and is_set:
+                    update[place] = curve.meeting(point)
+            except InvalidData:
+                if may_refuse:
+                    raise
+                update["unreliable"], is_set = "no threshold meets its operating point", False
+            if not is_set and task == "multilabel":
                 undecided[index] = curve
-        elif aim and aim.measure == "threshold":
-            update[place] = aim.value
+        elif point and point.measure == "threshold":
+            update[place] = point.value
         result.append(label.model_copy(update=update))
     if undecided:
         for index, threshold in _keeping_normals_clear(undecided, result, outcomes).items():

@@ -7,10 +7,11 @@ from functools import cached_property
 
 from PIL import Image
 
+from ..concepts.results import value_of
 from ..drawing.canvas import Canvas
 from ..drawing.layout import Line, Strip, Tile, bar_chart, lay_out, to_png, with_heading, with_notes
 from ..images import OpenedImage
-from ..runtime.maps import label_cells
+from ..runtime.maps import label_cells, maps_show_parts
 from ..runtime.model import Model
 from ..runtime.results import LabelResult
 from .evidence import overlay
@@ -36,9 +37,10 @@ class CaseSheet:
         """By id, for those in this image: the title and the value."""
         names = self.model.names
         texts = {}
-        for concept in self.prediction.concepts:
-            value = self.model.concepts.value_of(concept)
-            if self.model.concepts.is_present(value):
+        for concept, domain in zip(
+            self.prediction.concepts, self.model.concepts.domains, strict=True
+        ):
+            if domain.is_present(value := value_of(concept)):
                 text = names.value_text(concept.id, value)
                 texts[concept.id] = (names.title(concept.id), f" = {text}")
         return texts
@@ -56,7 +58,7 @@ class CaseSheet:
         if self.model.can("locate"):
             cells = label_cells(self.model, self.canvas.encoding.cells, label.name)
             mapped, _ = overlay(self.model, self.canvas, cells)
-            signed = self.model.concepts.signed_weights
+            signed = not maps_show_parts(self.model)
             key = "evidence: orange for, blue against" if signed else "evidence: orange for"
             tiles.append(Tile(mapped, [Line(key)]))
         bars = [("baseline", "", label.baseline)]

@@ -5,10 +5,10 @@ from PIL import Image
 
 from ..drawing.canvas import Canvas
 from ..drawing.layout import Line, Pictured, Sheet, Strip, Tile
-from ..errors import InvalidRequest
+from ..errors import InvalidRequest, Unsupported
 from ..images import ImageInput
 from ..runtime.assessment import about_the_image
-from ..runtime.maps import concept_cells, label_cells, need_maps
+from ..runtime.maps import concept_cells, label_cells, maps_show_parts, need_maps
 from ..runtime.model import Model
 from ..runtime.results import ModelId, Notice
 from ..util.arrays import Floats
@@ -17,7 +17,8 @@ from ..util.schema import where_it_applies
 
 def overlay(model: Model, canvas: Canvas, cells: Floats) -> tuple[Image.Image, float]:
     """The map over the image, and the value that gets the full colour."""
-    full = max(float(np.abs(cells).max()), model.concepts.least_full_colour)
+    least = 0.005 if maps_show_parts(model) else 0.05  # so that a map with next to nothing looks so
+    full = max(float(np.abs(cells).max()), least)
     return canvas.overlaid(cells / full), full
 
 
@@ -53,20 +54,23 @@ def locate(
     canvas = Canvas(model, image, size)
     prediction = canvas.prediction
     input_lines = [Line("input")]
+    maps = concept_cells(model, canvas.encoding.cells)
     if concept:
         index = model.concepts.index(concept)
-        cells = concept_cells(model, canvas.encoding.cells)[index]
+        if concept not in maps:
+            raise Unsupported(f"{concept} isn't a sum over regions, so it has no map.")
+        cells = maps[concept]
         value, offset = prediction.concepts[index].activation, 0.0
         title, quantity = model.names.title(concept), "activation"
     else:
         label = label or prediction.labels[0].name
         cells = label_cells(model, canvas.encoding.cells, label)
         result = next(each for each in prediction.labels if each.name == label)
-        value, offset = result.logit, result.baseline
+        unmapped = (amount for id, amount in result.contributions.items() if id not in maps)
+        value, offset = result.logit, result.baseline + sum(unmapped)
         title, quantity = label, "logit"
         input_lines.append(Line(label, result.probability, result.reliable))
 
-    all_cells = concept_cells(model, canvas.encoding.cells).tolist()
     evidence = EvidenceMap(
         model=model.id,
         concept=concept or None,
@@ -74,17 +78,20 @@ def locate(
         value=value,
         offset=offset,
         cells=cells.tolist(),
-        region=canvas.case.region,
+        region=canvas.prepared.region,
         warnings=about_the_image(prediction.warnings),
-        concept_cells=dict(zip(model.concepts.ids, all_cells, strict=True)) if split else None,
+        concept_cells={id: each.tolist() for id, each in maps.items()} if split else None,
     )
     mapped, full = overlay(model, canvas, cells)
     tiles = [Tile(canvas.original, input_lines), Tile(mapped, [Line(f"{quantity} {value:+.2f}")])]
     legend = f"Orange regions raise the {quantity} by {cells.clip(0).sum():.2f} in all"
-    if model.concepts.signed_weights:
+    start = "the value with no concept present" if maps_show_parts(model) else "the training mean"
+    if label and len(maps) < len(model.concepts):
+        start = "the baseline, with the concepts that have no map"
+    if not maps_show_parts(model):
         legend += f" and blue ones lower it by {-cells.clip(max=0).sum():.2f}"
     legend += (
-        f", from {offset:+.2f}: {model.concepts.baseline_words}."
+        f", from {offset:+.2f}: {start}."
         f" Full colour is {full:.2g} in one of the {cells.size} regions."
     )
     notes = [legend, *(warning.message for warning in evidence.warnings)]

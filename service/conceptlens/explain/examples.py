@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from ..concepts import Concepts
-from ..concepts.base import ExampleRanking
+from ..concepts.domains import Choices, Domain
 from ..drawing.canvas import SPEAKS_FOR, to_image
 from ..drawing.layout import Line, Pictured, Sheet, Strip, Tile
 from ..errors import NotFound
@@ -28,6 +28,34 @@ from ..util.progress import Progress
 from ..util.schema import Result
 
 MOST_EXAMPLES = 7
+PART_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class ExampleRanking:
+    """One way in which a batch of images can be examples of a concept."""
+
+    caption: str
+    scores: Floats
+    """For each image; higher is better, and NaN is no example."""
+    sign: int = 1
+    """-1 if the concept shows where its map is lowest."""
+
+
+def rankings_of(domain: Domain, values: Floats) -> list[ExampleRanking]:
+    """Return the ways in which images with those values can be examples of a concept."""
+    if isinstance(domain, Choices):
+        return [
+            ExampleRanking(f"slot {e}", np.where(values == e, 1, np.nan)) for e in domain.sweep()
+        ]
+    if domain.can_be_absent:
+        return [ExampleRanking("", np.where(values > 0, values, np.nan))]
+    return [ExampleRanking("high", values), ExampleRanking("low", -values, sign=-1)]
+
+
+def patch_share(domain: Domain) -> float:
+    """Return the side of an example's patch, as a share of the image's."""
+    return PART_SHARE if domain.can_be_absent else 0.5
 
 
 @dataclass(frozen=True, order=True)
@@ -72,15 +100,13 @@ class ExampleFinder:
         images: Sequence[int],
         groups: Sequence[int],
         codes: Floats,
-        cells: Floats | None,
+        maps: Mapping[str, Floats],
     ) -> None:
-        """A batch for every concept. `cells` is (images, concepts, rows, columns)."""
+        """Offer a batch for every concept. `maps` are by id, each (images, rows, columns)."""
         values = [concepts.values(code) for code in codes]
-        for index in range(len(concepts.ids)):
-            own_values = [row[index] for row in values]
-            own_cells = None if cells is None else cells[:, index]
-            for ranking in concepts.example_rankings(codes, index):
-                self.offer(index, ranking, images, groups, own_values, own_cells)
+        for index, own in enumerate(zip(*values, strict=True)):
+            for ranking in rankings_of(concepts.domains[index], np.array(own)):
+                self.offer(index, ranking, images, groups, own, maps.get(concepts.ids[index]))
 
     def found(self) -> Mapping[tuple[int, str], list[Example]]:
         """By a concept's position and a ranking's caption, the examples from the best down."""
@@ -156,12 +182,11 @@ class ExampleRow:
     examples: Sequence[Example]
     captions: Sequence[Sequence[str]]
     """The lines below each example."""
+    share: float
+    """The side of a patch, as a share of the image's."""
 
 
-def example_sheet(
-    rows: Iterable[ExampleRow], image_at: Callable[[int], Image.Image], share: float
-) -> Sheet:
-    """`share` is the side of a patch, as a share of the image's."""
+def example_sheet(rows: Iterable[ExampleRow], image_at: Callable[[int], Image.Image]) -> Sheet:
     strips = []
     for row in rows:
         tiles: list[Tile] = []
@@ -171,7 +196,7 @@ def example_sheet(
                 where = spotlight(image, example.cells, PATCH_SIDE)
                 tiles.append(Tile(where, [Line("where, in the first")]))
             lines = [Line(text) for text in caption]
-            tiles.append(Tile(patch(image, example.cells, share, PATCH_SIDE), lines))
+            tiles.append(Tile(patch(image, example.cells, row.share, PATCH_SIDE), lines))
         nothing = Tile(Image.new("RGB", (1, 1), "white"), [Line("in none of the images")])
         strips.append(Strip(row.title, tiles or [nothing]))
     return Sheet(strips, [REAL_PATCHES], caption=False, comment=REAL_PATCHES)
@@ -184,11 +209,11 @@ def find_examples(
     finder = ExampleFinder()
     seen = 0
     for pixels in in_batches(model, chunks):
-        encoding = model.concepts.encode(pixels)
-        cells = concept_cells(model, encoding.cells) if model.can("locate") else None
+        encoding = model.encoder.encode(pixels)
+        maps = concept_cells(model, encoding.cells)
         positions = range(seen, seen + len(pixels))
         own_groups = [groups(position) for position in positions]
-        finder.offer_batch(model.concepts, positions, own_groups, encoding.code, cells)
+        finder.offer_batch(model.concepts, positions, own_groups, encoding.code, maps)
         seen += len(pixels)
     return finder
 
@@ -226,13 +251,12 @@ def examples(
     finder = find_examples(model, stream, lambda position: numbers[stream.rows[position]])
     dataset = stream.readable()
 
-    share = model.concepts.example_side
     names = model.names.read()
     results, rows = [], []
     for (index, shows), found in finder.found().items():
         if wanted not in (None, index):
             continue
-        id = model.concepts.ids[index]
+        id, share = model.concepts.ids[index], patch_share(model.concepts.domains[index])
         patches = [
             ExamplePatch(
                 file=str(dataset.files[each.image]),
@@ -241,21 +265,21 @@ def examples(
             )
             for each in found
         ]
-        name = model.concepts.name(model.concepts.get(id), names)
+        name = model.concepts[index].name(names)
         results.append(ConceptExamples(id=id, name=name, shows=shows, patches=patches))
         captions = [
             [model.names.value_text(id, each.value, marked=False), _label_text(dataset, each.image)]
             for each in found
         ]
         title = model.names.title(id)
-        rows.append(ExampleRow(f"{title}, {shows}" if shows else title, found, captions))
+        rows.append(ExampleRow(f"{title}, {shows}" if shows else title, found, captions, share))
 
     def image_at(position: int) -> Image.Image:
         image, _ = open_image(dataset.files[position]).decode("RGB", _DECODED_SIDE)
         return image.crop(_within((0, 0, *image.size), stream.regions[position]))
 
     result = Examples(model=model.id, concepts=results, notes=list(dataset.notes))
-    result._sheet = example_sheet(rows, image_at, share)
+    result._sheet = example_sheet(rows, image_at)
     return result
 
 

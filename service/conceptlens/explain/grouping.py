@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..concepts.domains import Choices
 from ..drawing.canvas import to_image
 from ..drawing.layout import Line, Pictured, Sheet, Strip, Tile
 from ..errors import ConceptLensError, InvalidData, Unsupported
@@ -35,10 +36,10 @@ def group_by_slot(
     model: Model, files: Sequence[Path], concept: str | None, progress: Progress
 ) -> tuple[list[SlotGroup], dict[str, str]]:
     """The groups of one concept or of each; and the unreadable files, with the reason."""
-    if not model.can("slots"):
+    wanted = [model.concepts.index(concept)] if concept else range(len(model.concepts))
+    indexes = [index for index in wanted if isinstance(model.concepts.domains[index], Choices)]
+    if not indexes:
         raise Unsupported("This model's concepts have no slots to group by.")
-    ids = [concept] if concept else model.concepts.ids
-    indexes = [model.concepts.index(id) for id in ids]
     members: dict[tuple[int, int], list[Member]] = defaultdict(list)
     skipped = {}
     for done, file in enumerate(files, 1):
@@ -96,8 +97,10 @@ def group(model: Model, files: Sequence[Path], concept: str | None, progress: Pr
 
 def _strip(model: Model, group: SlotGroup) -> Strip:
     tiles = []
-    if model.can("sample") and group.slot in model.concepts.slot_numbers(group.concept, True):
-        prototype = to_image(model.concepts.prototype(group.concept, group.slot))
+    index, painter = model.concepts.index(group.concept), model.painter
+    is_used = group.slot in model.concepts.domains[index].sweep(0)
+    if painter and group.concept in painter.concepts and is_used:
+        prototype = to_image(painter.prototype(index, group.slot))
         tiles.append(Tile(prototype.resize(_SIZE), [Line("prototype")]))
     count = len(group.images)
     for place in np.unique(np.linspace(0, count - 1, _SHOWN).round().astype(int)):

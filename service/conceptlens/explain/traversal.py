@@ -2,6 +2,7 @@
 
 import base64
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -11,9 +12,10 @@ from PIL import Image
 from pydantic import PrivateAttr, computed_field
 
 from ..choices import DEFAULT_SIDE, Span, View
+from ..concepts.domains import Choices
 from ..drawing.canvas import Canvas, check_side
 from ..drawing.layout import Line, Pictured, Sheet, Strip, Tile, captioned, lay_out, to_gif, to_png
-from ..errors import InvalidRequest, TooLarge, Unsupported
+from ..errors import InvalidRequest, TooLarge
 from ..images import ImageInput
 from ..limits import MAX_STEPS, MAX_TRAVERSAL_PIXELS, MIN_STEPS
 from ..runtime.assessment import about_the_image
@@ -21,6 +23,7 @@ from ..runtime.model import Model
 from ..runtime.results import LabelResult, ModelId, Notice
 from ..util.files import write_result
 from ..util.schema import Result
+from . import sweeps as sweeping
 
 _SIDE_OF_MANY = 160  # when several concepts share a sheet
 
@@ -61,13 +64,11 @@ def draw_sweeps(
     side: int | None,
 ) -> tuple[Canvas, list[DrawnSweep]]:
     """The image, and a sweep of one concept or of each."""
-    if not model.can("traverse"):
-        raise Unsupported("This model draws no pictures. Its what-ifs give the numbers.")
-    ids = model.concepts.sweep_ids(concept)
+    ids = sweeping.sweep_ids(model, concept)
     if side is None:
         side = DEFAULT_SIDE if len(ids) == 1 else _SIDE_OF_MANY
     _check_options(steps, span, view, side)
-    frames = sum(model.concepts.sweep_length(id, steps) for id in ids)
+    frames = sum(sweeping.sweep_length(model, id, steps) for id in ids)
     if frames * max(side, model.manifest.preprocessing.size) ** 2 > MAX_TRAVERSAL_PIXELS:
         raise TooLarge(
             f"The frames would have over {MAX_TRAVERSAL_PIXELS:,} pixels."
@@ -80,7 +81,7 @@ def draw_sweeps(
 def _draw_sweep(
     model: Model, canvas: Canvas, id: str, steps: int, span: Span, view: View
 ) -> DrawnSweep:
-    sweep = model.concepts.sweep(canvas.encoding, id, steps, span)
+    sweep = sweeping.sweep(model, canvas.encoding, id, steps, span)
     images = canvas.draw(sweep.variants, view)
     probabilities = model.classifier.classify(sweep.variants.code).probabilities.tolist()
     drawn = [
@@ -94,7 +95,7 @@ def _draw_sweep(
     if view == "change":  # those frames are maps
         images = canvas.draw(canvas.encoding.with_codes(asked))
     found = model.encode([model.read(images[0]), model.read(images[-1])]).code
-    followed = model.concepts.followed(model.concepts.index(id), asked, found)
+    followed = sweeping.followed(model, model.concepts.index(id), asked, found)
     return DrawnSweep(id, sweep.current, drawn, followed)
 
 
@@ -187,7 +188,7 @@ def traverse(
     size: int | None,
     caption: bool,
 ) -> Traversal:
-    view = view or model.concepts.usual_view
+    view = view or model.need_painter().usual_view
     canvas, sweeps = draw_sweeps(model, image, concept, steps, span, view, size)
     names = {each.id: each.name for each in canvas.prediction.concepts}
     concepts = [
@@ -214,11 +215,42 @@ def _frame(step: Step, caption: bool) -> Frame:
     return frame
 
 
+def _how_to_read(model: Model, ids: list[str]) -> Iterable[str]:
+    """Return a sentence about the values of each kind of domain among those concepts."""
+    sentences = []
+    for id in ids:
+        domain = model.concepts.domains[model.concepts.index(id)]
+        if isinstance(domain, Choices):
+            sentences.append("Each used slot is swapped in.")
+        elif domain.can_be_absent:
+            sentences.append(
+                "Values are activations, with the share of the image in brackets. In the pictures,"
+                " something else takes a removed part's place, and an added one covers what was"
+                " there."
+            )
+        else:
+            sentences.append("Values are in standard deviations from the training mean.")
+        if model.concepts.get(id).info_fields().get("scale"):
+            sentences.append("A measured concept has those in brackets, after its own units.")
+    return dict.fromkeys(sentences)
+
+
+def _title(model: Model, sweep: DrawnSweep) -> str:
+    if sweep.id not in model.concepts.ids:
+        return f"{sweep.id}: a style latent"
+    texts = (
+        [model.names.value_text(sweep.id, e.value, marked) for e in sweep.steps]
+        for marked in (True, False)
+    )
+    has_marks = next(texts) != next(texts)
+    return model.names.title(sweep.id) + (", with model-labelled slot names" if has_marks else "")
+
+
 def _legend(model: Model, sweeps: list[DrawnSweep], view: View) -> str:
     ids = [sweep.id for sweep in sweeps if sweep.id in model.concepts.ids]
     if not ids:
         return f"{_VIEW_NOTES[view].format('style latent')} {_STYLE_NOTE}"
-    sentences = [_VIEW_NOTES[view].format("concept"), model.concepts.sweep_legend(ids)]
+    sentences = [_VIEW_NOTES[view].format("concept"), *_how_to_read(model, ids)]
     if model.classifier.labels:
         sentences.append("Bars are the probabilities for those values.")
     return " ".join(sentences)
@@ -239,13 +271,14 @@ def _strip(model: Model, canvas: Canvas, sweep: DrawnSweep) -> Strip:
     shown = _shown_labels(canvas.prediction.labels, sweep) if moves_labels else []
 
     def tile(step: Step, prefix: str = "") -> Tile:
-        heading = prefix + model.names.value_text(sweep.id, step.value, marked=False)
+        heading = prefix + f"{step.value:+.2f}"
+        if moves_labels:
+            heading = prefix + model.names.value_text(sweep.id, step.value, marked=False)
         bars = [Line(each.name, step.probabilities[each.name], each.reliable) for each in shown]
         return Tile(step.image, [Line(heading), *bars])
 
     own = Step(sweep.current, {each.name: each.probability for each in shown}, canvas.original)
-    values = [step.value for step in sweep.steps]
-    title = model.concepts.sweep_title(sweep.id, values, model.names.read())
+    title = _title(model, sweep)
     if sweep.followed is not None and sweep.followed < _LEAST_FOLLOWED:
         title += (
             f". Weak pictures: the model finds only {max(sweep.followed, 0):.0%} of this in them"

@@ -11,6 +11,7 @@ from PIL import Image
 from pydantic import PrivateAttr
 
 from ..choices import DEFAULT_MARGIN
+from ..concepts.least_change import least_change
 from ..drawing.canvas import Canvas, Drawable, canvas_of
 from ..drawing.layout import Line, Pictured, Sheet, Strip, Tile, captioned, to_png
 from ..errors import InvalidRequest, Unsupported
@@ -36,7 +37,7 @@ class WhatIf:
     prediction: Prediction
     changes: list[Change]
     image: Image.Image | None
-    """None if the model draws no pictures."""
+    """None if the model can't draw the change."""
     rescored: Prediction | None
     """What the model says when it is given that picture as a new image."""
 
@@ -98,7 +99,7 @@ def _goals(model: Model, code: Floats, index: int, present: bool) -> list[_Goal]
     return [_Goal(weights[[k]] - weights[index], logits[[k]] - logits[index]) for k in others]
 
 
-def least_change(
+def least_change_for(
     model: Model, code: Floats, label: str, present: bool, margin: float = DEFAULT_MARGIN
 ) -> Floats | None:
     """The nearest code that gives or removes the label, or None if training supports none."""
@@ -106,7 +107,7 @@ def least_change(
         raise InvalidRequest(f"margin must be from {LEAST_MARGIN} to {MAX_MARGIN} logits.")
     candidates = []
     for goal in _goals(model, code, model.classifier.index(label), present):
-        nearest = model.concepts.nearest(code, goal.directions, margin - goal.lead)
+        nearest = least_change(model.concepts, code, goal.directions, margin - goal.lead)
         if nearest is not None:
             candidates.append(nearest)
     return min(candidates, key=lambda each: float(np.abs(each - code).sum()), default=None)
@@ -114,7 +115,7 @@ def least_change(
 
 def what_if(model: Model, canvas: Canvas, code: Floats) -> WhatIf:
     variants = canvas.encoding.with_codes(code[None])
-    prediction = model.explain(variants, [canvas.case])[0]
+    prediction = model.explain(variants, [canvas.prepared])[0]
     before = model.concepts.values(canvas.encoding.code)
     after = model.concepts.values(code)
     changes = [
@@ -122,7 +123,8 @@ def what_if(model: Model, canvas: Canvas, code: Floats) -> WhatIf:
         for concept, old, new in zip(prediction.concepts, before, after, strict=True)
         if old != new
     ]
-    if not model.can("traverse"):
+    drawable = model.painter.concepts if model.painter and model.can("traverse") else None
+    if drawable is None or not drawable.issuperset(change.id for change in changes):
         return WhatIf(prediction, changes, image=None, rescored=None)
     image = canvas.draw(variants)[0]
     return WhatIf(prediction, changes, image, rescored=model.predict([model.read(image)])[0])
@@ -146,7 +148,7 @@ class Intervention(Prediction, Pictured):
 
     changes: list[Change]
     picture_score: PictureScore | None
-    """None if the model draws no pictures."""
+    """None if the model can't draw the change."""
     image_png: str | None = where_it_applies()
     """If it was asked for: the changed image, as a PNG file in base64."""
     _image: Image.Image | None = PrivateAttr()
@@ -206,7 +208,7 @@ def counterfactual(
     goal = f"{'gives' if present else 'removes'} {label}"
     warnings = []
     already = (label in canvas.prediction.predicted) == present
-    code = own if already else least_change(model, own, label, present, margin)
+    code = own if already else least_change_for(model, own, label, present, margin)
     if already:
         title = f"{label} is already predicted" if present else f"{label} is not predicted"
     elif code is None:

@@ -135,15 +135,15 @@ class OpenedImage:
         width, height = (max(1, round(side * each / max(extent))) for each in extent)
         return image.resize((width, height), Image.Resampling.LANCZOS, box, reducing_gap=3)
 
-    def framed(self, recipe: Preprocessing) -> tuple[Pixels, Region]:
+    def framed(self, preprocessing: Preprocessing) -> tuple[Pixels, Region]:
         """The model's input, and the part of the image that it shows."""
-        size = recipe.size
-        image, whole = self.decode(recipe.mode, size * recipe.jpeg_decode_factor)
+        size = preprocessing.size
+        image, whole = self.decode(preprocessing.mode, size * preprocessing.jpeg_decode_factor)
         box = whole
-        if recipe.margins == "trimmed":
+        if preprocessing.margins == "trimmed":
             box = without_margins(image, whole, self._is_jpeg())
         if box != whole and self._is_jpeg():  # at a reduced size, a margin's edge is blurred
-            image, whole = self.decode(recipe.mode, _UNREDUCED)
+            image, whole = self.decode(preprocessing.mode, _UNREDUCED)
             box = without_margins(image, whole, is_jpeg=True)
         left, top, right, bottom = (
             (box[edge] - whole[edge % 2]) / (whole[edge % 2 + 2] - whole[edge % 2])
@@ -153,11 +153,18 @@ class OpenedImage:
             cut = (int(box[0]), int(box[1]), math.ceil(box[2]), math.ceil(box[3]))
             image = image.crop(cut)
             box = (box[0] - cut[0], box[1] - cut[1], box[2] - cut[0], box[3] - cut[1])
-        image = image.resize((size, size), Image.Resampling.LANCZOS, box, recipe.box_reduce_factor)
-        return np.asarray(image).reshape(size, size, recipe.channels), (left, top, right, bottom)
+        image = image.resize(
+            (size, size), Image.Resampling.LANCZOS, box, preprocessing.box_reduce_factor
+        )
+        return np.asarray(image).reshape(size, size, preprocessing.channels), (
+            left,
+            top,
+            right,
+            bottom,
+        )
 
-    def pixels(self, recipe: Preprocessing) -> Pixels:
-        return self.framed(recipe)[0]
+    def pixels(self, preprocessing: Preprocessing) -> Pixels:
+        return self.framed(preprocessing)[0]
 
 
 def open_image(source: ImageInput | OpenedImage, quick_only: bool = False) -> OpenedImage:

@@ -37,21 +37,21 @@ class ImageStream:
     """Yields the pixels of the readable images; `readable()` then gives their data set."""
 
     def __init__(
-        self, dataset: Dataset, recipe: Preprocessing, progress: Progress | None = None
+        self, dataset: Dataset, preprocessing: Preprocessing, progress: Progress | None = None
     ) -> None:
-        self._dataset, self._recipe, self._progress = dataset, recipe, progress
+        self._dataset, self._preprocessing, self._progress = dataset, preprocessing, progress
         self._patients: list[str] = []
         self.rows: list[int] = []
         """The data set's row of each image that was yielded."""
         self.regions: list[Region] = []
-        """The part of each that the recipe took."""
+        """The part of each that the preprocessing took."""
         self.skipped: list[Skipped] = []
         self.modalities: set[str] = set()
 
     def _read(self, file: Path) -> _Read | Skipped:
         try:
             image = open_image(file)
-            pixels, region = image.framed(self._recipe)
+            pixels, region = image.framed(self._preprocessing)
         except MachineFault as error:
             raise MachineFault(f"{error} It happened with {file}.") from error
         except ConceptLensError as error:

@@ -4,6 +4,7 @@ from functools import partial
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from ..concepts.results import value_of
 from ..engine.drift import DriftCounters
 from ..engine.metrics import Metrics
 from ..runtime.model import Model
@@ -78,7 +79,6 @@ class ListenerMetrics:
         self._unfamiliar.labels(*where).inc(not prediction.familiar)
         for label in self._model.classifier.labels:
             self._labels.labels(*where, label).inc(label in prediction.predicted)
-        concepts = self._model.concepts
-        for concept, result in zip(concepts.concepts, prediction.concepts, strict=True):
-            bin = list(concepts.drift_bins(concept))[concepts.drift_bin(concept, result)]
+        for concept, result in zip(self._model.concepts, prediction.concepts, strict=True):
+            bin = list(concept.drift_bins())[concept.drift_bin(value_of(result))]
             self._bins.labels(*where, concept.id, bin).inc()

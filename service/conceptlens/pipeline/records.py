@@ -88,6 +88,7 @@ class FileResult(NamedTuple):
     """The head's input. Probabilities and contributions are worked out from it for the table."""
     familiar: bool | None = None
     warnings: tuple[str, ...] = ()
+    """The codes of those that its tags gave rise to. In a job of format 1, of all."""
     traceback: str = ""
     """Where the worker was when this file crashed it."""
     out_of_reach: bool = False

@@ -30,7 +30,7 @@ from ..images.header import tag_text
 from ..runtime.intended_use import check_use, contradictions
 from ..runtime.model import load_model
 from ..runtime.reference import warm_and_check
-from ..runtime.results import Prediction
+from ..runtime.results import Notice
 from ..util.arrays import Floats
 from ..util.machine import blame_the_machine
 from ..util.text import printable
@@ -62,7 +62,7 @@ class Scorer:
         if encoder:
             from .encoders import RemoteEncoder
 
-            self._model.concepts.graphs = ChainMap(
+            self._model.encoder.graphs = ChainMap(
                 {"encoder": RemoteEncoder(encoder)},
                 self._model.graphs,  # type: ignore[arg-type]
             )
@@ -90,12 +90,20 @@ class Scorer:
             if decoded:
                 read[position] = decoded
         if read:
-            batch = [case for case, _ in read.values()]
+            batch = [image for image, _ in read.values()]
             encoding = self._model.encode(batch)
-            predictions = self._model.explain(encoding, batch)
-            for position, code, prediction in zip(read, encoding.code, predictions, strict=True):
-                results[position] = _filled(results[position], code, prediction)
-                if staged := read[position][1]:
+            familiar = self._model.familiar(encoding).tolist()
+            for row, (position, image) in enumerate(zip(read, batch, strict=True)):
+                about_use = self._model.about_use(image)
+                results[position] = _filled(
+                    results[position], encoding.code[row], familiar[row], about_use
+                )
+            if self._keeper:
+                predictions = self._model.explain(encoding, batch)
+                for (position, (_, staged)), prediction in zip(
+                    read.items(), predictions, strict=True
+                ):
+                    assert staged is not None
                     results[position] = results[position]._replace(case=staged.case(prediction))
         return results
 
@@ -105,7 +113,9 @@ class Scorer:
             return result
         sheet, staged = decoded
         try:
-            result = _filled(result, sheet.canvas.encoding.code, sheet.prediction)
+            about_use = self._model.about_use(sheet.canvas.prepared)
+            familiar = bool(sheet.prediction.familiar)
+            result = _filled(result, sheet.canvas.encoding.code, familiar, about_use)
             if staged:
                 result = result._replace(case=staged.case(sheet.prediction, sheet))
             return self._outputs.write(item, sheet, result)
@@ -160,12 +170,15 @@ class Scorer:
         return " ".join(contradictions(check_use(image.header, self._model.manifest.intended_use)))
 
 
-def _filled(result: FileResult, code: Floats, prediction: Prediction) -> FileResult:
+def _filled(
+    result: FileResult, code: Floats, familiar: bool, about_use: list[Notice]
+) -> FileResult:
+    """Add to a result all that its prediction can be assembled from."""
     return result._replace(
         code=tuple(code.tolist()),
-        familiar=prediction.familiar,
-        warnings=tuple(dict.fromkeys(warning.code for warning in prediction.warnings)),
-        against_use=" ".join(contradictions(prediction.warnings)),
+        familiar=familiar,
+        warnings=tuple(dict.fromkeys(notice.code for notice in about_use)),
+        against_use=" ".join(contradictions(about_use)),
     )
 
 

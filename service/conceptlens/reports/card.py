@@ -4,11 +4,11 @@ import re
 
 from ..bundle.folder import EXAMPLES
 from ..bundle.manifest import Manifest
-from ..bundle.names import Annotations
 from ..bundle.store import Bundle
-from ..concepts import Concepts, concepts_of
+from ..concepts.names import Annotations
 from ..util.text import NOT_A_DEVICE, Table
 from . import tables
+from .concept_tables import ConceptTables
 from .tables import figure
 
 
@@ -24,10 +24,12 @@ def _table(rows: Table) -> str:
 
 def _use(manifest: Manifest) -> list[str]:
     use = manifest.intended_use
-    recipe = manifest.preprocessing
-    parent = manifest.parent
-    colours = "grey" if recipe.channels == 1 else "colour"
-    framing = "the whole image" if recipe.margins == "kept" else "the image without flat margins"
+    preprocessing = manifest.preprocessing
+    parent = manifest.lineage.parent
+    colours = "grey" if preprocessing.channels == 1 else "colour"
+    framing = (
+        "the whole image" if preprocessing.margins == "kept" else "the image without flat margins"
+    )
     rows = [
         ["Property", "Value"],
         ["Version", manifest.version()],
@@ -36,7 +38,10 @@ def _use(manifest: Manifest) -> list[str]:
         ["Backbone", manifest.backbone or ""],
         ["Made from", f"{parent.name} {parent.version}" if parent else ""],
         ["Feedback", "; ".join(parent.feedback) if parent else ""],
-        ["Input", f"{framing}, resized to {recipe.size} x {recipe.size} px, {colours}"],
+        [
+            "Input",
+            f"{framing}, resized to {preprocessing.size} x {preprocessing.size} px, {colours}",
+        ],
         ["Modality", ", ".join(use.modality)],
         ["Body part", ", ".join(use.body_part)],
         ["View", ", ".join(use.view)],
@@ -102,14 +107,14 @@ def _calibration(manifest: Manifest) -> list[str]:
     return blocks
 
 
-def _concepts(concepts: Concepts, names: Annotations) -> list[str]:
-    blocks = concepts.card_section(names)
+def _concepts(tables: ConceptTables) -> list[str]:
+    blocks = tables.blocks()
     return ["## Concepts", *(each if isinstance(each, str) else _table(each) for each in blocks)]
 
 
 def with_current_names(card: str, bundle: Bundle, names: Annotations) -> str:
     """A stored card, with its section on the concepts written anew."""
-    section = "\n\n".join(_concepts(concepts_of(bundle, graphs={}), names)) + "\n\n"
+    section = "\n\n".join(_concepts(ConceptTables(bundle.manifest, names))) + "\n\n"
     return re.sub(r"(?ms)^## Concepts\r?$.*?(?=^## |\Z)", lambda _: section, card, count=1)
 
 
@@ -146,7 +151,7 @@ def _shortcuts(manifest: Manifest) -> list[str]:
     ]
 
 
-def _limits(manifest: Manifest, concepts: Concepts) -> list[str]:
+def _limits(manifest: Manifest, concepts: ConceptTables) -> list[str]:
     limits = [
         *manifest.about.limits,
         f"Detail that is lost at {manifest.preprocessing.size} px can't be seen by the model.",
@@ -160,7 +165,7 @@ def _limits(manifest: Manifest, concepts: Concepts) -> list[str]:
             f"Familiarity has a test for images that are: {', '.join(manifest.alterations)}."
         )
     limits.append("`familiar: true` doesn't mean that the answer is right.")
-    limits += concepts.card_limits()
+    limits += concepts.limits()
     return ["## Limits", "\n".join(f"- {limit}" for limit in limits)]
 
 
@@ -168,14 +173,14 @@ def render_card(bundle: Bundle, names: Annotations) -> str:
     """The card, in Markdown."""
     manifest = bundle.manifest
     about = manifest.about
-    concepts = concepts_of(bundle, graphs={})
+    concepts = ConceptTables(manifest, names)
     blocks = [
         f"# {about.title}",
         f"**{NOT_A_DEVICE}**",
         about.description,
         *_use(manifest),
         *_performance(manifest),
-        *_concepts(concepts, names),
+        *_concepts(concepts),
         *_faithfulness(manifest),
         *_shortcuts(manifest),
         *_limits(manifest, concepts),

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from ..bundle.folder import CARD, has_manifest, is_bundle, locked, replace_bundle
-from ..bundle.names import Annotations, AnnotationStore
+from ..bundle.names import AnnotationStore
 from ..bundle.store import Bundle
+from ..concepts.names import Annotations
 from ..errors import InvalidRequest
 from ..util.files import check_new_folder, check_writable
 from .card import render_card
@@ -27,7 +28,7 @@ def publish(bundle: Bundle, folder: Path, inherited: Annotations) -> None:
     """The names that are in the folder by now win over the inherited ones."""
     check_destination(folder, overwrite=True)
     folder.mkdir(parents=True, exist_ok=True)
-    store = AnnotationStore(folder, bundle.manifest.concept_space)
+    store = AnnotationStore.of(bundle.manifest, folder)
     with locked(folder):
         names = store.add_missing(inherited)
         replace_bundle(folder, bundle.all_files() | {CARD: render_card(bundle, names).encode()})

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from ..bundle.manifest import Label, Manifest
 from ..util.arrays import Flags, Floats
 from .intended_use import contradictions
@@ -13,18 +11,14 @@ HEADLINES = {"not_assessed": "Not assessed", "failed": "Failed"}
 """For an image without an assessment, by its status."""
 
 _UNRELIABLE_LABEL = "unreliable_label"
+FROM_THE_CODE = ("unfamiliar_image", "unlearned_value", _UNRELIABLE_LABEL)
+"""The codes of the warnings that `assess` makes itself."""
 _UNFAMILIAR = "The image is unlike those that the model was trained on."
 
 
 def _is_sure(label: Label, probability: Floats | float) -> Flags | bool:
     """Whether a predicted label is a finding."""
     return (probability >= (label.sure_from or 0)) & (label.reported and not label.unreliable)
-
-
-def reported_findings(manifest: Manifest, probabilities: Floats, decisions: Flags) -> Flags:
-    """Which of many images' decisions are findings, if those images are assessed."""
-    sure = [_is_sure(label, probabilities[:, n]) for n, label in enumerate(manifest.labels)]
-    return np.asarray(decisions & np.array(sure, bool).reshape(decisions.shape[::-1]).T)
 
 
 def assess(

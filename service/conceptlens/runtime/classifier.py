@@ -45,7 +45,7 @@ class Classifier:
     """The head with its labels. A model without labels has one that gives none."""
 
     def __init__(self, manifest: Manifest, graph: Graph | None) -> None:
-        self._manifest = manifest
+        self.manifest = manifest
         self._graph = graph
         self._concept_ids = [concept.id for concept in manifest.concepts]
         self.labels = [label.name for label in manifest.labels]
@@ -55,8 +55,8 @@ class Classifier:
     @property
     def head(self) -> Head:
         self.need_labels()
-        assert self._manifest.head
-        return self._manifest.head.as_arrays()
+        assert self.manifest.head
+        return self.manifest.head.as_arrays()
 
     def need_labels(self) -> None:
         if not self.labels:
@@ -76,19 +76,19 @@ class Classifier:
         else:
             logits = np.zeros((len(codes), 0))
             contributions = np.zeros((len(codes), 0, len(self._concept_ids)))
-        probabilities = to_probabilities(logits, self._manifest.task)
+        probabilities = to_probabilities(logits, self.manifest.task)
         return Classification(logits, contributions, probabilities, self.decide(probabilities))
 
     def decide(self, probabilities: Floats) -> Flags:
         """The most probable class, or every reported label that reaches its threshold."""
-        if self._manifest.task == "exclusive":
+        if self.manifest.task == "exclusive":
             return probabilities.argmax(1)[:, None] == np.arange(len(self.labels))
-        thresholds = np.array([label.threshold for label in self._manifest.labels])
+        thresholds = np.array([label.threshold for label in self.manifest.labels])
         return (probabilities >= thresholds) & self._reported
 
     def any_finding(self, classification: Classification, row: int) -> float | None:
         """For a multi-label model, one image's score over the labels that are reported."""
-        if self._manifest.task != "multilabel":
+        if self.manifest.task != "multilabel":
             return None
         return float(any_finding(classification.probabilities[row, self._reported]))
 
@@ -113,7 +113,7 @@ class Classifier:
         contributions = classification.contributions[row].tolist()
         results = []
         for index in classification.ranking(row):
-            label = self._manifest.labels[index]
+            label = self.manifest.labels[index]
             results.append(
                 LabelResult(
                     name=label.name,

@@ -13,24 +13,35 @@ def need_maps(model: Model) -> None:
 
 
 def _recentring(count: int, shift: float) -> Floats:
-    """A matrix that moves that share of each cell to the one before it, and keeps the sum."""
+    """Return a matrix that moves that share of each cell to the one before, and keeps the sum."""
     matrix = (1 - shift) * np.eye(count) + shift * np.eye(count, k=1)
     matrix[0, 0] = 1
     return matrix
 
 
-def concept_cells(model: Model, cells: Floats | None) -> Floats:
-    """The encoder's cells, moved to where each one looks. The last axes are rows and columns."""
+def concept_cells(model: Model, cells: Floats | None) -> dict[str, Floats]:
+    """Return by id the map of each concept that has one, from the cells of an image or a batch.
+
+    Each cell is moved to the place that it looks at. The last axes are rows and columns.
+    """
     geometry = model.manifest.map
-    assert geometry is not None and cells is not None
-    if not geometry.shift:
-        return cells
-    rows = _recentring(geometry.rows, geometry.shift)
-    columns = _recentring(geometry.columns, geometry.shift)
-    return rows @ cells @ columns.T
+    if geometry is None or cells is None:
+        return {}
+    if geometry.shift:
+        rows = _recentring(geometry.rows, geometry.shift)
+        cells = rows @ cells @ _recentring(geometry.columns, geometry.shift).T
+    return dict(zip(model.manifest.mapped_concepts(), np.moveaxis(cells, -3, 0), strict=True))
 
 
 def label_cells(model: Model, cells: Floats | None, label: str) -> Floats:
-    """From one image's cells, (rows, columns) that sum to the label's logit less its baseline."""
+    """Return one image's map for a label. It sums to the mapped concepts' contributions."""
     weights = model.classifier.head.weights[model.classifier.index(label)]
-    return np.tensordot(weights, concept_cells(model, cells), axes=1)
+    maps = concept_cells(model, cells)
+    columns = [model.concepts.columns[model.concepts.index(id)].start for id in maps]
+    return np.tensordot(weights[columns], list(maps.values()), axes=1)
+
+
+def maps_show_parts(model: Model) -> bool:
+    """Return whether all the maps are of parts, which only ever speak for a label."""
+    concepts, mapped = model.concepts, model.manifest.mapped_concepts()
+    return all(concepts.domains[concepts.index(id)].can_be_absent for id in mapped)

@@ -14,28 +14,30 @@ from PIL import Image
 
 from ..bundle.folder import CARD, read_file
 from ..bundle.manifest import Capability
-from ..bundle.names import Annotations, AnnotationStore
+from ..bundle.names import AnnotationStore
 from ..bundle.store import Bundle, find
 from ..choices import Device
-from ..concepts import Encoding, concepts_of
-from ..errors import ConceptLensError, InvalidBundle, NotFound
+from ..concepts import Concepts
+from ..errors import ConceptLensError, InvalidBundle, NotFound, Unsupported
 from ..images import WHOLE, DicomHeader, ImageInput, OpenedImage, Pixels, Region, open_image
 from ..images.depth import to_bytes
 from ..limits import MAX_BATCH_IMAGES
 from ..util.arrays import Flags, Floats
-from .assessment import assess
-from .classifier import Classification, Classifier
+from .assembly import assemble
+from .classifier import Classifier
+from .describing import describe_concepts, describe_labels
+from .encoders import ENCODERS, Encoding
 from .intended_use import check_use
 from .names import ConceptNames
-from .reason import give_reason
-from .results import Assessment, LabelInfo, ModelId, ModelInfo, Notice, Prediction
+from .painters import Painter, painter_of
+from .results import ModelId, ModelInfo, Notice, Prediction
 from .sessions import Graphs
 
 Input = TypeVar("Input")
 
 
 @dataclass(frozen=True)
-class Case:
+class PreparedImage:
     """An image, ready for the model."""
 
     pixels: Pixels
@@ -63,7 +65,9 @@ class Model:
         self.id = ModelId(name=name, version=self.manifest.version(), kind=self.manifest.kind)
         self.graphs = Graphs(bundle.files, device, threads, self.manifest.preprocessing.size)
         self.provider = self.graphs["encoder"].provider
-        self.concepts = concepts_of(bundle, self.graphs)
+        self.concepts = Concepts(self.manifest.concepts)
+        self.encoder = ENCODERS[self.manifest.kind](self.graphs)
+        self.painter = painter_of(bundle, self.concepts, self.graphs)
         self.classifier = Classifier(self.manifest, self.graphs.get("head"))
         self.names = ConceptNames(self.concepts, annotations)
         self._check_that_graphs_fit()
@@ -71,80 +75,56 @@ class Model:
     def can(self, capability: Capability) -> bool:
         return capability in self.manifest.capabilities
 
-    def read(self, image: ImageInput | OpenedImage) -> Case:
+    def need_painter(self) -> Painter:
+        if self.painter is None:
+            raise Unsupported("This model draws no pictures. Its what-ifs give the numbers.")
+        return self.painter
+
+    def read(self, image: ImageInput | OpenedImage) -> PreparedImage:
         opened = open_image(image)
         pixels, region = opened.framed(self.manifest.preprocessing)
-        return Case(pixels, opened.header, region)
+        return PreparedImage(pixels, opened.header, region)
 
-    def blank_case(self) -> Case:
+    def blank_image(self) -> PreparedImage:
         """A black image, to try the model on."""
-        recipe = self.manifest.preprocessing
-        return Case(np.zeros((recipe.size, recipe.size, recipe.channels), np.uint8))
+        preprocessing = self.manifest.preprocessing
+        return PreparedImage(
+            np.zeros((preprocessing.size, preprocessing.size, preprocessing.channels), np.uint8)
+        )
 
-    def encode(self, cases: Sequence[Case]) -> Encoding:
-        return self.concepts.encode(np.stack([case.pixels for case in cases]))
+    def encode(self, prepared: Sequence[PreparedImage]) -> Encoding:
+        return self.encoder.encode(np.stack([case.pixels for case in prepared]))
 
-    def strangeness(self, encoding: Encoding) -> Floats:
-        """For each image, its distance from the training images. 1 is the limit."""
+    def out_of_distribution_scores(self, encoding: Encoding) -> Floats:
+        """Return each image's distance from the training images. 1 is the limit."""
         return self.graphs["familiarity"](features=encoding.features)["distance"]
 
     def familiar(self, encoding: Encoding) -> Flags:
         """For each image, whether it is like those that the model was trained on."""
-        return self.strangeness(encoding) <= 1
+        return self.out_of_distribution_scores(encoding) <= 1
 
-    def judge(
+    def assemble(
         self,
-        classification: Classification,
-        row: int,
-        values: Sequence[float],
-        familiar: bool,
-        about_use: Sequence[Notice],
-        names: Annotations,
-    ) -> tuple[Assessment, list[Notice], str]:
-        """Return one image's assessment, warnings and reason. Nothing else decides them."""
-        assessment, warnings = assess(
-            self.manifest,
-            classification.probabilities[row],
-            classification.decisions[row],
-            familiar,
-            about_use,
-            self.concepts.unlearned(values, names),
-        )
-        contributions = self.classifier.contributions_to(
-            assessment.findings + assessment.uncertain, classification, row
-        )
-        reason = give_reason(self.concepts, names, values, assessment, contributions)
-        return assessment, warnings, reason
+        codes: Floats,
+        familiar: Sequence[bool],
+        about_use: Sequence[Sequence[Notice]],
+        similarities: Floats | None = None,
+    ) -> list[Prediction]:
+        """Return the prediction for each code, under the concepts' present names."""
+        parts = (self.id, self.concepts, self.classifier, self.names.read())
+        return assemble(*parts, codes, familiar, about_use, similarities)
 
-    def explain(self, encoding: Encoding, cases: Sequence[Case]) -> list[Prediction]:
+    def about_use(self, image: PreparedImage) -> list[Notice]:
+        """Compare an image's tags with what the model is for."""
+        return check_use(image.header, self.manifest.intended_use)
+
+    def explain(self, encoding: Encoding, prepared: Sequence[PreparedImage]) -> list[Prediction]:
         """Return the prediction for each row of the encoding."""
-        classification = self.classifier.classify(encoding.code)
-        familiar = self.familiar(encoding).tolist()
-        names = self.names.read()
-        predictions = []
-        for row, case in enumerate(cases):
-            about_use = check_use(case.header, self.manifest.intended_use)
-            values = self.concepts.values(encoding.code[row])
-            assessment, warnings, reason = self.judge(
-                classification, row, values, familiar[row], about_use, names
-            )
-            predictions.append(
-                Prediction(
-                    model=self.id,
-                    predicted=self.classifier.predicted(classification, row),
-                    familiar=familiar[row],
-                    labels=self.classifier.results(classification, row),
-                    concepts=self.concepts.results(encoding[row], names),
-                    warnings=warnings,
-                    assessment=assessment,
-                    reason=reason,
-                    any_finding=self.classifier.any_finding(classification, row),
-                )
-            )
-        return predictions
+        familiar, about_use = self.familiar(encoding).tolist(), list(map(self.about_use, prepared))
+        return self.assemble(encoding.code, familiar, about_use, encoding.similarities)
 
-    def predict(self, cases: Sequence[Case]) -> list[Prediction]:
-        return self.explain(self.encode(cases), cases)
+    def predict(self, prepared: Sequence[PreparedImage]) -> list[Prediction]:
+        return self.explain(self.encode(prepared), prepared)
 
     def predict_each(self, images: Iterable[ImageInput]) -> Iterator[Prediction | ConceptLensError]:
         """In order, batch by batch. An image that can't be read gives its error in its place."""
@@ -159,40 +139,27 @@ class Model:
     @cached_property
     def samples(self) -> list[str]:
         """The labels whose synthetic sample gets that label."""
-        if not self.can("sample"):
+        if not (self.painter and self.can("sample")):
             return []
         labels = []
-        for index in self.concepts.sampled_labels():
+        for index in self.painter.sampled_labels():
             label = self.classifier.labels[index]
-            picture = Image.fromarray(to_bytes(self.concepts.sample(index)).squeeze())
+            picture = Image.fromarray(to_bytes(self.painter.sample(index)).squeeze())
             if label in self.predict([self.read(picture)])[0].predicted:
                 labels.append(label)
         return labels
 
     def info(self) -> ModelInfo:
         manifest = self.manifest
-        names = self.names.read()
-        labels = [
-            LabelInfo(
-                name=label.name,
-                baseline=baseline,
-                prevalence=label.prevalence,
-                reliable=not label.unreliable,
-                threshold=label.threshold,
-                reported=label.reported,
-                uncertain_from=label.uncertain_from,
-                sure_from=label.sure_from,
-            )
-            for label, baseline in zip(manifest.labels, self.classifier.baseline, strict=True)
-        ]
+        drawable = self.painter.concepts if self.painter else ()
         capabilities: list[str] = list(manifest.capabilities)
         if self.bundle.examples:
             capabilities.append("examples")
         return ModelInfo(
             **dict(self.id),
             task=manifest.task,
-            labels=labels,
-            concepts=[self.concepts.info(index, names) for index in range(len(manifest.concepts))],
+            labels=describe_labels(manifest),
+            concepts=describe_concepts(manifest, self.names.read(), drawable),
             capabilities=capabilities,
             samples=self.samples,
             provider=self.provider,
@@ -201,7 +168,8 @@ class Model:
             intended_use=manifest.intended_use,
             about=manifest.about,
             metrics=manifest.metrics,
-            parent=manifest.parent,
+            parent=manifest.lineage.parent,
+            lineage=manifest.lineage,
         )
 
     def card(self) -> str:
@@ -221,18 +189,21 @@ class Model:
             raise InvalidBundle(problem)
 
     def _encoder_fits(self) -> bool:
-        batch = self.encode([self.blank_case()])
+        batch = self.encode([self.blank_image()])
         self.familiar(batch)
         encoding = batch[0]
         if geometry := self.manifest.map:
-            shape = (len(self.manifest.concepts), geometry.rows, geometry.columns)
+            shape = (len(self.manifest.mapped_concepts()), geometry.rows, geometry.columns)
             if encoding.cells is None or encoding.cells.shape != shape:
                 return False
-        return len(encoding.code) == self.concepts.inputs and self.concepts.fits(encoding)
+        styles = 0 if encoding.style is None else len(encoding.style)
+        if self.painter and self.painter.styles != styles:
+            return False
+        return len(encoding.code) == self.concepts.width
 
     def _head_fits(self) -> bool:
         """The version hashes the head's graph, so the manifest's weights must be the graph's."""
-        inputs = self.concepts.inputs
+        inputs = self.concepts.width
         labels = len(self.manifest.labels)
         codes = np.vstack([np.zeros(inputs), np.eye(inputs)])
         found = self.classifier.classify(codes)
@@ -262,7 +233,7 @@ def load_model(
     folder = Path(model) if copy else find(model)
     bundle = Bundle.read(Path(copy) if copy else folder)
     elsewhere = Path(annotations) if annotations else None
-    store = AnnotationStore(folder, bundle.manifest.concept_space, elsewhere)
+    store = AnnotationStore.of(bundle.manifest, folder, elsewhere)
     store.read()  # a damaged file should stop the start, not a request
     return Model(
         bundle, folder.name, folder=folder, annotations=store, device=device, threads=threads
@@ -271,16 +242,16 @@ def load_model(
 
 def predict_readable(
     images: Iterable[Input],
-    read: Callable[[Input], Case],
-    predict: Callable[[Sequence[Case]], Sequence[Prediction]],
+    read: Callable[[Input], PreparedImage],
+    predict: Callable[[Sequence[PreparedImage]], Sequence[Prediction]],
 ) -> list[Prediction | ConceptLensError]:
     """In order, from one call of `predict`. An image that can't be read gives its error instead."""
-    outcomes: list[Case | ConceptLensError] = []
+    outcomes: list[PreparedImage | ConceptLensError] = []
     for image in images:
         try:
             outcomes.append(read(image))
         except ConceptLensError as error:
             outcomes.append(type(error)(str(error)))  # without the traceback, which holds the file
-    cases = [each for each in outcomes if isinstance(each, Case)]
-    predictions = iter(predict(cases) if cases else ())
-    return [next(predictions) if isinstance(each, Case) else each for each in outcomes]
+    prepared = [each for each in outcomes if isinstance(each, PreparedImage)]
+    predictions = iter(predict(prepared) if prepared else ())
+    return [next(predictions) if isinstance(each, PreparedImage) else each for each in outcomes]

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
-from ..bundle.names import Annotation, Annotations, AnnotationStore, key
+from ..bundle.names import AnnotationStore
 from ..concepts import Concepts
+from ..concepts.domains import Choices
+from ..concepts.names import Annotation, Annotations, key
 from ..errors import NotFound
 
 
@@ -23,11 +25,11 @@ class ConceptNames:
 
     def title(self, concept: str) -> str:
         """For readers: the id, the name, and who gave it."""
-        return self._concepts.title(concept, self.read())
+        return self._concepts.get(concept).title(self.read())
 
     def value_text(self, concept: str, value: float, marked: bool = True) -> str:
         """A value for readers. With `marked`, a name that a model gave says so."""
-        return self._concepts.value_text(concept, value, self.read(), marked)
+        return self._concepts.get(concept).value_text(value, self.read(), marked)
 
     def change(
         self,
@@ -38,7 +40,7 @@ class ConceptNames:
     ) -> Annotation:
         """Sets fields of a concept's or a slot's annotation, for every process that reads them."""
         assert self._store is not None
-        slots = self._concepts.slot_numbers(concept)
-        if slot is not None and slot not in slots:
+        domain = self._concepts.domains[self._concepts.index(concept)]
+        if slot is not None and not (isinstance(domain, Choices) and 0 <= slot < domain.width):
             raise NotFound(f"{concept} has no slot {slot}.")
         return self._store.update(key(concept, slot), changes, etag)

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..bundle.names import Annotations
+from ..bundle.manifest import Manifest
 from ..concepts import Concepts
+from ..concepts.names import Annotations
 from .results import Assessment
 
 _MOST_LABELS = 3
@@ -25,6 +26,7 @@ def _supporting(contributions: Sequence[float]) -> list[int]:
 
 
 def give_reason(
+    manifest: Manifest,
     concepts: Concepts,
     names: Annotations,
     values: Sequence[float],
@@ -34,15 +36,15 @@ def give_reason(
     """`values` are the concepts' in the image. `contributions` has each reported label's."""
     if not assessment.assessed:
         return f"Not assessed. {assessment.why_not}"
-    if not concepts.manifest.labels:
+    if not manifest.labels:
         return f"Concepts only: {_listed(concepts.phrases(range(len(values)), values, names))}."
     reported = [*assessment.findings, *assessment.uncertain]
-    if not reported and concepts.manifest.task == "exclusive":
+    if not reported and manifest.task == "exclusive":
         return "No finding: the most probable class is one that isn't reported."
     if not reported:
         which = "label that is assessed" if assessment.not_assessed else "label"
         return f"No finding: no {which} reaches its threshold."
-    unreliable = [label.name for label in concepts.manifest.labels if label.unreliable]
+    unreliable = [label.name for label in manifest.labels if label.unreliable]
     clauses = []
     for label in reported[:_MOST_LABELS]:
         phrases = concepts.phrases(_supporting(contributions[label]), values, names)

@@ -1,6 +1,7 @@
 """Predictions and model descriptions: the same fields in Python and in JSON."""
 
-from ..bundle.manifest import About, IntendedUse, Parent, Task
+from ..bundle.lineage import Lineage, Parent
+from ..bundle.manifest import About, IntendedUse, Task
 from ..bundle.measures import Measures
 from ..choices import Kind
 from ..concepts.results import ConceptInfo, ConceptResult
@@ -110,3 +111,4 @@ class ModelInfo(ModelId):
     about: About
     metrics: Measures
     parent: Parent | None
+    lineage: Lineage

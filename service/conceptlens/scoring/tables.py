@@ -8,32 +8,46 @@ from typing import Any
 
 import numpy as np
 
+from ..concepts.names import Annotation
+from ..concepts.results import ConceptInfo
 from ..dicom import UID_TAGS
 from ..errors import InvalidRequest
 from ..pipeline.outputs import sheet_path
 from ..pipeline.records import FileResult, Request, status_of
-from ..runtime.assessment import HEADLINES
-from ..runtime.classifier import Classification
+from ..runtime.assessment import FROM_THE_CODE, HEADLINES
+from ..runtime.describing import describe_concepts
 from ..runtime.intended_use import OUTSIDE_INTENDED_USE
 from ..runtime.model import Model
-from ..runtime.results import Notice
+from ..runtime.results import Notice, Prediction
 from ..util.extras import need_extra
 from ..util.files import as_cell
-from ..util.text import printable
+from ..util.text import printable, significant
 
 ColumnTypes = dict[str, type]
 Block = list[list[Any]]
 """Some rows. None is an empty cell."""
 
 _DIGITS = 6  # more would only show rounding that differs from batch to batch
+_CONCEPT_FIELDS = ("activation", "value", "share", "slot", "slot_name")
 _AGAINST_USE = "The file's tags contradict the model's intended use."
 
 
 def _about_use(result: FileResult) -> list[Notice]:
-    """A job of format 1 kept only that the tags contradict the intended use, and not how."""
-    if OUTSIDE_INTENDED_USE not in result.warnings:
-        return []
-    return [Notice(code=OUTSIDE_INTENDED_USE, message=result.against_use or _AGAINST_USE)]
+    """Return the notices about a file's tags. A table shows only the words of a contradiction."""
+    words = result.against_use or _AGAINST_USE  # a job of format 1 didn't keep them
+    return [
+        Notice(code=code, message=words if code == OUTSIDE_INTENDED_USE else "")
+        for code in result.warnings
+        if code and code not in FROM_THE_CODE
+    ]
+
+
+def _concept_columns(concept: ConceptInfo) -> ColumnTypes:
+    """Return the fields of a concept's result that get a column, each with its type."""
+    if concept.slots:
+        return {"slot": int, "slot_name": str}
+    further = {"value": concept.scale, "share": concept.share_offset}
+    return {"activation": float, **{name: float for name, applies in further.items() if applies}}
 
 
 class ResultTable:
@@ -42,81 +56,84 @@ class ResultTable:
     def __init__(self, model: Model, request: Request) -> None:
         self._model = model
         self.request = request
-        concepts = model.concepts
-        labels = model.classifier.labels
-        names = model.names.read()
-        self._annotations = names
-        self._names = [concepts.marked_name(concept, names) for concept in concepts.concepts]
-        self._further = concepts.table_columns(names)
+        labels, ids, names = model.classifier.labels, model.concepts.ids, model.names.read()
+        self._names = [concept.marked_name(names) for concept in model.concepts]
         self._unreliable = "|".join(each.name for each in model.manifest.labels if each.unreliable)
         self._sound = {each.name for each in model.manifest.labels if not each.unreliable}
-        value_name, value_type = concepts.value_column
+        by_concept = map(_concept_columns, describe_concepts(model.manifest, names))
+        fields = [(name, n, kind) for n, own in enumerate(by_concept) for name, kind in own.items()]
+        self._fields = sorted(fields, key=lambda field: _CONCEPT_FIELDS.index(field[0]))
         self.columns: ColumnTypes = {
-            **dict.fromkeys(("file", "status", "reason", "predicted"), str),
-            "familiar": bool,
+            **dict.fromkeys(("file", "status", "reason", "answer", "predicted"), str),
+            **dict.fromkeys(("familiar", "assessed"), bool),
+            **dict.fromkeys(("findings", "uncertain", "not_assessed", "explanation"), str),
+            **({"any_finding": float} if model.manifest.task == "multilabel" else {}),
+            **dict.fromkeys(("warnings", "unreliable_labels"), str),
+            **({"sheet": str} if request.sheets else {}),
             **dict.fromkeys(("model_version", *UID_TAGS, *request.tags), str),
             **{f"probability.{label}": float for label in labels},
-            **{f"{value_name}.{id}": value_type for id in concepts.ids},
-            **{f"contribution.{label}.{id}": float for label in labels for id in concepts.ids},
-            **dict.fromkeys(("warnings", "unreliable_labels"), str),
-            **{f"name.{id}": str for id in concepts.ids},
-            **{column.name: column.type for column in self._further},
+            **{f"contribution.{label}.{id}": float for label in labels for id in ids},
+            **{f"name.{id}": str for id in ids},
+            **{f"{name}.{ids[index]}": kind for name, index, kind in self._fields},
         }
-        if request.sheets:
-            self.columns["sheet"] = str
-        self.columns |= {"assessed": bool, "findings": str, "explanation": str, "uncertain": str}
-        if model.manifest.task == "multilabel":
-            self.columns["any_finding"] = float
-        self.columns |= {"not_assessed": str, "answer": str}
+        self._first_tag = list(self.columns).index("model_version")
 
     def block(self, files: Sequence[tuple[str, FileResult]]) -> Block:
-        """A row for each named file."""
-        no_code = (0.0,) * self._model.concepts.inputs
-        codes = np.array([result.code or no_code for _, result in files], np.float32)
-        classification = self._model.classifier.classify(codes)
+        """Return a row for each named file."""
+        scored = [result for _, result in files if result.code]
+        predictions: Iterator[Prediction] = iter(())
+        if scored:
+            codes = np.array([result.code for result in scored], np.float32)
+            familiar = [bool(result.familiar) for result in scored]
+            predictions = iter(self._model.assemble(codes, familiar, list(map(_about_use, scored))))
         rows = []
-        for row, (name, result) in enumerate(files):
-            about_the_file = [printable(name), result.status, result.reason or None]
-            identity = [result.familiar, self._model.id.version, *(t or None for t in result.tags)]
-            if not result.code:
-                cells: list[Any] = [*about_the_file, None, *identity]
-                blanks = [None] * (len(self.columns) - len(cells) - 1)
-                rows.append([*cells, *blanks, HEADLINES[status_of(result)]])
-                continue
-            values = self._model.concepts.values(codes[row])
-            assessment, _, reason = self._model.judge(
-                classification,
-                row,
-                values,
-                bool(result.familiar),
-                _about_use(result),
-                self._annotations,
-            )
-            predicted = self._model.classifier.predicted(classification, row)
-            predicted = [name for name in predicted if assessment.assessed and name in self._sound]
-            cells = [*about_the_file, "|".join(predicted), *identity]
-            cells += self._scored_cells(result, values, classification, row)
-            if self.request.sheets:
-                cells.append(sheet_path(name).as_posix() if result.status == "scored" else None)
-            cells += [assessment.assessed, "|".join(assessment.findings), reason]
-            cells.append("|".join(assessment.uncertain))
-            if (score := self._model.classifier.any_finding(classification, row)) is not None:
-                cells.append(round(score, _DIGITS))
-            rows.append([*cells, "|".join(assessment.not_assessed), assessment.headline])
+        for name, result in files:
+            row: list[Any] = [printable(name), result.status, result.reason or None]
+            tags = [self._model.id.version, *(tag or None for tag in result.tags)]
+            if result.code:
+                prediction = next(predictions)
+                row += self._answer_cells(prediction)
+                if self.request.sheets:
+                    row.append(sheet_path(name).as_posix() if result.status == "scored" else None)
+                rows.append(row + tags + self._number_cells(prediction))
+            else:
+                row += [HEADLINES[status_of(result)], *[None] * (self._first_tag - 4), *tags]
+                rows.append(row + [None] * (len(self.columns) - len(row)))
         return rows
 
-    def _scored_cells(
-        self, result: FileResult, values: list[float], classification: Classification, row: int
-    ) -> list[Any]:
+    def _answer_cells(self, prediction: Prediction) -> list[Any]:
+        assessment, score = prediction.assessment, prediction.any_finding
+        predicted = [e for e in prediction.predicted if assessment.assessed and e in self._sound]
         return [
-            *classification.probabilities[row].round(_DIGITS).tolist(),
-            *(round(value, _DIGITS) for value in values),
-            *classification.contributions[row].ravel().astype(float).round(_DIGITS).tolist(),
-            "|".join(result.warnings) or None,
+            assessment.headline,
+            "|".join(predicted),
+            prediction.familiar,
+            assessment.assessed,
+            *map("|".join, (assessment.findings, assessment.uncertain, assessment.not_assessed)),
+            prediction.reason,
+            *([] if score is None else [round(score, _DIGITS)]),
+            "|".join(dict.fromkeys(each.code for each in prediction.warnings)) or None,
             self._unreliable or None,
-            *self._names,
-            *(column.cell(values[column.concept]) for column in self._further),
         ]
+
+    def _number_cells(self, prediction: Prediction) -> list[Any]:
+        by_name = {label.name: label for label in prediction.labels}
+        labels = [by_name[name] for name in self._model.classifier.labels]
+        numbers = [label.probability for label in labels]
+        for label in labels:
+            numbers += label.contributions.values()
+        cells = [*np.round(numbers, _DIGITS).tolist(), *self._names]
+        for name, index, kind in self._fields:
+            cell = getattr(concept := prediction.concepts[index], name)
+            if kind is float:
+                cell = significant(cell, _DIGITS) if name == "value" else round(cell, _DIGITS)
+            elif name == "slot_name":
+                cell = (
+                    Annotation(name=cell, model_labelled=bool(concept.slot_model_labelled)).marked()
+                    or None
+                )
+            cells.append(cell)
+        return cells
 
 
 def _write_csv(path: Path, columns: ColumnTypes, blocks: Iterable[Block]) -> None:

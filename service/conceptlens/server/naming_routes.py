@@ -5,7 +5,7 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from ..bundle.names import Annotation
+from ..concepts.names import Annotation
 from ..errors import Forbidden
 from .options import IfMatch, Version
 from .responses import as_json, json_body

@@ -35,3 +35,7 @@ def as_html(*blocks: str | Table) -> str:
 def printable(text: str) -> str:
     """Return a file's name with the bytes that aren't UTF-8 written as \\xe9 and the like."""
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def significant(number: float, digits: int) -> float:
+    return float(f"{number:.{digits}g}")

@@ -1,5 +1,6 @@
 """A pretrained network, cut after the layers that serve, as a grid of patch features."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -11,7 +12,8 @@ from conceptlens.errors import InvalidData
 
 from ..core.layers import local_mean
 from .context import Context
-from .sources import Description, build
+from .libraries import LIBRARIES
+from .library import Description
 
 _MOST_STAGES = 5  # a network with more blocks than this is a transformer of equal ones
 
@@ -44,6 +46,7 @@ class Backbone(nn.Module):
         super().__init__()
         self.description = description
         self.pretrained = network
+        self._library = LIBRARIES[description.library]
         self.register_buffer("mean", torch.tensor(description.mean).view(-1, 1, 1))
         self.register_buffer("deviation", torch.tensor(description.deviation).view(-1, 1, 1))
         self._cut(layers)
@@ -77,28 +80,32 @@ class Backbone(nn.Module):
         """With random weights, from the description among a run's or a bundle's stored weights."""
         text = stored["backbone.description"].numpy().tobytes()
         description = Description.model_validate_json(text)
-        return cls(build(description), description, layers, size, context)
+        return cls(
+            LIBRARIES[description.library].build(description), description, layers, size, context
+        )
 
     def stored_description(self) -> dict[str, Tensor]:
         """As a tensor of bytes, so that it travels with the weights."""
         text = bytearray(self.description.model_dump_json().encode())
         return {"backbone.description": torch.frombuffer(text, dtype=torch.uint8)}
 
+    def fingerprint(self) -> bytes:
+        """Return a digest of all that the pretrained layers' output depends on."""
+        digest = hashlib.sha256(self.description.model_dump_json(exclude={"name"}).encode())
+        for tensor in self.pretrained.state_dict().values():
+            digest.update(tensor.cpu().contiguous().numpy().tobytes())
+        return digest.digest()
+
     def _cut(self, layers: Sequence[int]) -> None:
-        count = len(self.pretrained.stage_names) - 1  # the first is the stem
-        lists = [
-            each
-            for each in self.pretrained.modules()
-            if isinstance(each, nn.ModuleList) and len(each) == count
-        ]
-        if not lists:
-            raise InvalidData(f"{self.description.name} has no list of blocks at which to cut it.")
-        layers = sorted(set(layers)) or _usual_layers(count)
-        if layers[-1] > count:
-            raise InvalidData(f"backbone.layers: {self.description.name} has only {count} blocks.")
-        self.pretrained.out_indices = list(layers)
-        del lists[0][layers[-1] :]
-        self._blocks = list(lists[0])
+        name, blocks = self.description.name, self._library.blocks(self.pretrained)
+        if blocks is None:
+            raise InvalidData(f"{name} has no list of blocks at which to cut it.")
+        layers = sorted(set(layers)) or _usual_layers(len(blocks))
+        if layers[-1] > len(blocks):
+            raise InvalidData(f"backbone.layers: {name} has only {len(blocks)} blocks.")
+        self._library.choose_outputs(self.pretrained, layers)
+        del blocks[layers[-1] :]
+        self._blocks = list(blocks)
 
     @property
     def takes_any_size(self) -> bool:
@@ -119,7 +126,7 @@ class Backbone(nn.Module):
         x = (images - self.mean) / self.deviation
         if shift := self._shift:  # so that each cell looks at its own centre
             x = F.pad(x[:, :, shift:, shift:], (0, shift, 0, shift), mode="replicate")
-        return list(self.pretrained(x).feature_maps)
+        return self._library.maps(self.pretrained, x)
 
     def pooled(self, maps: Sequence[Tensor]) -> Tensor:
         """The maps averaged down to the last one's cells: (images, grid, grid, all channels)."""

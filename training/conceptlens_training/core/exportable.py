@@ -5,15 +5,13 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from conceptlens.bundle.concepts import Concept
 from conceptlens.bundle.graphs import Head
 from conceptlens.bundle.manifest import Capability, MapGeometry
 from conceptlens.bundle.measures import SampleQuality
 from conceptlens.bundle.store import Bundle
+from conceptlens.concepts import AnyConcept
 from conceptlens.runtime.model import Model
 from conceptlens.util.arrays import Flags, Floats, Indexes
-
-from .weights import WeightNames
 
 
 @dataclass(frozen=True)
@@ -45,13 +43,12 @@ class OutOfFold:
 @dataclass(frozen=True)
 class Exportable:
     graphs: dict[str, GraphSource]
-    weight_names: WeightNames
     weights: dict[str, Tensor]
     """All that further training needs, under the stored names."""
     head: Head | None
     logits: Tensor | None
     """The torch model's own, for the images in the encoder's inputs."""
-    concepts: Sequence[Concept]
+    concepts: Sequence[AnyConcept]
     capabilities: Sequence[Capability]
     feature_blocks: Sequence[int]
     map: MapGeometry | None = None

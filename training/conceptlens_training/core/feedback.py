@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictInt, ValidationError, field_validator
 
-from conceptlens.bundle.names import Name
+from conceptlens.concepts.names import Name
 from conceptlens.errors import InvalidData, NotFound
 from conceptlens.util.schema import Strict, describe
 from conceptlens.util.textfiles import read_text

@@ -36,7 +36,7 @@ class FeedbackFiles:
         )
 
     def find_images(
-        self, names: Collection[str], data_files: Sequence[Path], recipe: Preprocessing
+        self, names: Collection[str], data_files: Sequence[Path], preprocessing: Preprocessing
     ) -> dict[str, Path]:
         """Each name's file, which is readable. A digest is sought in `--images` and the data."""
         digests = {name: match[1].lower() for name in names if (match := _DIGEST.fullmatch(name))}
@@ -45,7 +45,7 @@ class FeedbackFiles:
         for name in names:
             file = by_digest[digests[name]] if name in digests else self.find(name)
             try:
-                open_image(file).pixels(recipe)
+                open_image(file).pixels(preprocessing)
             except ConceptLensError as error:
                 raise InvalidData(f"The feedback's image {file}: {error}") from error
             found[name] = file

@@ -7,6 +7,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from .migrations import upgrade_weights
+
 WEIGHTS = "training.safetensors"
 
 
@@ -33,4 +35,4 @@ def weights_beyond(graphs: Mapping[str, bytes], state: Mapping[str, Tensor]) -> 
 
 def recover_weights(files: Mapping[str, bytes]) -> dict[str, Tensor]:
     """Every weight of the exported modules, by stored name, among the graphs' other constants."""
-    return _graph_weights(files) | safetensors.torch.load(files[WEIGHTS])
+    return upgrade_weights(_graph_weights(files) | safetensors.torch.load(files[WEIGHTS]))

@@ -24,8 +24,7 @@ from . import processes
 from .config import TrainConfig
 from .journal import Frames, Journal
 from .optimizer import Optimizer
-from .run import Run
-from .weights import WeightNames
+from .run import Run, load_weights
 
 # How many of each a stage makes.
 _SHEETS = 5
@@ -49,7 +48,6 @@ class Stage(ABC):
     examples: int
     """How many there are to draw batches from."""
     networks: nn.Module
-    weight_names: WeightNames
     optimizers: dict[str, Optimizer]
     """By the names under which their state is stored."""
     validations = 20
@@ -95,7 +93,7 @@ def _part(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _save(stage: Stage, run: Run[Any], done: int, best: float) -> None:
-    tensors = _prefixed("networks", stage.weight_names.dump(stage.networks))
+    tensors = _prefixed("networks", stage.networks.state_dict())
     for name, optimizer in stage.optimizers.items():
         tensors |= _prefixed(name, optimizer.state())
     position = torch.tensor([done, best], dtype=torch.float64)
@@ -107,7 +105,7 @@ def _resume(stage: Stage, run: Run[Any]) -> tuple[int, float]:
     if not run.has(stage.name, "last"):
         return 0, -math.inf
     tensors = run.load(stage.name, "last")
-    stage.weight_names.load(stage.networks, tensors, prefix="networks/")
+    load_weights(stage.networks, tensors, prefix="networks/")
     for name, optimizer in stage.optimizers.items():
         optimizer.restore(_part(name, tensors))
     done, best = tensors["position"].tolist()
@@ -174,7 +172,7 @@ class _Recorder:
         figures = stage.validate(done / stage.steps)
         if figures.get("score", -math.inf) > self._best:
             self._best = figures["score"]
-            self._run.save(stage.name, "best", stage.weight_names.dump(stage.networks))
+            self._run.save(stage.name, "best", stage.networks.state_dict())
         self._journal.validation(done, losses, figures)
         shown = (f"{name} {value:.3g}" for name, value in figures.items() if name != "score")
         self._reporter.note(f"{stage.name} step {done}, validation: {', '.join(shown)}")
@@ -206,5 +204,5 @@ def train_stage(stage: Stage, run: Run[Any], reporter: Reporter) -> None:
             if recorder:
                 recorder.after_step(step + 1, losses)
     processes.wait_for_all()
-    stage.weight_names.load(stage.networks, run.load(stage.name, "best"))
+    load_weights(stage.networks, run.load(stage.name, "best"))
     stage.networks.eval()

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from conceptlens.bundle.manifest import Manifest
 from conceptlens.bundle.measures import Measures
-from conceptlens.bundle.names import Annotation
+from conceptlens.concepts.names import Annotation
 from conceptlens.errors import InvalidData, InvalidRequest
+from conceptlens.images import Preprocessing
 from conceptlens.runtime.model import Model
 from conceptlens.util.progress import Reporter
 
@@ -68,7 +69,7 @@ class Revision(ABC, Generic[ConfigT]):
         return data, config
 
     def new_names(self, run: Run[ConfigT]) -> dict[str, Annotation]:
-        """Those that the rules give, by their keys in `annotations.json`."""
+        """Return each concept or slot that the rules add, by its key, with its name if any."""
         return {}
 
     @abstractmethod
@@ -110,7 +111,9 @@ class Method(ABC, Generic[ConfigT]):
     def read(self, data: Path, config: ConfigT, parent: Manifest | None) -> TrainingData:
         """What this method makes of DATA."""
 
-    def with_boxes(self, data: TrainingData, table: Path, run: Run[ConfigT]) -> TrainingData:
+    def with_boxes(
+        self, data: TrainingData, table: Path, preprocessing: Preprocessing, config: ConfigT
+    ) -> TrainingData:
         """The data with what `--boxes` adds."""
         raise InvalidRequest("Only a parts model learns from --boxes.")
 

@@ -1,6 +1,7 @@
 """The run folder: `run.json`, the image cache, and each stage's checkpoints."""
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, Literal
@@ -8,12 +9,14 @@ from typing import Any, Generic, Literal
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load, save
-from torch import Tensor
+from torch import Tensor, nn
 
-from conceptlens.bundle.manifest import Parent, Task, TrainingSettings
-from conceptlens.bundle.names import Annotations, AnnotationStore
+from conceptlens.bundle.lineage import Lineage
+from conceptlens.bundle.manifest import Manifest, Task, TrainingSettings
+from conceptlens.bundle.names import AnnotationStore
 from conceptlens.bundle.store import Bundle
 from conceptlens.choices import Kind
+from conceptlens.concepts.names import Annotations
 from conceptlens.errors import InvalidData, NotFound
 from conceptlens.images import Preprocessing
 from conceptlens.reports.publish import publish
@@ -22,29 +25,38 @@ from conceptlens.util.schema import Strict, describe
 
 from ..data.cache import Cache
 from .config import ConfigT
-from .migrations import RUN_FORMAT, upgrade_run
+from .migrations import RUN_FORMAT, upgrade_run, upgrade_weights
 
 RECORD = "run.json"
 _PARENT_BUNDLE = "parent/bundle"
 
 
 class RunRecord(Strict):
-    """`run.json`, format 2."""
+    """`run.json`, format 3."""
 
-    format: Literal[2] = RUN_FORMAT
+    format: Literal[3] = RUN_FORMAT
     kind: Kind
     concept_space: str
     labels: tuple[str, ...]
     task: Task
     preprocessing: Preprocessing
     data: str
-    """A fingerprint, by which a resumed training knows its data."""
+    """A fingerprint of the files' names, labels and splits, by which a run knows its data."""
+    content: str | None = None
+    """And one of the files' content. Earlier formats have none."""
     settings: TrainingSettings
     concepts: tuple[str, ...] = ()
     """Those that the data names."""
-    parent: Parent | None = None
+    lineage: Lineage = Lineage()
     new_labels: bool = False
     """Whether the labels are others than the parent's."""
+
+
+def load_weights(module: nn.Module, stored: Mapping[str, Tensor], prefix: str = "") -> None:
+    """Load a module's weights from among stored ones, where their names have that prefix."""
+    if missing := [name for name in module.state_dict(prefix=prefix) if name not in stored]:
+        raise InvalidData(f"The stored weights lack {missing[0]}.")
+    module.load_state_dict({name: stored[prefix + name] for name in module.state_dict()})
 
 
 def read_record(folder: Path) -> RunRecord:
@@ -88,6 +100,21 @@ class Run(Generic[ConfigT]):
             path.unlink()
         shutil.rmtree(self.folder / _PARENT_BUNDLE, ignore_errors=True)
 
+    def has_concepts(self) -> bool:
+        """Return whether the stage that learns the concepts has saved a checkpoint."""
+        return self.has("model", "last") or self.has("model", "best")
+
+    def discard_stages_after_the_concepts(self) -> None:
+        """Remove what was trained to draw concepts that are gone."""
+        for stage in {path.parent for path in self.folder.glob("*/*.safetensors")}:
+            if stage.name not in ("parent", "backbone", "model"):
+                shutil.rmtree(stage)
+
+    def names(self) -> Annotations:
+        """Return the names that the run's concepts have from its parent and its feedback."""
+        record = self.record
+        return AnnotationStore(self.folder, record.concept_space, added=record.lineage.added).read()
+
     def save(self, stage: str, checkpoint: str, tensors: dict[str, Tensor]) -> None:
         plain = {name: each.detach().cpu().contiguous().clone() for name, each in tensors.items()}
         write_atomically(self._path(stage, checkpoint), save(plain))
@@ -99,7 +126,7 @@ class Run(Generic[ConfigT]):
                 f"The {stage} of {self.folder} isn't trained yet. Repeat the train command."
             )
         try:
-            return load(path.read_bytes())
+            return upgrade_weights(load(path.read_bytes()))
         except SafetensorError as error:
             raise InvalidData(f"{path} is damaged: {error}") from error
 
@@ -119,5 +146,5 @@ class Run(Generic[ConfigT]):
     def inherited_bundle(self) -> Bundle:
         return Bundle.read(self.folder / _PARENT_BUNDLE)
 
-    def inherited_names(self, concept_space: str) -> Annotations:
-        return AnnotationStore(self.folder / _PARENT_BUNDLE, concept_space).read()
+    def inherited_names(self, manifest: Manifest) -> Annotations:
+        return AnnotationStore.of(manifest, self.folder / _PARENT_BUNDLE).read()

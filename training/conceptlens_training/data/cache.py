@@ -1,8 +1,10 @@
 """A run's images, read once into a file that is mapped rather than loaded."""
 
+import contextlib
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,8 @@ from conceptlens.errors import InvalidData
 from conceptlens.images import Pixels, Preprocessing
 from conceptlens.labels import Dataset
 from conceptlens.util.arrays import Flags, Floats
+from conceptlens.util.files import file_digest
+from conceptlens.util.machine import usable_cores
 
 Rows = NDArray[np.intp]
 """Positions of images in the cache."""
@@ -26,6 +30,7 @@ MethodArrays = Mapping[str, NDArray[Any]]
 PIXELS_FILE = "cache/pixels.u8"
 INDEX_FILE = "cache/index.npz"
 WEIGHTS_KEY = "sampling_weights"
+ANCESTORS_KEY = "trained_an_ancestor"
 
 
 def from_pixels(pixels: Tensor) -> Tensor:
@@ -69,6 +74,20 @@ class TrainingData:
         content = text.encode() + dataset.targets.tobytes() + self.identity
         return hashlib.sha256(content).hexdigest()[:16]
 
+    def content_digest(self) -> str:
+        """Return a digest of what the files hold. One that can't be read counts as empty."""
+
+        def digest(file: Path) -> str:
+            with contextlib.suppress(OSError):
+                return file_digest(file) if file.is_file() else ""
+            return ""
+
+        with ThreadPoolExecutor(min(16, usable_cores())) as pool:
+            files, whole = self.dataset.files, hashlib.sha256()
+            for start in range(0, len(files), 1024):
+                whole.update(" ".join(pool.map(digest, files[start : start + 1024])).encode())
+        return whole.hexdigest()[:16]
+
 
 @dataclass(frozen=True)
 class Cache:
@@ -81,12 +100,17 @@ class Cache:
     arrays: MethodArrays
 
     @classmethod
-    def open(cls, run: Path, recipe: Preprocessing) -> "Cache":
+    def open(cls, run: Path, preprocessing: Preprocessing) -> "Cache":
         if not is_cached(run):
             raise InvalidData(f"{run} has lost its image cache. The train command rebuilds it.")
         with np.load(run / INDEX_FILE) as index:
             arrays = dict(index)
-        shape = (len(arrays["groups"]), recipe.size, recipe.size, recipe.channels)
+        shape = (
+            len(arrays["groups"]),
+            preprocessing.size,
+            preprocessing.size,
+            preprocessing.channels,
+        )
         return cls(
             pixels=np.memmap(run / PIXELS_FILE, np.uint8, "r", shape=shape),
             targets=arrays.pop("targets"),
@@ -111,6 +135,10 @@ class Cache:
     def weights(self, rows: Rows) -> Floats | None:
         """The targets' sampling weights, if the data has any."""
         return self.arrays[WEIGHTS_KEY][rows] if WEIGHTS_KEY in self.arrays else None
+
+    def new_to_the_ancestors(self, rows: Rows) -> Rows:
+        """Return those of the rows that no model before this run's is known to have trained on."""
+        return rows[~self.arrays[ANCESTORS_KEY][rows]] if ANCESTORS_KEY in self.arrays else rows
 
     def fair(self, rows: Rows) -> Flags:
         """Which of those rows count in calibration and in figures."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from conceptlens.bundle.splits import SplitRecord, digests_of
 from conceptlens.images import Preprocessing
 from conceptlens.labels import Columns, Dataset
 from conceptlens.labels.loading import ImageStream, Skipped
@@ -16,7 +17,7 @@ from conceptlens.util.files import as_cell, replacing, write_csv
 from conceptlens.util.progress import Progress
 
 from .augment import AugmentConfig
-from .cache import INDEX_FILE, PIXELS_FILE, WEIGHTS_KEY, TrainingData
+from .cache import ANCESTORS_KEY, INDEX_FILE, PIXELS_FILE, WEIGHTS_KEY, TrainingData
 from .splitting import ADDED, SplitConfig, with_splits
 from .writing import label_cell
 
@@ -24,7 +25,7 @@ _SAMPLE = 200
 _LEAST_FILLED = 0.75  # of the frame, along its better filled side
 
 
-def choose_recipe(dataset: Dataset, size: int, colour: str, margins: str) -> Preprocessing:
+def choose_preprocessing(dataset: Dataset, size: int, colour: str, margins: str) -> Preprocessing:
     """A sample of the images settles what is `auto`.
 
     They are grey unless more than one in twenty has colour. Their margins are trimmed unless those
@@ -33,8 +34,8 @@ def choose_recipe(dataset: Dataset, size: int, colour: str, margins: str) -> Pre
     coloured, trimmed = colour == "rgb", margins == "trimmed"
     if "auto" in (colour, margins):
         rows = np.unique(np.linspace(0, len(dataset.files) - 1, _SAMPLE).astype(np.intp))
-        recipe = Preprocessing(size=64, channels=3, margins="trimmed")
-        stream = ImageStream(dataset.select(rows), recipe)
+        preprocessing = Preprocessing(size=64, channels=3, margins="trimmed")
+        stream = ImageStream(dataset.select(rows), preprocessing)
         has_colour = [
             (np.ptp(pixels, axis=2) > 8).mean() > 0.01 for chunk in stream for pixels in chunk
         ]
@@ -51,20 +52,23 @@ def choose_recipe(dataset: Dataset, size: int, colour: str, margins: str) -> Pre
 def build_cache(
     run: Path,
     data: TrainingData,
-    recipe: Preprocessing,
+    preprocessing: Preprocessing,
     split: SplitConfig,
     columns: Columns,
     augment: AugmentConfig,
     progress: Progress,
+    earlier: SplitRecord,
 ) -> Dataset:
     """Also writes split.csv and skipped.csv. Returns the readable images, with their splits."""
-    stream = ImageStream(data.dataset, recipe, progress)
+    stream = ImageStream(data.dataset, preprocessing, progress)
+    known: list[str] = []
     with replacing(run / PIXELS_FILE) as temporary, temporary.open("wb") as file:
         for chunk in stream:
             augment.refuse_flips_for(stream.modalities)
             file.write(np.stack(chunk).tobytes())
+            known += earlier.splits_of(digests_of(chunk)).tolist() if earlier.digests else []
         readable = stream.readable()
-        dataset = with_splits(readable, split, data.taught_files)
+        dataset = with_splits(readable, split, data.taught_files, known)
 
     _write_split(run / "split.csv", dataset, columns)
     _write_skipped(run / "skipped.csv", stream.skipped)
@@ -75,6 +79,8 @@ def build_cache(
         "added": np.char.startswith(readable.splits, ADDED),
         **data.arrays(dataset),
     }
+    if known:
+        arrays[ANCESTORS_KEY] = np.array(known) == "train"
     if (weights := sampling_weights(dataset)) is not None:
         arrays[WEIGHTS_KEY] = weights
     with replacing(run / INDEX_FILE) as temporary, temporary.open("wb") as file:

@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
+from conceptlens.bundle.splits import SPLITS
 from conceptlens.errors import InvalidData
 from conceptlens.labels import Dataset
+from conceptlens.util.arrays import Flags
 from conceptlens.util.schema import Strict
 
 ADDED = "+"
@@ -28,10 +30,13 @@ def as_added(dataset: Dataset) -> Dataset:
     return replace(dataset, splits=[ADDED + split for split in dataset.splits])
 
 
-def with_splits(dataset: Dataset, config: SplitConfig, taught: Sequence[Path] = ()) -> Dataset:
+def with_splits(
+    dataset: Dataset, config: SplitConfig, taught: Sequence[Path] = (), known: Sequence[str] = ()
+) -> Dataset:
     """The same for every training seed, so that runs can be compared.
 
     Images that feedback has `taught` with are never held out, and neither are their groups.
+    `known` has the split that each image had for the model's ancestors, if it had one.
     """
     given = {split for split in dataset.splits if not split.startswith(ADDED)}
     if not any(dataset.groups):
@@ -39,9 +44,10 @@ def with_splits(dataset: Dataset, config: SplitConfig, taught: Sequence[Path] = 
             "No groups are known. If a patient or specimen has several images, they may land in"
             " different splits and flatter the figures: give a label table with a group column."
         )
+    dataset, inherited = _with_inherited(dataset, known)
     if "val" not in given:
         shares = {"val": config.val, "test": 0 if any(given) else config.test}
-        dataset = replace(dataset, splits=_deal(dataset, shares))
+        dataset = replace(dataset, splits=stratified_group_split(dataset, shares, inherited))
     dataset = replace(dataset, splits=[each.lstrip(ADDED) or "train" for each in dataset.splits])
     dataset = _with_in_training(dataset, taught)
     for split in ("train", "val"):
@@ -56,6 +62,31 @@ def with_splits(dataset: Dataset, config: SplitConfig, taught: Sequence[Path] = 
             f"{crossing} groups have images in more than one split, which flatters the figures."
         )
     return dataset
+
+
+def _with_inherited(dataset: Dataset, known: Sequence[str]) -> tuple[Dataset, Flags]:
+    """Give whole groups the splits that their images had before, and return which rows those are.
+
+    A table may move an image towards training, from test to val to train, but never back.
+    """
+    if not any(known):
+        return dataset, np.zeros(len(dataset.files), bool)
+    rank = {"": len(SPLITS), **{split: number for number, split in enumerate(SPLITS)}}
+    groups = dataset.group_numbers()
+    by_group = np.full(groups.max() + 1, len(SPLITS))
+    np.minimum.at(by_group, groups, [rank[split] for split in known])
+    splits, moved = list(dataset.splits), 0
+    for row, earlier in enumerate(by_group[groups].tolist()):
+        if earlier < rank.get(splits[row], -1):
+            moved += bool(splits[row])
+            splits[row] = SPLITS[earlier]
+    dataset = replace(dataset, splits=splits)
+    if moved:
+        dataset = dataset.noting(
+            f"{moved} images have another split than the data gives them, because they or their"
+            " groups trained or validated an earlier model."
+        )
+    return dataset, by_group[groups] < len(SPLITS)
 
 
 def _with_in_training(dataset: Dataset, files: Sequence[Path]) -> Dataset:
@@ -74,14 +105,17 @@ def _with_in_training(dataset: Dataset, files: Sequence[Path]) -> Dataset:
     )
 
 
-def _deal(dataset: Dataset, shares: dict[str, float]) -> list[str]:
-    """Groups go in turn to the split that most lacks their rarest label."""
+def stratified_group_split(dataset: Dataset, shares: dict[str, float], settled: Flags) -> list[str]:
+    """Put each group in turn into the split that most lacks its rarest label.
+
+    The rows that are `settled` keep their splits.
+    """
     shares = {"train": 1 - sum(shares.values()), **shares}
     positive = np.nan_to_num(dataset.targets)
     positive = np.column_stack([positive, positive.sum(1) == 0])
     members = defaultdict(list)
     for row, group in enumerate(dataset.group_numbers()):
-        if dataset.splits[row] in ("", "train"):
+        if dataset.splits[row] in ("", "train") and not settled[row]:
             members[group].append(row)
     groups = list(members.values())
     np.random.default_rng(0).shuffle(groups)

@@ -1,5 +1,6 @@
 """`conceptlens export`: a run becomes a checked, calibrated and measured bundle."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from conceptlens.bundle.concepts import membership_of
 from conceptlens.bundle.graphs import familiarity_graph, head_graph
-from conceptlens.bundle.manifest import FORMAT, Alteration, HeadWeights, Label, Manifest
+from conceptlens.bundle.lineage import Precision
+from conceptlens.bundle.manifest import FORMAT, HeadWeights, Label, Manifest, Transform
 from conceptlens.bundle.measures import SampleQuality
-from conceptlens.bundle.names import AnnotationStore
 from conceptlens.bundle.store import Bundle, digests
+from conceptlens.concepts import Concepts
 from conceptlens.errors import InvalidData, InvalidRequest
 from conceptlens.evaluation.calibration import calibrated
 from conceptlens.evaluation.encoding import encode_all
@@ -26,6 +27,7 @@ from conceptlens.util.progress import Reporter
 
 from ..core.exportable import Exportable, OutOfFold
 from ..core.graph_weights import WEIGHTS, weights_beyond
+from ..core.lineage import labels_known_to_be_reliable, splits_so_far
 from ..core.run import Run
 from ..data.cache import Cache
 from ..methods import METHODS, open_run
@@ -43,13 +45,10 @@ _LEAST_FOR_A_LIMIT = 100  # validation images; with fewer, familiarity is cross-
 
 def _write_graphs(exportable: Exportable) -> dict[str, bytes]:
     """The bundle's files. Familiarity is a placeholder until there is an encoder to fit it with."""
-    files = {
-        f"{name}.onnx": to_onnx(source, exportable.weight_names)
-        for name, source in exportable.graphs.items()
-    }
+    files = {f"{name}.onnx": to_onnx(source) for name, source in exportable.graphs.items()}
     files[WEIGHTS] = weights_beyond(files, exportable.weights)
     if exportable.head:
-        files["head.onnx"] = head_graph(exportable.head, membership_of(exportable.concepts))
+        files["head.onnx"] = head_graph(exportable.head, Concepts(exportable.concepts).membership())
     features = sum(exportable.feature_blocks)
     files["familiarity.onnx"] = familiarity_graph(
         np.zeros(features),
@@ -73,7 +72,11 @@ def _typical(exportable: Exportable, targets: Floats) -> tuple[tuple[float, ...]
 
 
 def _manifest(
-    run: Run[Any], cache: Cache, exportable: Exportable, files: dict[str, bytes]
+    run: Run[Any],
+    cache: Cache,
+    exportable: Exportable,
+    files: dict[str, bytes],
+    precision: Precision,
 ) -> Manifest:
     record = run.record
     config = METHODS[record.kind].published(run.config, exportable)
@@ -92,19 +95,19 @@ def _manifest(
         feature_blocks=tuple(exportable.feature_blocks),
         intended_use=run.config.intended_use,
         about=run.config.about,
-        parent=record.parent,
+        lineage=record.lineage.model_copy(update={"precision": precision}),
         backbone=exportable.backbone,
         training=config.stored(without={"about", "intended_use"}),
         sha256=digests(files),
     )
 
 
-def _foreign_alterations(run: Run[Any]) -> list[Alteration]:
+def _foreign_alterations(run: Run[Any]) -> list[Transform]:
     """Those that the training didn't teach the model to take. Colour images get none."""
     if run.record.preprocessing.channels != 1:
         return []
     flips = run.config.augment.flips
-    alterations: list[Alteration] = ["negative"]
+    alterations: list[Transform] = ["negative"]
     if flips != "all":
         alterations += ["upside down", "turned left", "turned right", "flipped"]
     if flips not in ("all", "horizontal"):
@@ -112,19 +115,18 @@ def _foreign_alterations(run: Run[Any]) -> list[Alteration]:
     return alterations
 
 
-def _fitted(
-    bundle: Bundle, cache: Cache, out_of_fold: OutOfFold | None, alterations: list[Alteration]
-) -> Bundle:
+def _fitted(bundle: Bundle, run: Run[Any], cache: Cache, out_of_fold: OutOfFold | None) -> Bundle:
     """With familiarity fitted to the training images, and calibrated on held-out predictions."""
     model = Model(bundle, "export")
     train_rows = cache.rows("train", most=_MOST_FOR_FAMILIARITY)
     val_rows = cache.rows("val")
     train = encode_all(model, cache.chunks(train_rows))
     val = encode_all(model, cache.chunks(val_rows))
-    tests = None
-    if alterations and not model.concepts.features_are_errors:
+    tests, alterations = None, _foreign_alterations(run)
+    if alterations and not model.encoder.features_are_errors:
         tests = fit_tests(model, cache.pixels[cache.rows("train", most=MOST_IMAGES)], alterations)
-    if out_of_fold and len(val_rows) < _LEAST_FOR_A_LIMIT:
+    is_derived = run.record.kind == "parts" and run.record.lineage.parent
+    if (out_of_fold or is_derived) and len(val_rows) < _LEAST_FOR_A_LIMIT:
         features = np.vstack([train.features, val.features])
         groups = cache.groups[np.append(train_rows, val_rows)]
         bundle = fit_familiarity(model, features, groups, None, tests)
@@ -150,14 +152,16 @@ def _fitted(
         cache.groups[rows],
         out_of_fold=int((~np.isin(rows, val_rows)).sum()),
         sampling=cache.weights(rows),
+        known_to_be_reliable=() if out_of_fold else labels_known_to_be_reliable(run),
     )
 
 
-def _fitted_like(bundle: Bundle, earlier: Bundle) -> Bundle:
+def _fitted_like(bundle: Bundle, earlier: Bundle, weights: Mapping[str, torch.Tensor]) -> Bundle:
     """With all that was fitted for an earlier bundle of the same model, and with its history."""
-    files = {name: earlier.files[name] for name in ("head.onnx", "familiarity.onnx")}
+    files = {name: earlier.files[name] for name in ("head.onnx", "familiarity.onnx", ENCODER)}
     kept = ("head", "labels", "concepts", "alterations", "metrics")
-    history = ("concept_space", "parent", "training")
+    history = ("concept_space", "lineage", "training")
+    files[WEIGHTS] = weights_beyond({**bundle.files, **files}, weights)
     return bundle.changed(
         files, **{name: getattr(earlier.manifest, name) for name in kept + history}
     )
@@ -171,11 +175,12 @@ def export(
     overwrite: bool,
     reporter: Reporter,
     examples: bool = False,
-    int8: bool = False,
+    int8: bool | None = None,
 ) -> None:
     """`split` names the images for the card's figures: by default test, if there are any.
 
-    With `examples`, the bundle also holds patches of real training images.
+    With `examples`, the bundle also holds patches of real training images. Without `int8`, it has
+    the precision of its parent.
     """
     run = open_run(folder)
     method = METHODS[run.record.kind]
@@ -196,18 +201,24 @@ def export(
     files = _write_graphs(exportable)
     check_parity(files, exportable)
     advance(2, 4)
-    bundle = Bundle(_manifest(run, cache, exportable, files), files)
-    if int8:
-        exact, files = bundle, files | {ENCODER: quantised(files[ENCODER], cache)}
-        files[WEIGHTS] = weights_beyond(files, exportable.weights)  # `revise` needs the exact ones
-        bundle = Bundle(_manifest(run, cache, exportable, files), files)
-        check_quantised(exact, bundle, cache, reporter)
-    if earlier := exportable.decides_as:
-        bundle = _fitted_like(bundle, earlier)
-        names = run.inherited_names(earlier.manifest.concept_space)
+    bundle = Bundle(_manifest(run, cache, exportable, files, "float32"), files)
+    earlier = exportable.decides_as
+    precision = (earlier.manifest if earlier else run.record).lineage.precision
+    if int8 is not None:
+        precision = "int8" if int8 else "float32"
+    names = run.inherited_names(earlier.manifest) if earlier else run.names()
+    if earlier and earlier.manifest.lineage.precision == precision:
+        bundle = _fitted_like(bundle, earlier, exportable.weights)
     else:
-        bundle = _fitted(bundle, cache, exportable.out_of_fold, _foreign_alterations(run))
-        names = AnnotationStore(run.folder, run.record.concept_space).read()
+        if precision == "int8":
+            exact, files = bundle, files | {ENCODER: quantised(files[ENCODER], cache)}
+            files[WEIGHTS] = weights_beyond(files, exportable.weights)  # `revise` needs exact ones
+            bundle = Bundle(_manifest(run, cache, exportable, files, precision), files)
+            check_quantised(exact, bundle, cache, reporter)
+        bundle = _fitted(bundle, run, cache, exportable.out_of_fold)
+        if earlier:
+            bundle = bundle.changed(concept_space=earlier.manifest.concept_space)
+    bundle = replace(bundle, splits=splits_so_far(run, cache).content())
     bundle = with_reference(bundle)
     advance(3, 4)
     samples: tuple[SampleQuality, ...] = ()

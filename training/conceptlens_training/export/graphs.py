@@ -11,10 +11,9 @@ import onnx
 import torch
 
 from ..core.exportable import GraphSource
-from ..core.weights import WeightNames
 
 
-def to_onnx(source: GraphSource, names: WeightNames) -> bytes:
+def to_onnx(source: GraphSource) -> bytes:
     """Unoptimised, so that weights keep their values. ONNX Runtime optimises at load."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     batch = torch.export.Dim("N")
@@ -34,7 +33,6 @@ def to_onnx(source: GraphSource, names: WeightNames) -> bytes:
     del graph.value_info[:]
     _drop_zero_biases(graph)
     _drop_unused_nodes(graph)
-    _rename(graph, {path: names.stored_name(path) for path in source.module.state_dict()})
     if source.small:
         _store_in_16_bits(graph)
     parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
@@ -67,14 +65,6 @@ def _drop_unused_nodes(graph: onnx.GraphProto) -> None:
             del graph.node[index]
         else:
             needed.update(graph.node[index].input)
-
-
-def _rename(graph: onnx.GraphProto, new_names: dict[str, str]) -> None:
-    """The exporter names each weight by the attributes that lead to it."""
-    for weight in graph.initializer:
-        weight.name = new_names.get(weight.name, weight.name)
-    for node in graph.node:
-        node.input[:] = [new_names.get(name, name) for name in node.input]
 
 
 def _store_in_16_bits(graph: onnx.GraphProto) -> None:

@@ -28,7 +28,7 @@ ENCODER = "encoder.onnx"
 _SCALED_ON = 128  # training images
 _CHECKED_ON = 1000
 _MOST_LOSS = 0.01  # of accuracy and of AUROC
-_LEAST_LIKENESS = 0.95  # the maps' cosine
+_LEAST_MAP_COSINE = 0.95  # the maps' cosine
 
 
 class _Images(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -73,21 +73,21 @@ def check_quantised(exact: Bundle, rounded: Bundle, cache: Cache, reporter: Repo
     codes: tuple[list[Floats], list[Floats]] = [], []
     products = np.zeros((2, 2))
     for pixels in cache.chunks(cache.labelled("val", most=_CHECKED_ON), size=16):
-        encodings = [model.concepts.encode(pixels) for model in models]
+        encodings = [model.encoder.encode(pixels) for model in models]
         for own, encoding in zip(codes, encodings, strict=True):
             own.append(encoding.code)
-        cells = np.stack([np.ravel(each.cells) for each in encodings])
+        cells = np.stack([each.cells.ravel() for each in encodings if each.cells is not None])
         products += cells @ cells.T
-    likeness = products[0, 1] / np.sqrt(products[0, 0] * products[1, 1])
+    cosine = products[0, 1] / np.sqrt(products[0, 0] * products[1, 1])
     before, after = (
         _figures(model, np.vstack(own), cache) for model, own in zip(models, codes, strict=True)
     )
-    alone = models[1].concepts.encode(pixels[:1]).code[0]
+    alone = models[1].encoder.encode(pixels[:1]).code[0]
 
     changes = ", ".join(f"{name} {before[name]:.3f} to {after[name]:.3f}" for name in before)
-    figures = f"On validation, eight bits change {changes}. The maps' likeness is {likeness:.3f}."
+    figures = f"On validation, eight bits change {changes}. The maps' cosine is {cosine:.3f}."
     loss = max(before[name] - after[name] for name in before)
-    if not (loss <= _MOST_LOSS + 1e-9 and likeness >= _LEAST_LIKENESS):
+    if not (loss <= _MOST_LOSS + 1e-9 and cosine >= _LEAST_MAP_COSINE):
         raise ExportMismatch(f"{figures} That is too much, so export without --int8.")
     if not np.allclose(alone, codes[1][-1][0], atol=1e-4):
         raise ExportMismatch("In eight bits, an image's numbers depend on its batch.")

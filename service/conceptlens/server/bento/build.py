@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from ...bundle.folder import CARD
@@ -46,7 +47,7 @@ def build_bento(settings: Settings, cuda: bool = False) -> str:
             shutil.copyfile(recipe / name, project / name)
         for name, model in models.items():
             folder = project / "exported" / name
-            model.bundle.write(folder)
+            replace(model.bundle, splits=None).write(folder)
             model.names.read().write(folder)
             if model.folder and (model.folder / CARD).is_file():
                 shutil.copyfile(model.folder / CARD, folder / CARD)

@@ -11,14 +11,13 @@ from ...core.journal import concept_title
 from ...core.loop import Stage
 from ...core.optimizer import Optimizer
 from ...core.precision import autocast
-from ...core.run import Run
+from ...core.run import Run, load_weights
 from ...data.augment import AugmentConfig, augment, perturb
 from ...data.cache import Cache, Rows
 from . import loss
 from .config import ClapTraining
 from .editor import Critic, Editor
 from .standard import StandardClap, sweeps
-from .stored import WEIGHT_NAMES
 
 _SWAPPED = 0.6  # of a batch gets all of another image's concepts; the rest gets one concept moved
 _AVERAGING = 0.02
@@ -26,8 +25,8 @@ _CRITIC_VIEW = AugmentConfig(shift=0.1, light=0.1)
 
 
 def new_editor(run: Run[ClapTraining], concepts: int) -> Editor:
-    recipe = run.record.preprocessing
-    return Editor(concepts, recipe.channels, recipe.size, run.config.editor.width)
+    preprocessing = run.record.preprocessing
+    return Editor(concepts, preprocessing.channels, preprocessing.size, run.config.editor.width)
 
 
 def inherited_editor(run: Run[ClapTraining], clap: StandardClap) -> dict[str, Tensor]:
@@ -83,7 +82,6 @@ class _Edit:
 
 class EditorStage(Stage):
     name = "editor"
-    weight_names = WEIGHT_NAMES
 
     def __init__(
         self, run: Run[ClapTraining], clap: StandardClap, cache: Cache, device: torch.device
@@ -115,16 +113,16 @@ class EditorStage(Stage):
 
     def _build_networks(self, run: Run[ClapTraining]) -> None:
         """The editor that learns, its running average, which is the one exported, and a critic."""
-        config, recipe = run.config.editor, run.record.preprocessing
+        config, preprocessing = run.config.editor, run.record.preprocessing
         concepts = len(self._clap.live)
         self._editor = new_editor(run, concepts)
-        self._critic = Critic(concepts, recipe.channels, recipe.size, config.width)
+        self._critic = Critic(concepts, preprocessing.channels, preprocessing.size, config.width)
         self._reader: nn.Module | None = None
         if config.second_opinion:  # reads activations from the critic's features
             self._reader = nn.Linear(7 * config.width, concepts)
             self._critic.activation_reader = self._reader
-        if run.record.parent and (inherited := inherited_editor(run, self._clap)):
-            WEIGHT_NAMES.load(self._editor, inherited, prefix="editor.")
+        if run.record.lineage.parent and (inherited := inherited_editor(run, self._clap)):
+            load_weights(self._editor, inherited, prefix="editor.")
         self._average = copy.deepcopy(self._editor)
         parts = {"editor": self._average, "learner": self._editor, "critic": self._critic}
         self.networks = nn.ModuleDict(parts).to(self._device)

@@ -7,20 +7,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from conceptlens.bundle.concepts import ContinuousConcept
 from conceptlens.bundle.graphs import Head
 from conceptlens.bundle.manifest import Capability, MapGeometry
+from conceptlens.concepts.continuous import ContinuousConcept
 
 from ...core.exportable import Exportable, GraphSource
 from ...core.familiarity import appearance_blocks
-from ...core.run import Run
+from ...core.run import Run, load_weights
 from ...data.cache import Cache, from_pixels
 from .config import ClapTraining
 from .editor import Editor
 from .editor_stage import new_editor
 from .networks import CompactBackbone
 from .standard import StandardClap, trained_model
-from .stored import WEIGHT_NAMES
 
 _ENCODER_OUTPUTS = ("code", "deviation", "style", "style_deviation", "cells", "features")
 
@@ -107,14 +106,14 @@ def exportable_clap(run: Run[ClapTraining], cache: Cache, pixels: Tensor) -> Exp
         "encoder": GraphSource(encoder, {"pixels": pixels}, _ENCODER_OUTPUTS),
         "decoder": GraphSource(_Decoder(clap), {"code": code, "style": style}, ["picture"]),
     }
-    weights = WEIGHT_NAMES.dump(clap, prefix="clap.")
+    weights = clap.state_dict(prefix="clap.")
     del weights["clap.mean_features"]  # a further training works it out anew
     if run.config.editor_steps:
         editor = _Editor(new_editor(run, len(clap.live)))
-        WEIGHT_NAMES.load(editor, run.load("editor", "best"))
+        load_weights(editor, run.load("editor", "best"))
         inputs = {"pixels": pixels, "old": code, "new": code.roll(1, 0)}
         graphs["editor"] = GraphSource(editor, inputs, ["change"])
-        weights |= WEIGHT_NAMES.dump(editor)
+        weights |= editor.state_dict()
 
     geometry = _map_geometry(clap)
     capabilities: list[Capability] = ["predict", "traverse", "intervene", "sample"]
@@ -126,7 +125,6 @@ def exportable_clap(run: Run[ClapTraining], cache: Cache, pixels: Tensor) -> Exp
     decoder_inputs = torch.cat([clap.training_codes, clap.training_styles], 1).double().numpy()
     return Exportable(
         graphs=graphs,
-        weight_names=WEIGHT_NAMES,
         weights=weights,
         head=_head(clap),
         logits=clap.model.classify(core.mean),

@@ -30,7 +30,9 @@ class FactorGuide:
         self._device = model.active.device
         self._rows = cache.labelled("train", most=_MOST_IMAGES)
         record, config = run.record, run.config.clap
-        wanted = config.factors and config.sparsity and not (config.measured or record.parent)
+        wanted = (
+            config.factors and config.sparsity and not (config.measured or record.lineage.parent)
+        )
         possible = record.task == "multilabel" and len(self._rows) >= _LEAST_IMAGES
         self._pending = bool(wanted and possible)
         self.factors: Tensor | None = None

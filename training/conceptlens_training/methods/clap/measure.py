@@ -8,7 +8,8 @@ from PIL import Image
 from conceptlens.bundle.measures import ConceptQuality, Measures, SwapTest
 from conceptlens.choices import DEFAULT_SIDE
 from conceptlens.drawing.canvas import Canvas, to_image
-from conceptlens.evaluation.encoding import encode_all
+from conceptlens.evaluation.encoding import encode_all, estimates, measured_concepts
+from conceptlens.explain.sweeps import sweep
 from conceptlens.explain.whatif import Intervention, intervene
 from conceptlens.images import Pixels
 from conceptlens.runtime.model import Model
@@ -47,9 +48,10 @@ def measure_clap(model: Model, cache: Cache, split: str) -> Measures:
 
 
 def _measurement_error(model: Model, id: str, codes: Floats, measured: Floats) -> float | None:
-    if id not in model.concepts.measured_columns():
+    concept = next((each for each in measured_concepts(model) if each.id == id), None)
+    if concept is None:
         return None
-    errors = model.concepts.estimates(id, codes) - measured[:, int(id.removeprefix("c"))]
+    errors = estimates(model, concept, codes) - measured[:, int(id.removeprefix("c"))]
     return float(np.nanmean(np.abs(errors))) if np.isfinite(errors).any() else None
 
 
@@ -93,7 +95,7 @@ def _visible_and_followed(
     """The two figures of `ConceptQuality`, averaged over the images."""
     visible, followed = [], []
     for canvas in canvases:
-        variants = model.concepts.sweep(canvas.encoding, concept, 2, "population").variants
+        variants = sweep(model, canvas.encoding, concept, 2, "population").variants
         low, high = (model.read(picture) for picture in canvas.draw(variants))
         difference = np.sort(np.abs(high.pixels.astype(float) - low.pixels).mean(2), axis=None)
         visible.append(difference[-len(difference) // 10 :].mean())

@@ -51,7 +51,7 @@ class ClapMethod(Method[ClapTraining]):
         return read_images(data, config, has_parent=parent is not None)
 
     def check_learnable(self, run: Run[ClapTraining], cache: Cache) -> None:
-        if run.record.parent:
+        if run.record.lineage.parent:
             return
         columns = measurements(cache)[cache.rows("train")].T
         for name, values in zip(run.config.clap.measured, columns, strict=True):

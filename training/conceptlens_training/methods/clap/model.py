@@ -111,5 +111,5 @@ class Clap(nn.Module):
 
 
 def new_model(run: Run[ClapTraining]) -> Clap:
-    recipe = run.record.preprocessing
-    return Clap(run.config.clap, recipe.channels, recipe.size, len(run.record.labels))
+    preprocessing = run.record.preprocessing
+    return Clap(run.config.clap, preprocessing.channels, preprocessing.size, len(run.record.labels))

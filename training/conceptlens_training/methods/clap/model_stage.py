@@ -13,7 +13,7 @@ from ...core.journal import concept_title
 from ...core.loop import Stage, inference_mode, ramp
 from ...core.optimizer import Optimizer
 from ...core.precision import autocast
-from ...core.run import Run
+from ...core.run import Run, load_weights
 from ...data.augment import augment, with_a_patch_hidden
 from ...data.cache import Cache, Rows
 from . import loss
@@ -22,7 +22,6 @@ from .data import measurements
 from .guide import FactorGuide
 from .model import Gaussian, new_model
 from .standard import sweeps
-from .stored import WEIGHT_NAMES
 
 # Shares of the training. Sparsity waits until the concepts have had a chance to become useful.
 _KL_RAMP = (0.0, 0.1)
@@ -75,7 +74,6 @@ class Outputs:
 
 class ModelStage(Stage):
     name = "model"
-    weight_names = WEIGHT_NAMES
 
     def __init__(self, run: Run[ClapTraining], cache: Cache, device: torch.device) -> None:
         config = run.config
@@ -87,7 +85,7 @@ class ModelStage(Stage):
         self._unlabelled = np.setdiff1d(cache.rows("train"), self._rows)
         self._unlabelled_share = min(1, len(self._unlabelled) / len(self._rows))
         self._prunes = bool(config.clap.sparsity) and (
-            run.record.new_labels or not run.record.parent
+            run.record.new_labels or not run.record.lineage.parent
         )
         self.steps = config.steps
         self.batch_size = config.batch_size
@@ -108,22 +106,22 @@ class ModelStage(Stage):
         self._filled_labels = torch.where(self._labels.isnan(), prevalence, self._labels)
         self._combinations, self._shares = _commonest_combinations(self._filled_labels)
         self._initialise(run, prevalence)
-        self._measured = self._measured_latents(has_parent=run.record.parent is not None)
+        self._measured = self._measured_latents(has_parent=run.record.lineage.parent is not None)
         self._guide = FactorGuide(self.model, run, cache)
 
     def _initialise(self, run: Run[ClapTraining], prevalence: Tensor) -> None:
         model = self.model
         if not self._exclusive:
             model.head.bias.data = prevalence.logit(eps=1e-4)
-        if not run.record.parent:
+        if not run.record.lineage.parent:
             model.set_units(measurements(self._cache)[self._cache.rows("train")])
             return
         inherited = run.inherited()
         if run.record.new_labels:  # every concept is switched on again, for sparsity to choose
-            for name, untrained in WEIGHT_NAMES.dump(model, prefix="clap.model.").items():
+            for name, untrained in model.state_dict(prefix="clap.model.").items():
                 if name.split(".")[2] in _TIED_TO_LABELS:
                     inherited[name] = untrained
-        WEIGHT_NAMES.load(model, inherited, prefix="clap.model.")
+        load_weights(model, inherited, prefix="clap.model.")
 
     def _measured_latents(self, has_parent: bool) -> Tensor:
         """Each image's measurements. Where one lacks, a parent's estimate keeps its sense."""

@@ -10,13 +10,12 @@ from conceptlens.util.progress import Reporter
 from ...core.feedback import Feedback, Retire, Rule
 from ...core.heads import Comparison, compare_heads, fit_head
 from ...core.method import Revision
-from ...core.run import Run
+from ...core.run import Run, load_weights
 from ...data.cache import Cache
 from .config import ClapTraining
 from .editor_stage import inherited_editor
 from .model import Clap, new_model
 from .standard import StandardClap
-from .stored import WEIGHT_NAMES
 
 
 def _refit_head(model: Clap, cache: Cache, task: Task) -> StandardClap:
@@ -49,7 +48,7 @@ class ClapRevision(Revision[ClapTraining]):
         task = run.record.task
         inherited = run.inherited()
         model = new_model(run).eval()
-        WEIGHT_NAMES.load(model, inherited, prefix="clap.model.")
+        load_weights(model, inherited, prefix="clap.model.")
         val = cache.labelled("val")
         latents = torch.cat([model.encode(images)[0].mean for images in cache.batches(val)])
         _refit_head(model, cache, task)  # or the refit would count as the feedback's effect
@@ -61,7 +60,7 @@ class ClapRevision(Revision[ClapTraining]):
             # The decoder goes on as if the concept were at its mean.
             mix.bias.data += mix.weight[:, latent] * inherited["clap.mean"][latent]
         clap = _refit_head(model, cache, task)
-        run.save("model", "best", WEIGHT_NAMES.dump(model))
+        run.save("model", "best", model.state_dict())
         if editor := inherited_editor(run, clap):
             run.save("editor", "best", editor)
         after = model.classify(latents)

@@ -3,12 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from ...core.run import Run
+from ...core.run import Run, load_weights
 from ...data.cache import Cache
 from .config import ClapTraining
 from .model import Clap, new_model
 from .networks import Features
-from .stored import WEIGHT_NAMES
 
 
 def sweeps(code: Tensor, low: Tensor, high: Tensor) -> Tensor:
@@ -66,6 +65,6 @@ class StandardClap(nn.Module):
 
 def trained_model(run: Run[ClapTraining], cache: Cache, device: torch.device) -> StandardClap:
     model = new_model(run).to(device)
-    WEIGHT_NAMES.load(model, run.load("model", "best"))
+    load_weights(model, run.load("model", "best"))
     model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return StandardClap(model, cache)

@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from conceptlens.bundle.concepts import Slot, SlotConcept, membership_of
 from conceptlens.bundle.graphs import Head
 from conceptlens.bundle.manifest import Capability, Task
+from conceptlens.concepts import Concepts
+from conceptlens.concepts.slots import Slot, SlotConcept
 from conceptlens.util.arrays import Flags, Floats
 
 from ...core.exportable import Exportable, GraphSource
@@ -15,7 +16,6 @@ from ...core.run import Run
 from ...data.cache import Cache, from_pixels
 from .config import IcsnTraining
 from .model import Icsn, one_hot, trained_model
-from .stored import WEIGHT_NAMES
 
 
 class _Part(nn.Module):
@@ -107,7 +107,7 @@ def exportable_icsn(run: Run[IcsnTraining], cache: Cache, pixels: Tensor) -> Exp
     head = None
     capabilities: list[Capability] = ["predict", "traverse", "intervene", "sample"]
     if run.record.labels:
-        head = _head(codes, cache.targets[rows], run.record.task, membership_of(concepts))
+        head = _head(codes, cache.targets[rows], run.record.task, Concepts(concepts).membership())
         capabilities.append("counterfactual")
     encodings, style = encoder(pixels)
     code = torch.cat(one_hot(model.winners(from_pixels(pixels)), model.slots), 1)
@@ -117,8 +117,7 @@ def exportable_icsn(run: Run[IcsnTraining], cache: Cache, pixels: Tensor) -> Exp
             "codebooks": GraphSource(codebooks, {"encodings": encodings}, ["code", "similarities"]),
             "decoder": GraphSource(_Decoder(model), {"code": code, "style": style}, ["picture"]),
         },
-        weight_names=WEIGHT_NAMES,
-        weights=WEIGHT_NAMES.dump(model, prefix="icsn."),
+        weights=model.state_dict(prefix="icsn."),
         head=head,
         logits=torch.tensor(head.logits(code.numpy())) if head else None,
         concepts=concepts,

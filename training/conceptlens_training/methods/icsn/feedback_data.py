@@ -28,10 +28,10 @@ def taught_slots(cache: Cache, concept: int) -> tuple[Rows, Rows]:
 
 
 def with_taught_images(
-    data: TrainingData, plan: Plan, files: FeedbackFiles, recipe: Preprocessing
+    data: TrainingData, plan: Plan, files: FeedbackFiles, preprocessing: Preprocessing
 ) -> TrainingData:
     named = [(place, name) for place, rule in plan.taught for name in rule.images]
-    found = files.find_images([name for _, name in named], data.dataset.files, recipe)
+    found = files.find_images([name for _, name in named], data.dataset.files, preprocessing)
     taught: dict[tuple[str, int], tuple[Path, Place]] = {}
     for place, name in named:
         key = (file_digest(found[name]), place.concept)

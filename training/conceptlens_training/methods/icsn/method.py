@@ -16,7 +16,7 @@ from conceptlens.util.progress import Reporter
 from ...core.exportable import Exportable
 from ...core.loop import train_stage
 from ...core.method import Method
-from ...core.run import Run
+from ...core.run import Run, load_weights
 from ...data.cache import Cache, TrainingData, check_both_answers
 from .config import IcsnTraining
 from .data import read_pairs
@@ -26,7 +26,6 @@ from .model import new_model
 from .pairs import pairs_of
 from .revise import IcsnRevision
 from .stage import PairStage
-from .stored import WEIGHT_NAMES
 
 
 class IcsnMethod(Method[IcsnTraining]):
@@ -53,7 +52,7 @@ class IcsnMethod(Method[IcsnTraining]):
                 raise InvalidData(
                     f"No pair is in the {split} split. Add pairs, or change the splits."
                 )
-        if not run.record.parent:
+        if not run.record.lineage.parent:
             shared = pairs_of(cache, "train").shared
             check_both_answers(run.record.concepts, shared, "pair {} in common the concept")
 
@@ -62,8 +61,8 @@ class IcsnMethod(Method[IcsnTraining]):
     ) -> None:
         model = new_model(run)
         known = 0
-        if run.record.parent:
-            WEIGHT_NAMES.load(model, run.inherited(), prefix="icsn.")
+        if run.record.lineage.parent:
+            load_weights(model, run.inherited(), prefix="icsn.")
             known = len(model.slots)
         train_stage(PairStage(run, model, cache, known, device), run, reporter)
 

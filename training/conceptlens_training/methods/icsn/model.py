@@ -8,9 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...core.layers import ChannelsLast, conv_block, doublings
-from ...core.run import Run
+from ...core.run import Run, load_weights
 from .config import IcsnConfig, IcsnTraining
-from .stored import WEIGHT_NAMES
 
 LATENT = 128
 _NEVER = -1e4  # added to the score of a forbidden slot
@@ -116,12 +115,12 @@ class Icsn(nn.Module):
 
 
 def new_model(run: Run[IcsnTraining]) -> Icsn:
-    recipe, config = run.record.preprocessing, run.config.icsn
+    preprocessing, config = run.record.preprocessing, run.config.icsn
     slots = [config.slots_of(concept) for concept in run.record.concepts]
-    return Icsn(config, slots, recipe.channels, recipe.size)
+    return Icsn(config, slots, preprocessing.channels, preprocessing.size)
 
 
 def trained_model(run: Run[IcsnTraining]) -> Icsn:
     model = new_model(run)
-    WEIGHT_NAMES.load(model, run.load("model", "best"))
+    load_weights(model, run.load("model", "best"))
     return model.eval().requires_grad_(False)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from conceptlens.bundle.concepts import SlotConcept
+from conceptlens.concepts.slots import SlotConcept
 from conceptlens.errors import InvalidData
 from conceptlens.labels.dataset import fold
 
@@ -85,7 +85,7 @@ class Plan:
             planned = self.removed.setdefault(Place(index, slot), successor)
             if planned != successor or slot == successor:
                 id = self.concepts[index].id
-                raise InvalidData(f"slot {slot} of {id} is given two different fates.")
+                raise InvalidData(f"slot {slot} of {id} is given two different merges.")
 
     def _spare_slot(self, rule: NewValue, index: int) -> int:
         concept = self.concepts[index]

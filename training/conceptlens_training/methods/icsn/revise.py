@@ -5,9 +5,9 @@ import copy
 import torch
 from torch import Tensor
 
-from conceptlens.bundle.concepts import SlotConcept
 from conceptlens.bundle.manifest import Manifest
-from conceptlens.bundle.names import Annotation, key
+from conceptlens.concepts.names import Annotation, key
+from conceptlens.concepts.slots import SlotConcept
 from conceptlens.util.progress import Reporter
 
 from ...core.feedback import Feedback, NewConcept, NewValue, Rule
@@ -15,7 +15,7 @@ from ...core.feedback_files import FeedbackFiles
 from ...core.heads import Comparison, compare_heads, fit_head
 from ...core.loop import train_stage
 from ...core.method import Revision
-from ...core.run import Run
+from ...core.run import Run, load_weights
 from ...data.cache import Cache, TrainingData
 from .config import IcsnTraining
 from .feedback_data import taught_slots, with_new_concepts, with_taught_images
@@ -24,7 +24,6 @@ from .pairs import pair_agreement, pairs_of
 from .plan import Plan, SlotRule
 from .revision_stage import RevisionStage
 from .stage import winning_slots
-from .stored import WEIGHT_NAMES
 
 
 class IcsnRevision(Revision[IcsnTraining]):
@@ -51,11 +50,14 @@ class IcsnRevision(Revision[IcsnTraining]):
         return data, config.model_copy(update={"icsn": icsn})
 
     def new_names(self, run: Run[IcsnTraining]) -> dict[str, Annotation]:
-        return {
-            key(self.plan.concepts[place.concept].id, place.slot): Annotation(name=rule.name)
-            for place, rule in self.plan.taught
-            if isinstance(rule, NewValue) and rule.name
+        plan = self.plan
+        names = {
+            key(plan.concepts[place.concept].id, place.slot): Annotation(name=rule.name or None)
+            for place, rule in plan.taught
+            if isinstance(rule, NewValue)
         }
+        added = range(len(plan.concepts), len(plan.concepts) + len(plan.new_concepts))
+        return names | {f"c{index}": Annotation() for index in added}
 
     def carry_out(
         self, run: Run[IcsnTraining], cache: Cache, device: torch.device, reporter: Reporter
@@ -63,8 +65,8 @@ class IcsnRevision(Revision[IcsnTraining]):
         plan = self.plan
         known = len(plan.concepts)
         model = new_model(run)
-        untrained = WEIGHT_NAMES.dump(model, prefix="icsn.")  # for the new concepts
-        WEIGHT_NAMES.load(model, untrained | run.inherited(), prefix="icsn.")
+        untrained = model.state_dict(prefix="icsn.")  # for the new concepts
+        load_weights(model, untrained | run.inherited(), prefix="icsn.")
         before = winning_slots(copy.deepcopy(model).eval(), cache, cache.all_rows())[:, :known]
 
         for place in plan.removed:

@@ -18,7 +18,6 @@ from .config import IcsnTraining
 from .guess import first_guess
 from .model import Icsn, one_hot
 from .pairs import Pairs, pair_agreement, pairs_of
-from .stored import WEIGHT_NAMES
 
 _VALIDATION_PAIRS = 500
 _GUESS_UNTIL = 0.4  # of the steps; then the pairs alone decide
@@ -41,7 +40,6 @@ def _over_concepts(
 
 class PairStage(Stage):
     name = "model"
-    weight_names = WEIGHT_NAMES
     _exchange = staticmethod(loss.swap)
 
     def __init__(

@@ -17,14 +17,14 @@ _KEY = "label_boxes"
 
 
 def with_boxes(
-    data: TrainingData, table: Path, recipe: Preprocessing, encoding: str | None
+    data: TrainingData, table: Path, preprocessing: Preprocessing, encoding: str | None
 ) -> TrainingData:
     """The cache then gets rows of an image's row, a label's position, and the four edges."""
     boxes = read_boxes(table, data.dataset, encoding)
 
     def arrays(readable: Dataset) -> MethodArrays:
         rows = [
-            (row, box.label, *as_seen(box.edges, open_image(box.file).framed(recipe)[1]))
+            (row, box.label, *as_seen(box.edges, open_image(box.file).framed(preprocessing)[1]))
             for row, box in boxes.by_row(readable)
         ]
         return {**data.arrays(readable), _KEY: np.array(rows, np.float64).reshape(-1, 6)}

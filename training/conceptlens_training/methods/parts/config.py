@@ -6,7 +6,7 @@ from pydantic import Field
 
 from conceptlens.util.schema import Strict
 
-from ...backbones.sources import DEFAULT_BACKBONE
+from ...backbones.hugging_face import DEFAULT_BACKBONE
 from ...core.config import BatchSize, TrainConfig
 from ...data.augment import AugmentConfig
 

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from conceptlens.bundle.concepts import PartConcept
 from conceptlens.bundle.folder import PICTURES
 from conceptlens.bundle.graphs import Head
 from conceptlens.bundle.manifest import Capability, MapGeometry
 from conceptlens.bundle.store import Bundle
+from conceptlens.concepts.parts import PartConcept
 from conceptlens.runtime.model import Model
 from conceptlens.util.arrays import Floats
 from conceptlens.util.progress import Reporter
@@ -21,15 +21,20 @@ from ...core.familiarity import appearance_blocks
 from ...core.run import Run
 from ...data.cache import Cache, from_pixels
 from .config import PartsTraining
-from .model import Parts, activation_per_share
+from .model import SHARE_OFFSET, Parts, activation_per_share
 from .pictures.exercises import fitted_planner
 from .pictures.painter import Painter
 from .pictures.repainting import Repainting
 from .pictures.samples import chosen_pictures, made_up
 from .pictures.training import trained_painter, trained_sketcher
 from .stage import activations_of, range_top
-from .stored import WEIGHT_NAMES
-from .training import Workbench, backbone_weights, out_of_fold, trained_backbone, trained_model
+from .training import (
+    TrainingContext,
+    backbone_weights,
+    out_of_fold,
+    trained_backbone,
+    trained_model,
+)
 
 _LEAST_SPREAD = 0.01
 
@@ -77,6 +82,7 @@ def _concepts(numbers: list[int], codes: Floats) -> list[PartConcept]:
                 found_in=float((activations > 0).mean()),
                 mean=float(activations.mean()),
                 spread=max(float(activations.std()), _LEAST_SPREAD),
+                share_offset=SHARE_OFFSET,
             )
         )
     return concepts
@@ -85,7 +91,7 @@ def _concepts(numbers: list[int], codes: Floats) -> list[PartConcept]:
 def _pictures(run: Run[PartsTraining], cache: Cache, painter: Painter, model: Model) -> Pictures:
     """A revision has no sketcher, and keeps those of its parent's pictures that are still right."""
     files = []
-    if run.record.parent and (run.record.parent.feedback or not run.config.steps):
+    if run.record.lineage.mode in ("revise", "pictures"):
         inherited = run.inherited_bundle().files
         files = [content for name, content in inherited.items() if name.startswith(PICTURES)]
     if sketcher := trained_sketcher(run):
@@ -95,7 +101,7 @@ def _pictures(run: Run[PartsTraining], cache: Cache, painter: Painter, model: Mo
 
 def _kept_model(run: Run[PartsTraining]) -> Bundle | None:
     """The parent, if the run only added pictures. Its settings then include theirs."""
-    if run.config.steps:
+    if run.record.lineage.mode != "pictures":
         return None
     parent = run.inherited_bundle()
     values = parent.manifest.training.values | {"pictures": run.config.stored().values["pictures"]}
@@ -108,8 +114,8 @@ def exportable_parts(
     model = trained_model(run)
     numbers = model.concepts()
     backbone = trained_backbone(run, torch.device("cpu"))
-    bench = Workbench.open(run, cache, backbone, reporter)
-    embedded = bench.embedded(model)
+    context = TrainingContext.open(run, cache, backbone, reporter)
+    embedded = context.embedded(model)
     codes = activations_of(model, embedded, cache.rows("train"))[:, numbers].numpy()
 
     encoder = _Encoder(backbone, model).eval()
@@ -119,10 +125,10 @@ def exportable_parts(
         "encoder": GraphSource(encoder, {"pixels": pixels}, ["patches", "features"]),
         "codebooks": GraphSource(codebooks, {"patches": patches}, ["code", "cells"]),
     }
-    weights = backbone_weights(run, backbone) | WEIGHT_NAMES.dump(model)
+    weights = backbone_weights(run, backbone) | model.state_dict()
     capabilities: list[Capability] = ["predict", "intervene", "counterfactual", "locate", "retire"]
     if painter := trained_painter(run):
-        weights |= WEIGHT_NAMES.dump(painter.half(), prefix="painter.")
+        weights |= painter.half().state_dict(prefix="painter.")
         planner = fitted_planner(model, cache, embedded, run.config.pictures.substitute)
         repainting = Repainting(model, planner, painter.float(), size=pixels.shape[1])
         others_code = codebooks(patches)[0].roll(1, 0)
@@ -135,7 +141,6 @@ def exportable_parts(
     head_weights = model.head.weights()[:, numbers].numpy()
     return Exportable(
         graphs=graphs,
-        weight_names=WEIGHT_NAMES,
         weights=weights,
         head=Head(head_weights, model.head.baselines().numpy(), centre=np.zeros(len(numbers))),
         logits=model.head(model.codebook(patches).activations()),
@@ -144,7 +149,7 @@ def exportable_parts(
         feature_blocks=[each.shape[1] for each in appearance_blocks(images, backbone.maps(images))],
         map=MapGeometry(rows=backbone.grid, columns=backbone.grid),
         pictures=partial(_pictures, run, cache, painter) if painter else None,
-        out_of_fold=None if kept else out_of_fold(bench, reporter),
+        out_of_fold=None if kept else out_of_fold(context, reporter),
         decides_as=kept,
         backbone=backbone.description.name,
     )

@@ -90,8 +90,7 @@ def _key(run: Run[PartsTraining], backbone: Backbone, entries: NDArray[np.intp])
     digest = hashlib.sha256(repr(settings).encode())
     digest.update(file_digest(run.folder / PIXELS_FILE).encode())
     digest.update(entries.tobytes())
-    for tensor in backbone.pretrained.state_dict().values():
-        digest.update(tensor.cpu().contiguous().numpy().tobytes())
+    digest.update(backbone.fingerprint())
     return digest.hexdigest()[:24]
 
 

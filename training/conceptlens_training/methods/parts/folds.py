@@ -4,10 +4,13 @@ Each is predicted by a codebook that was trained without it. Calibration and the
 reliability then rest on those out-of-fold predictions as well.
 """
 
+from typing import Any
+
 import numpy as np
 
 from conceptlens.evaluation.calibration import LEAST_POSITIVES
 
+from ...core.run import Run
 from ...data.cache import Cache, Rows
 
 _FOLDS = 5
@@ -44,15 +47,17 @@ def _reserve(cache: Cache, train: Rows, positives: Rows) -> Rows:
     return train[reserved]
 
 
-def held_out_folds(cache: Cache, tuned: bool) -> list[Rows]:
+def held_out_folds(run: Run[Any], cache: Cache, tuned: bool) -> list[Rows]:
     """None if every label has enough validation images; otherwise as few folds as will do.
 
     Tuning a backbone for each fold would take too long. So with `tuned` there is one small fold,
-    which the tuning leaves out.
+    which the tuning leaves out. A fold starts from the parent, so it holds no image that trained
+    the parent. A revision has no folds: they wouldn't have gone through its feedback.
     """
     positives = _positives(cache, cache.labelled("val"))
-    train = cache.labelled("train")
-    if positives.min() >= LEAST_POSITIVES:
+    everything = cache.labelled("train")
+    train = cache.new_to_the_ancestors(everything)
+    if positives.min() >= LEAST_POSITIVES or run.record.lineage.mode == "revise" or not len(train):
         return []
     if tuned:
         folds = [_reserve(cache, train, positives)]
@@ -62,4 +67,4 @@ def held_out_folds(cache: Cache, tuned: bool) -> list[Rows]:
         while len(folds) < _FOLDS and positives.min() < _WANTED_POSITIVES:
             folds.append(train[numbers == len(folds)])
             positives = positives + _positives(cache, folds[-1])
-    return [fold for fold in folds if 0 < len(fold) < len(train)]
+    return [fold for fold in folds if 0 < len(fold) < len(everything)]

@@ -9,6 +9,7 @@ from conceptlens.bundle.measures import Measures, PaintingQuality, PartQuality
 from conceptlens.drawing.canvas import Canvas, to_image
 from conceptlens.evaluation.encoding import encode_all, in_batches
 from conceptlens.images import Pixels
+from conceptlens.runtime.maps import concept_cells
 from conceptlens.runtime.model import Model
 from conceptlens.util.arrays import Floats
 
@@ -36,8 +37,10 @@ def _as_many_others(own: NDArray[np.bool_], random: np.random.Generator) -> NDAr
 
 def _covering_test(model: Model, index: int, images: Pixels) -> PartQuality:
     random = np.random.default_rng(0)
-    encodings = [model.concepts.encode(batch) for batch in in_batches(model, [images])]
-    maps = np.concatenate([encoding.cells[:, index] for encoding in encodings])
+    encodings = [model.encoder.encode(batch) for batch in in_batches(model, [images])]
+    maps = np.concatenate(
+        [concept_cells(model, each.cells)[model.concepts.ids[index]] for each in encodings]
+    )
     without_own, without_others = [], []
     for pixels, cells in zip(images, maps, strict=True):
         own = cells >= _OWN * cells.max()
@@ -79,7 +82,7 @@ def _painting_test(
         left = found / float(activations[most].mean())
     without = np.random.default_rng(index).permutation(rows[activations == 0])[:_IMAGES_PAINTED]
     if len(without):
-        asked = _ADDED * model.concepts.concepts[index].high
+        asked = _ADDED * model.concepts.domains[index].sweep(2)[-1]
         added = _found_after(model, index, asked, cache.pixels[without]) / asked
     return PaintingQuality(id=model.concepts.ids[index], left=left, added=added)
 

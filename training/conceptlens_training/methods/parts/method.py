@@ -11,6 +11,7 @@ from torch import Tensor
 from conceptlens.bundle.manifest import Manifest
 from conceptlens.bundle.measures import Measures
 from conceptlens.errors import InvalidData, InvalidRequest
+from conceptlens.images import Preprocessing
 from conceptlens.labels import read_dataset
 from conceptlens.runtime.model import Model
 from conceptlens.util.extras import need_extra
@@ -71,8 +72,10 @@ class PartsMethod(Method[PartsTraining]):
         need_extra("train", "A parts model", "transformers")
         return TrainingData(read_dataset(data, config.columns))
 
-    def with_boxes(self, data: TrainingData, table: Path, run: Run[PartsTraining]) -> TrainingData:
-        return with_boxes(data, table, run.record.preprocessing, run.config.columns.encoding)
+    def with_boxes(
+        self, data: TrainingData, table: Path, preprocessing: Preprocessing, config: PartsTraining
+    ) -> TrainingData:
+        return with_boxes(data, table, preprocessing, config.columns.encoding)
 
     def check_learnable(self, run: Run[PartsTraining], cache: Cache) -> None:
         if run.config.backbone.context and not is_tuned(run):
@@ -81,7 +84,7 @@ class PartsMethod(Method[PartsTraining]):
         if backbone.tuning_steps and not (backbone.tuned_blocks or backbone.context):
             raise InvalidData("backbone.tuning_steps need backbone.tuned_blocks or a context.")
         if not run.config.steps and (
-            not run.record.parent or run.record.new_labels or backbone.tuning_steps
+            not run.record.lineage.parent or run.record.new_labels or backbone.tuning_steps
         ):
             raise InvalidData(
                 "steps = 0 keeps a model as it is. That needs --from, the model's own labels,"
@@ -98,7 +101,7 @@ class PartsMethod(Method[PartsTraining]):
         return settings
 
     def calibration_rows(self, run: Run[PartsTraining], cache: Cache) -> Rows:
-        return np.concatenate([cache.labelled("val"), *held_out_folds(cache, is_tuned(run))])
+        return np.concatenate([cache.labelled("val"), *held_out_folds(run, cache, is_tuned(run))])
 
     def train(
         self, run: Run[PartsTraining], cache: Cache, device: torch.device, reporter: Reporter

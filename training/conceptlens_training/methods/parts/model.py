@@ -12,9 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from conceptlens.bundle.concepts import SHARE_OFFSET
-
-from .stored import WEIGHT_NAMES
+from ...core.run import load_weights
 
 SHARPNESS = 20.0
 """A patch is shared among the prototypes by a softmax of this times their cosines."""
@@ -24,6 +22,12 @@ FLOOR = 0.1
 # One learning rate serves all parameters, so these are kept in units that suit it.
 _ADAPTER_UNIT = 0.2
 _HEAD_UNIT = 15.0
+
+SHARE_OFFSET = 0.005
+"""A part's activation is sqrt(share + this) - sqrt(this). Each bundle records it.
+
+The root lets a small lesion count. The offset, about one cell, keeps it from magnifying noise.
+"""
 
 
 class Projection(nn.Module):
@@ -148,7 +152,7 @@ class Parts(nn.Module):
         channels, embedding = stored["projection.matrix"].shape
         labels, prototypes = stored["head.links"].shape
         model = cls(channels, embedding, prototypes, labels)
-        WEIGHT_NAMES.load(model, stored)
+        load_weights(model, stored)
         return model
 
     def concepts(self) -> list[int]:

@@ -52,7 +52,7 @@ def prune(head: SparseHead, config: PartsConfig, progress: float, protected: Ten
 
 
 @torch.no_grad()
-def remove_twins(model: Parts, likeness: float) -> None:
+def remove_twins(model: Parts, highest_cosine: float) -> None:
     """A label gains from having one thing twice, but a person can't name the two apart.
 
     The weaker twin's prototype is removed, so its patches fall to the stronger.
@@ -62,7 +62,7 @@ def remove_twins(model: Parts, likeness: float) -> None:
     cosines = codebook.cosines(F.normalize(codebook.prototypes, dim=1))
     kept: list[int] = []
     for concept in sorted(model.concepts(), key=lambda each: -float(importance[each])):
-        twins = (cosines[concept, kept] > likeness) & (label[kept] == label[concept])
+        twins = (cosines[concept, kept] > highest_cosine) & (label[kept] == label[concept])
         is_a_last_link = (head.allowed[:, concept] == head.allowed.sum(1)).any()
         if twins.any() and not is_a_last_link and codebook.membership[:, concept].sum() == 1:
             codebook.membership[concept] = 0

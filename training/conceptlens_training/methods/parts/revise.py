@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from conceptlens.bundle.manifest import Manifest
-from conceptlens.bundle.names import Annotation
+from conceptlens.concepts.names import Annotation
 from conceptlens.errors import InvalidData
 from conceptlens.images import open_image
 from conceptlens.labels import Dataset
@@ -32,11 +32,10 @@ from .config import PartsTraining
 from .features import Views
 from .model import Parts
 from .pasting import MOST_PASTED, with_pasted_views
-from .revision_stage import Lesson, RevisionStage
+from .revision_stage import BoxAnnotations, RevisionStage
 from .showing import show_concepts
 from .stage import Examples, activations_of
-from .stored import WEIGHT_NAMES
-from .training import Workbench, untuned_backbone
+from .training import TrainingContext, untuned_backbone
 
 
 def _number(concept: str) -> int:
@@ -80,8 +79,10 @@ class PartsRevision(Revision[PartsTraining]):
     def prepare(
         self, data: TrainingData, config: PartsTraining, files: FeedbackFiles
     ) -> tuple[TrainingData, PartsTraining]:
-        """The cache gets `boxes`: rows of a lesson's number, an image's row, and the four edges."""
-        boxes = [(lesson, box) for lesson, rule in enumerate(self.taught) for box in rule.boxes]
+        """The cache gets `boxes`, each an annotation's number, an image's row and four edges."""
+        boxes = [
+            (annotation, box) for annotation, rule in enumerate(self.taught) for box in rule.boxes
+        ]
         names = [box.image for _, box in boxes]
         found = files.find_images(names, data.dataset.files, self.manifest.preprocessing)
         paths: list[Path] = list(dict.fromkeys(found.values()))
@@ -91,13 +92,13 @@ class PartsRevision(Revision[PartsTraining]):
             row_of = {os.path.abspath(path): row for row, path in enumerate(readable.files)}
             table = [
                 (
-                    lesson,
+                    annotation,
                     row_of[os.path.abspath(found[box.image])],
                     *as_seen(box.box, regions[found[box.image]]),
                 )
-                for lesson, box in boxes
+                for annotation, box in boxes
             ]
-            return {"boxes": np.array(table, np.float64).reshape(-1, 6)}
+            return {**data.arrays(readable), "boxes": np.array(table, np.float64).reshape(-1, 6)}
 
         images = Dataset.unlabelled(paths, [""] * len(paths), [""] * len(paths))
         dataset = data.dataset.joined(as_added(images))
@@ -106,32 +107,32 @@ class PartsRevision(Revision[PartsTraining]):
     def new_names(self, run: Run[PartsTraining]) -> dict[str, Annotation]:
         first = len(run.inherited()["codebook.retired"])
         return {
-            f"c{first + lesson}": Annotation(name=rule.name, model_labelled=rule.model_labelled)
-            for lesson, rule in enumerate(self.taught)
+            f"c{first + annotation}": Annotation(name=rule.name, model_labelled=rule.model_labelled)
+            for annotation, rule in enumerate(self.taught)
         }
 
     def carry_out(
         self, run: Run[PartsTraining], cache: Cache, device: torch.device, reporter: Reporter
     ) -> Comparison:
-        bench = Workbench.open(run, cache, untuned_backbone(run, device), reporter)
+        context = TrainingContext.open(run, cache, untuned_backbone(run, device), reporter)
         parent = Parts.from_stored(run.inherited()).to(device)
-        patches = bench.embedded(parent, spare=MOST_PASTED)
+        patches = context.embedded(parent, spare=MOST_PASTED)
         rows = cache.labelled("train")
         first_new = len(parent.codebook.retired)
-        lessons = {
-            first_new + number: _lesson(cache, number, bench.backbone.grid)
+        annotations = {
+            first_new + number: _annotation(cache, number, context.backbone.grid)
             for number in range(len(self.taught))
         }
-        model = _with_new_prototypes(parent, patches, list(lessons.values())).to(device)
-        kept_links = self._apply_rules(model, list(lessons))
+        model = _with_new_prototypes(parent, patches, list(annotations.values())).to(device)
+        kept_links = self._apply_rules(model, list(annotations))
         if self.retired:
-            patches = with_pasted_views(bench, model, patches, rows)
-        examples = Examples(patches, rows, bench.shortcuts)
-        stage = RevisionStage(run, model, cache, examples, kept_links, lessons, device)
+            patches = with_pasted_views(context, model, patches, rows)
+        examples = Examples(patches, rows, context.shortcuts)
+        stage = RevisionStage(run, model, cache, examples, kept_links, annotations, device)
         train_stage(stage, run, reporter)
         if processes.is_leader():
             show_concepts(run, cache, model, patches, reporter)
-        return self._compare(run, cache, patches, parent, model, lessons)
+        return self._compare(run, cache, patches, parent, model, annotations)
 
     @torch.no_grad()
     def _apply_rules(self, model: Parts, taught: list[int]) -> Tensor:
@@ -169,7 +170,7 @@ class PartsRevision(Revision[PartsTraining]):
         patches: Views,
         parent: Parts,
         model: Parts,
-        lessons: dict[int, Lesson],
+        annotations: dict[int, BoxAnnotations],
     ) -> Comparison:
         val = cache.labelled("val")
         before = activations_of(parent, patches, val)
@@ -177,36 +178,36 @@ class PartsRevision(Revision[PartsTraining]):
         figures: Comparison = [("Concepts", len(parent.concepts()), len(model.concepts()))]
         untouched = [each for each in parent.concepts() if f"c{each}" not in self._mentioned]
         if untouched:
-            likeness = F.cosine_similarity(before[:, untouched], after[:, untouched], dim=0)
-            figures.append(("Other concepts' likeness to before", None, likeness.mean().item()))
-        for concept, lesson in lessons.items():
-            presence = model.codebook(patches.of(lesson.rows).to(after.device)).presence.cpu()
-            found = presence[..., concept][lesson.inside > 0] > 0.5
+            cosines = F.cosine_similarity(before[:, untouched], after[:, untouched], dim=0)
+            figures.append(("Other concepts' likeness to before", None, cosines.mean().item()))
+        for concept, annotation in annotations.items():
+            presence = model.codebook(patches.of(annotation.rows).to(after.device)).presence.cpu()
+            found = presence[..., concept][annotation.inside > 0] > 0.5
             figures.append((f"c{concept}: boxed cells found", None, found.float().mean().item()))
         logits = [parent.head(before).cpu().numpy(), model.head(after).cpu().numpy()]
         return figures + compare_heads(logits[0], logits[1], cache.targets[val], run.record.task)
 
 
-def _lesson(cache: Cache, number: int, grid: int) -> Lesson:
+def _annotation(cache: Cache, number: int, grid: int) -> BoxAnnotations:
     boxes = cache.arrays["boxes"]
     boxes = boxes[boxes[:, 0] == number]
     rows, image_of = np.unique(boxes[:, 1].astype(np.intp), return_inverse=True)
     inside = np.zeros((len(rows), grid, grid), bool)
     for image, edges in zip(image_of, boxes[:, 2:], strict=True):
         inside[image] |= cells_in_box(edges, grid)
-    return Lesson(rows, torch.tensor(inside).float())
+    return BoxAnnotations(rows, torch.tensor(inside).float())
 
 
 @torch.no_grad()
-def _with_new_prototypes(parent: Parts, patches: Views, lessons: list[Lesson]) -> Parts:
-    """A copy with a prototype for each lesson: the mean of the patches in its boxes."""
-    stored = {name: each.cpu() for name, each in WEIGHT_NAMES.dump(parent).items()}
-    added = len(lessons)
+def _with_new_prototypes(parent: Parts, patches: Views, annotations: list[BoxAnnotations]) -> Parts:
+    """A copy with a prototype for each annotation: the mean of the patches in its boxes."""
+    stored = {name: each.cpu() for name, each in parent.state_dict().items()}
+    added = len(annotations)
     means = [
         parent.codebook.adapt(patches.of(each.rows)[each.inside > 0].to(parent.head.links.device))
         .mean(0)
         .cpu()
-        for each in lessons
+        for each in annotations
     ]
     stored["codebook.prototypes"] = torch.vstack([stored["codebook.prototypes"], *means])
     stored["codebook.membership"] = torch.block_diag(

@@ -20,7 +20,7 @@ _RARITY = 4.0
 
 
 @dataclass(frozen=True)
-class Lesson:
+class BoxAnnotations:
     """Where one new concept lies in a few images."""
 
     rows: Rows
@@ -38,7 +38,7 @@ class RevisionStage(PartsStage):
         cache: Cache,
         examples: Examples,
         kept_links: Tensor,
-        lessons: Mapping[int, Lesson],
+        annotations: Mapping[int, BoxAnnotations],
         device: torch.device,
     ) -> None:
         """`model` has the rules applied. `kept_links` are the parent's that feedback leaves."""
@@ -46,7 +46,7 @@ class RevisionStage(PartsStage):
         self._before = copy.deepcopy(model.codebook).requires_grad_(False)
         self._protected = kept_links.to(device)
         self._kept = self._protected.amax(0).nonzero()[:, 0]
-        self._lessons = lessons
+        self._annotations = annotations
 
     def _floor_share(self, progress: float) -> float:
         return 1
@@ -57,23 +57,23 @@ class RevisionStage(PartsStage):
         now = torch.cat([match.presence[..., self._kept], match.retired[..., None]], -1)
         then = torch.cat([before.presence[..., self._kept], before.retired[..., None]], -1)
         terms = {"rehearsal": _REHEARSAL_WEIGHT * loss.rehearsal(now, then)}
-        for concept, lesson in self._lessons.items():
+        for concept, annotation in self._annotations.items():
             # Most patches of other images aren't it, and those that are resemble the boxes.
             elsewhere = loss.absent(match.assignment[..., concept]).mean()
-            in_boxes = self._box_term(concept, lesson)
+            in_boxes = self._box_term(concept, annotation)
             terms[f"boxes of c{concept}"] = _BOX_WEIGHT * (in_boxes + _RARITY * elsewhere)
         return terms
 
-    def _box_term(self, concept: int, lesson: Lesson) -> Tensor:
-        assignment = self.model.codebook(self._two_views(lesson.rows)).assignment[..., concept]
-        inside = lesson.inside.repeat(2, 1, 1).to(self._device)
+    def _box_term(self, concept: int, annotation: BoxAnnotations) -> Tensor:
+        assignment = self.model.codebook(self._two_views(annotation.rows)).assignment[..., concept]
+        inside = annotation.inside.repeat(2, 1, 1).to(self._device)
         return loss.in_boxes(assignment, inside, outside=1 - with_neighbours(inside))
 
     def _prune(self, done: int) -> None:
         """A concept that a person kept or taught stays in the model, if need be without weight."""
         super()._prune(done)
         head = self.model.head
-        for concept in [*self._kept.tolist(), *self._lessons]:
+        for concept in [*self._kept.tolist(), *self._annotations]:
             if not head.allowed[:, concept].any():
                 room = self._config.parts.per_label - head.allowed.sum(1)
                 label = (head.lift[:, concept] + (room > 0)).argmax()

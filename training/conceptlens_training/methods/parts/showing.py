@@ -4,12 +4,15 @@ import numpy as np
 import torch
 from PIL import Image
 
-from conceptlens.bundle.names import AnnotationStore
-from conceptlens.concepts.base import ExampleRanking
-from conceptlens.concepts.parts import PartConcepts
 from conceptlens.drawing.canvas import to_image
 from conceptlens.drawing.layout import save_png
-from conceptlens.explain.examples import ExampleFinder, ExampleRow, example_sheet
+from conceptlens.explain.examples import (
+    PART_SHARE,
+    ExampleFinder,
+    ExampleRanking,
+    ExampleRow,
+    example_sheet,
+)
 from conceptlens.util.progress import Reporter
 
 from ...core.run import Run
@@ -41,7 +44,7 @@ def show_concepts(
 
     labels = np.array(run.record.labels)
     weights = model.head.weights().cpu().numpy()
-    names = AnnotationStore(run.folder, run.record.concept_space).read()
+    names = run.names()
     sheet_rows = []
     for (concept, _), examples in finder.found().items():
         title = f"c{concept} {names.of(f'c{concept}').marked()}".strip()
@@ -50,11 +53,13 @@ def show_concepts(
             [f"{each.value:.0%} of the image", ", ".join(labels[cache.targets[each.image] == 1])]
             for each in examples
         ]
-        sheet_rows.append(ExampleRow(f"{title}: speaks for {supported}", examples, captions))
+        sheet_rows.append(
+            ExampleRow(f"{title}: speaks for {supported}", examples, captions, PART_SHARE)
+        )
 
     def image_at(row: int) -> Image.Image:
         return to_image(cache.pixels[row] / 255)
 
     path = run.folder / "concepts.png"
-    save_png(example_sheet(sheet_rows, image_at, PartConcepts.example_side).picture(), path)
+    save_png(example_sheet(sheet_rows, image_at).picture(), path)
     reporter.note(f"Look at {path}: it shows the {len(sheet_rows)} concepts' real patches.")

@@ -20,7 +20,6 @@ from .config import PartsTraining
 from .features import Views
 from .model import FLOOR, Match, Parts, activation_per_share
 from .pruning import prune, remove_twins, update_lift
-from .stored import WEIGHT_NAMES
 
 # Shares of the training.
 _FLOOR_RAMP = (0.0, 0.5)  # at first, every prototype gets a gradient from every patch
@@ -58,7 +57,6 @@ def range_top(activations: Floats) -> float:
 
 class PartsStage(Stage):
     name = "model"
-    weight_names = WEIGHT_NAMES
     validations = 5
     _removes_twins = True
 

@@ -8,11 +8,11 @@ import torch
 from conceptlens.util.progress import Reporter
 
 from ...backbones.backbone import Backbone
-from ...backbones.sources import fetch
+from ...backbones.libraries import fetch
 from ...core import processes
 from ...core.exportable import OutOfFold
 from ...core.loop import take_step, train_stage
-from ...core.run import Run
+from ...core.run import Run, load_weights
 from ...data.cache import Cache, Rows
 from .config import PartsTraining
 from .features import Views, cached_features, features_folder, passed_through, pretrained_features
@@ -22,7 +22,6 @@ from .model import Parts, SparseHead
 from .pictures.training import FinishedModel
 from .shortcuts import shortcut_cells
 from .stage import Examples, PartsStage, activations_of
-from .stored import WEIGHT_NAMES
 from .tuning import ContextStage, TuningStage
 
 _TUNED = "backbone.tuned"
@@ -31,7 +30,7 @@ _TUNED = "backbone.tuned"
 
 def _stored_backbone(run: Run[PartsTraining]) -> dict[str, torch.Tensor]:
     """As it is before this run's tuning. The run keeps it, so only its start needs the source."""
-    if run.record.parent:
+    if run.record.lineage.parent:
         return run.inherited()
     if processes.is_leader() and not run.has("backbone", "initial"):
         network, description = fetch(run.config.backbone.name)
@@ -39,7 +38,7 @@ def _stored_backbone(run: Run[PartsTraining]) -> dict[str, torch.Tensor]:
         config = run.config.backbone
         torch.manual_seed(run.config.seed)
         backbone = Backbone(network, description, config.layers, size, config.context)
-        weights = WEIGHT_NAMES.dump(backbone, prefix="backbone.")
+        weights = backbone.state_dict(prefix="backbone.")
         run.save("backbone", "initial", weights | backbone.stored_description())
     processes.wait_for_all()
     return run.load("backbone", "initial")
@@ -48,7 +47,7 @@ def _stored_backbone(run: Run[PartsTraining]) -> dict[str, torch.Tensor]:
 def is_tuned(run: Run[PartsTraining]) -> bool:
     if run.config.backbone.tuning_steps:
         return True
-    return run.record.parent is not None and _TUNED in run.inherited()
+    return run.record.lineage.parent is not None and _TUNED in run.inherited()
 
 
 def untuned_backbone(run: Run[PartsTraining], device: torch.device) -> Backbone:
@@ -58,27 +57,27 @@ def untuned_backbone(run: Run[PartsTraining], device: torch.device) -> Backbone:
         backbone = Backbone.rebuilt(
             stored, config.layers, run.record.preprocessing.size, config.context
         )
-    WEIGHT_NAMES.load(backbone, stored, prefix="backbone.")
+    load_weights(backbone, stored, prefix="backbone.")
     return backbone.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def trained_backbone(run: Run[PartsTraining], device: torch.device) -> Backbone:
     backbone = untuned_backbone(run, device)
     if run.config.backbone.tuning_steps:
-        WEIGHT_NAMES.load(backbone, run.load("backbone", "best"), prefix="backbone.")
+        load_weights(backbone, run.load("backbone", "best"), prefix="backbone.")
     return backbone
 
 
 def backbone_weights(run: Run[PartsTraining], backbone: Backbone) -> dict[str, torch.Tensor]:
     """All that a bundle stores of it."""
-    weights = WEIGHT_NAMES.dump(backbone, prefix="backbone.") | backbone.stored_description()
+    weights = backbone.state_dict(prefix="backbone.") | backbone.stored_description()
     if is_tuned(run):
         weights[_TUNED] = torch.ones(1)
     return weights
 
 
 @dataclass(frozen=True)
-class Workbench:
+class TrainingContext:
     """A run with its backbone's features, from which any number of codebooks can be trained."""
 
     run: Run[PartsTraining]
@@ -91,7 +90,7 @@ class Workbench:
     @classmethod
     def open(
         cls, run: Run[PartsTraining], cache: Cache, backbone: Backbone, reporter: Reporter
-    ) -> "Workbench":
+    ) -> "TrainingContext":
         features = cached_features(run, cache, backbone, reporter)
         regions = run.config.augment.shortcuts
         shortcuts = shortcut_cells(cache, cache.labelled("train"), regions, backbone.grid)
@@ -103,7 +102,7 @@ class Workbench:
         return passed_through(projection, self.features, self.device, folder, spare)
 
     def new_model(self, rows: Rows) -> Parts:
-        """Untrained, for those images."""
+        """Return an untrained model, initialised from those images."""
         torch.manual_seed(self.run.config.seed)
         targets = torch.tensor(self.cache.targets)
         channels, config = self.backbone.channels, self.run.config.parts
@@ -122,18 +121,18 @@ class Workbench:
         return PartsStage(self.run, model, self.cache, examples, self.device)
 
 
-def _first_model(bench: Workbench, rows: Rows) -> Parts:
+def _first_model(context: TrainingContext, rows: Rows) -> Parts:
     """The parent's, or a new one. The leader makes that, so that all processes start alike."""
-    run = bench.run
-    if run.record.parent:
+    run = context.run
+    if run.record.lineage.parent:
         model = Parts.from_stored(run.inherited())
         if run.record.new_labels:
             codebook = model.codebook
-            model.head = bench.new_head(rows, len(codebook.retired))
+            model.head = context.new_head(rows, len(codebook.retired))
             model.head.allowed *= codebook.membership.diagonal() * (1 - codebook.retired)
         return model
     if processes.is_leader() and not run.has("model", "initial"):
-        run.save("model", "initial", WEIGHT_NAMES.dump(bench.new_model(rows)))
+        run.save("model", "initial", context.new_model(rows).state_dict())
     processes.wait_for_all()
     return Parts.from_stored(run.load("model", "initial"))
 
@@ -144,7 +143,7 @@ def train_parts(
     backbone = untuned_backbone(run, device)
     rows = cache.labelled("train")
     if run.config.backbone.tuning_steps:
-        unseen = [np.empty(0, np.intp), *held_out_folds(cache, tuned=True)]
+        unseen = [np.empty(0, np.intp), *held_out_folds(run, cache, tuned=True)]
         seen = np.setdiff1d(rows, np.concatenate(unseen))
         if run.config.backbone.tuned_blocks:
             tuning = TuningStage(run, backbone, cache, seen, device)
@@ -153,37 +152,39 @@ def train_parts(
             tuning = ContextStage(run, backbone, cache, seen, features)
         train_stage(tuning, run, reporter)
         backbone.requires_grad_(False)
-    bench = Workbench.open(run, cache, backbone, reporter)
-    model = _first_model(bench, rows)
-    patches = bench.embedded(model)
+    context = TrainingContext.open(run, cache, backbone, reporter)
+    model = _first_model(context, rows)
+    patches = context.embedded(model)
     if run.config.steps:
-        train_stage(bench.stage(model, patches, rows), run, reporter)
+        train_stage(context.stage(model, patches, rows), run, reporter)
     return FinishedModel(backbone, trained_model(run).to(device), patches)
 
 
 def trained_model(run: Run[PartsTraining]) -> Parts:
     """A revision's concepts keep their numbers. A training's are put in order."""
-    if not run.config.steps:
+    if run.record.lineage.mode == "pictures":
         return Parts.from_stored(run.inherited()).eval().requires_grad_(False)
     model = Parts.from_stored(run.load("model", "best")).eval().requires_grad_(False)
-    if not (run.record.parent and run.record.parent.feedback):
+    if run.record.lineage.mode != "revise":
         model.renumber()
     return model
 
 
-def out_of_fold(bench: Workbench, reporter: Reporter) -> OutOfFold | None:
-    """Each fold's codebook starts anew, for a parent's may have seen the fold."""
-    run, cache = bench.run, bench.cache
-    folds = held_out_folds(cache, is_tuned(run))
+def out_of_fold(context: TrainingContext, reporter: Reporter) -> OutOfFold | None:
+    """Predict each fold with a codebook that is trained as the run's was, but without that fold."""
+    run, cache = context.run, context.cache
+    folds = held_out_folds(run, cache, is_tuned(run))
     if not folds:
         return None
     advance = reporter.task("Predicting training images out of fold")
     logits = []
     for number, fold in enumerate(folds):
         rows = np.setdiff1d(cache.labelled("train"), fold)
-        model = bench.new_model(rows)
-        patches = bench.embedded(model)
-        stage = bench.stage(model, patches, rows)
+        model = (
+            _first_model(context, rows) if run.record.lineage.parent else context.new_model(rows)
+        )
+        patches = context.embedded(model)
+        stage = context.stage(model, patches, rows)
         with torch.enable_grad():
             for step in range(stage.steps):
                 take_step(stage, run.config.seed, step)

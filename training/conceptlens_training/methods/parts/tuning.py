@@ -20,7 +20,6 @@ from . import loss
 from .boxes import boxed_cells
 from .config import PartsTraining
 from .features import Views
-from .stored import WEIGHT_NAMES
 
 _VOTE_UNIT = 20.0  # the new layer must learn faster than the pretrained ones
 _CONTEXT_DROPOUT = 0.15
@@ -49,7 +48,6 @@ def _pooled(votes: Tensor) -> Tensor:
 
 class TuningStage(Stage):
     name = "backbone"
-    weight_names = WEIGHT_NAMES
     validations = 4
 
     def __init__(

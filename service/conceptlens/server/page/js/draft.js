@@ -10,7 +10,7 @@ const FORMAT = 1;
 const grouped = (map) => [...Map.groupBy(map.keys(), (key) => map.get(key))];
 
 /** Of concepts, or of one concept's slots: from each that goes, to its heir or to null. */
-class Fates extends Map {
+class MergeMap extends Map {
   /** What was bound for it follows. */
   end(gone, heir) {
     for (const [other, to] of this) if (to === gone) this.set(other, heir);
@@ -29,14 +29,14 @@ class Fates extends Map {
 class SlotChanges {
   /** From an image's digest to its slot. */
   moves = new Map();
-  fates = new Fates();
+  merges = new MergeMap();
 
   slotOf(digest, predicted) {
-    return this.moves.get(digest) ?? this.fates.get(predicted) ?? predicted;
+    return this.moves.get(digest) ?? this.merges.get(predicted) ?? predicted;
   }
 
   end(slot, heir) {
-    this.fates.end(slot, heir);
+    this.merges.end(slot, heir);
     for (const [digest, to] of this.moves) {
       if (to === slot && heir === null) this.moves.delete(digest);
       else if (to === slot) this.moves.set(digest, heir);
@@ -46,7 +46,7 @@ class SlotChanges {
 
 /** What a list of edits comes to. */
 class Changes {
-  concepts = new Fates();
+  concepts = new MergeMap();
   /** From a new concept's name to its boxes. */
   boxes = new Map();
   #slots = new Map();
@@ -127,14 +127,14 @@ class Draft {
   }
 
   #slotRules({ id: concept, slots }) {
-    const { fates, moves } = this.changes.slots(concept);
+    const { merges, moves } = this.changes.slots(concept);
     const moved = grouped(moves).map(([slot, images]) => {
       const isNew = slots[slot].free && !this.typed[`split ${concept} ${slot}`];
       const name = (isNew && this.typed[`value ${concept} ${slot}`]?.trim()) || undefined;
       return { rule: isNew ? "new_value" : "assign", concept, slot, name, images };
     });
     const forbid = (slot) => ({ rule: "forbid", concept, slot });
-    return [...fates.rules(forbid, (slots) => ({ rule: "merge", concept, slots })), ...moved];
+    return [...merges.rules(forbid, (slots) => ({ rule: "merge", concept, slots })), ...moved];
   }
 
   rules() {

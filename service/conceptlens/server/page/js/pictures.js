@@ -2,8 +2,7 @@
 
 import { getFromModel, postJson } from "./api.js";
 import { h } from "./dom.js";
-import { dagger, loaded } from "./parts.js";
-import { typeOf, valueText } from "./types/index.js";
+import { loaded } from "./parts.js";
 
 export const pngUrl = (base64) => `data:image/png;base64,${base64}`;
 
@@ -31,39 +30,6 @@ export const drawn = (model, path, query, alt, signal) =>
     );
     return picture(await pictureUrl(response), alt);
   });
-
-const LEAST_FOLLOWED = 0.5;
-
-/** A traversal's frames side by side. `below` adds to each frame's caption. */
-export function filmstrip(concept, { frames, followed }, caption, below = () => null) {
-  const tile = (frame) =>
-    h(
-      "li",
-      picture(pngUrl(frame.png), `${concept.name} at ${valueText(concept, frame.value)}`),
-      h(
-        "span",
-        valueText(concept, frame.value),
-        dagger(typeOf(concept).valueName(concept, frame.value)),
-      ),
-      below(frame),
-    );
-  return h(
-    "figure.filmstrip",
-    { vars: { frames: frames.length } },
-    h("ol", frames.map(tile)),
-    synthetic(
-      caption,
-      typeOf(concept)
-        .valueNames(concept)
-        .some((each) => each.model_labelled) && " † is model-labelled.",
-      followed < LEAST_FOLLOWED &&
-        h(
-          "strong",
-          ` Weak pictures: the model finds only ${Math.round(100 * Math.max(followed, 0))}% of this in them.`,
-        ),
-    ),
-  );
-}
 
 /** The real patches that the bundle holds of a concept. */
 export const examples = (model, concept, signal) =>

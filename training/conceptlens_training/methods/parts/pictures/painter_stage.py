@@ -15,7 +15,6 @@ from ....core.run import Run
 from ....data.cache import Rows
 from ..config import PartsTraining
 from ..stage import activations_of
-from ..stored import WEIGHT_NAMES
 from .critic import Critic
 from .exercises import ExerciseBook, Exercises, layout_of
 from .layers import update_average
@@ -57,7 +56,6 @@ def _cross_entropy(log_probabilities: Tensor, layout: Tensor) -> Tensor:
 
 class PainterStage(Stage):
     name = "painter"
-    weight_names = WEIGHT_NAMES
     validations = 10
 
     def __init__(

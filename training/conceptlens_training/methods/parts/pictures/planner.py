@@ -10,15 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from conceptlens.bundle.concepts import SHARE_OFFSET
-
-from ..model import Parts
+from ..model import SHARE_OFFSET, Parts
 
 _LEAST_STANDING = 0.3  # a cell with less is ground, where nothing is ever put
 _TISSUE_STANDING, _MOST_GAIN = 0.6, 4.0
 _LEAST_USED = 0.002  # of the cells; nobody knows what a rarer prototype looks like
 _AT_THE_RIM = 0.25  # of their mean; if concepts are commoner at the frame, there is no ground
-_WELL_INSIDE = 0.75  # of the highest standing; with less, a prototype shows some ground too
+_WELL_INSIDE = 0.75  # of the highest foreground score; with less, a prototype shows some ground too
 _TRACE = 0.02  # of a cell; less of a concept isn't worth repainting
 
 # What makes a cell an early choice for a concept, beside being at its usual depth. In nats.
@@ -53,7 +51,7 @@ def _first_cells(order: Tensor, room: Tensor, wanted: Tensor) -> Tensor:
 class Planner(nn.Module):
     members: Tensor
     """(concepts, prototypes): 1 for the prototypes of each concept."""
-    standing: Tensor
+    foreground_score: Tensor
     """For each prototype: 0 if it is ground, and 1 if it is a concept or always beside one."""
     depth: Tensor
     """(2, prototypes): the mean and the spread of how far inside the object each one lies."""
@@ -61,7 +59,7 @@ class Planner(nn.Module):
     """(concepts, rows, columns): where in the frame each concept is usual, as a logarithm."""
     plainness: Tensor
     """For each prototype, how well it serves to heal with, as a logarithm."""
-    kin: Tensor
+    same_label_mask: Tensor
     """(concepts, concepts): 1 for those that speak for one label."""
     scatter: Tensor
     """(concepts, rows, columns): fixed, smooth noise, so that a new concept comes in patches."""
@@ -74,12 +72,12 @@ class Planner(nn.Module):
         members = model.codebook.membership.T[self._numbers].cpu()
         concepts, prototypes = members.shape
         self.register_buffer("members", members)
-        self.register_buffer("standing", torch.zeros(prototypes))
+        self.register_buffer("foreground_score", torch.zeros(prototypes))
         self.register_buffer("depth", torch.ones(2, prototypes))
         self.register_buffer("places", torch.zeros(concepts, grid, grid))
         self.register_buffer("plainness", torch.zeros(prototypes))
         links = model.head.weights()[:, self._numbers].cpu()
-        self.register_buffer("kin", (links.T @ links + torch.eye(concepts) > 0).float())
+        self.register_buffer("same_label_mask", (links.T @ links + torch.eye(concepts) > 0).float())
         noise = torch.randn(concepts, grid, grid, generator=torch.Generator().manual_seed(0))
         self.register_buffer("scatter", 3 * blurred(blurred(noise)))
 
@@ -96,15 +94,15 @@ class Planner(nn.Module):
             chance = torch.where(is_concept, 1, steps @ chance)
         others = cells * ~is_concept
         usual = (chance * others).sum() / (others.sum() + 1e-6)
-        standing = ((chance - usual) / (1 - usual + 1e-6)).clamp(0, 1)
+        foreground_score = ((chance - usual) / (1 - usual + 1e-6)).clamp(0, 1)
         # Where concepts are sparse, even the tissue that bears them seldom meets one.
-        gain = (_TISSUE_STANDING / (standing * ~is_concept).max()).clamp(1, _MOST_GAIN)
-        self.standing[:] = (gain * standing).clamp(max=1)
+        gain = (_TISSUE_STANDING / (foreground_score * ~is_concept).max()).clamp(1, _MOST_GAIN)
+        self.foreground_score[:] = (gain * foreground_score).clamp(max=1)
         concepts = self._of_concepts(layout).sum(1).mean(0)
         rim = torch.cat([concepts[0], concepts[-1], concepts[:, 0], concepts[:, -1]])
         if rim.mean() > _AT_THE_RIM * concepts.mean():  # the tissue fills the frame
-            self.standing[:] = 1
-        self.standing *= 1 - retired
+            self.foreground_score[:] = 1
+        self.foreground_score *= 1 - retired
 
         depth = self._depth(layout)
         mean = (layout * depth).sum((0, 2, 3)) / cells
@@ -121,7 +119,7 @@ class Planner(nn.Module):
         share = cells / cells.sum()
         unfit = (is_concept != self._substitute) | (retired > 0) | (share < _LEAST_USED)
         if not self._substitute:
-            unfit |= self.standing < _WELL_INSIDE * (self.standing * ~unfit).max()
+            unfit |= self.foreground_score < _WELL_INSIDE * (self.foreground_score * ~unfit).max()
         self.plainness[:] = 2 * entropy + 0.5 * share.log() - 1000 * unfit
 
     def _of_concepts(self, layout: Tensor) -> Tensor:
@@ -129,7 +127,7 @@ class Planner(nn.Module):
 
     def _depth(self, layout: Tensor) -> Tensor:
         """0 on the ground, and 1 well inside the object."""
-        return blurred(_weighted(layout, ((self.standing - 0.2) / 0.4).clamp(0, 1)))
+        return blurred(_weighted(layout, ((self.foreground_score - 0.2) / 0.4).clamp(0, 1)))
 
     def _fits(self, depth: Tensor) -> Tensor:
         """How well each prototype suits each cell's depth: 0 at best, and otherwise negative."""
@@ -156,7 +154,7 @@ class Planner(nn.Module):
         freed = gone.sum(1, keepdim=True)
         if self._substitute:
             suits = self._fits(_weighted(gone, self.depth[0]) / (freed + 1e-6))
-            welcome = 5 * (lacking > 0).float() - 50 * (lacking < 0).float() @ self.kin
+            welcome = 5 * (lacking > 0).float() - 50 * (lacking < 0).float() @ self.same_label_mask
             welcome = (welcome - 50 * (lacking < 0).float()) @ self.members
         else:
             suits = fits
@@ -172,7 +170,7 @@ class Planner(nn.Module):
             + _USUAL_PLACE * self.places
             + scatter
         )
-        free = (_weighted(layout, self.standing) > _LEAST_STANDING).float()
+        free = (_weighted(layout, self.foreground_score) > _LEAST_STANDING).float()
         prototypes = torch.eye(layout.shape[1], device=layout.device)[:, :, None, None]
         for index, number in enumerate(self._numbers):
             own = slice(index, index + 1)

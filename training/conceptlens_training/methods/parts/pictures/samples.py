@@ -17,8 +17,8 @@ from torch import Tensor
 from conceptlens.bundle.measures import SampleQuality
 from conceptlens.bundle.store import prototype_file, sample_file
 from conceptlens.drawing.canvas import to_image
-from conceptlens.explain.whatif import least_change
-from conceptlens.runtime.model import Case, Model
+from conceptlens.explain.whatif import least_change_for
+from conceptlens.runtime.model import Model, PreparedImage
 from conceptlens.runtime.results import Prediction
 
 from ....core.exportable import Pictures
@@ -37,9 +37,9 @@ _SURE = 0.9  # of a sample's probability; beyond it, looking usual counts for mo
 @dataclass(frozen=True)
 class _Candidate:
     file: bytes
-    case: Case
+    prepared: PreparedImage
     prediction: Prediction
-    strangeness: float
+    ood_score: float
     """Familiarity's distance: above 1, the model calls the picture unfamiliar."""
     novelty: float
 
@@ -66,8 +66,8 @@ class _Novelty:
         turns = [torch.cdist(turned(small, turn).flatten(1), self._training) for turn in range(8)]
         return torch.stack(turns).amin((0, 2))
 
-    def of(self, case: Case) -> float:
-        return float(self._distances(to_tensor(case.pixels[None])) / self._unit)
+    def of(self, prepared: PreparedImage) -> float:
+        return float(self._distances(to_tensor(prepared.pixels[None])) / self._unit)
 
 
 def _as_file(image: Image.Image) -> bytes:
@@ -81,7 +81,7 @@ def made_up(
 ) -> Iterator[bytes]:
     """That many pictures for each label. One that misses its label is also given repainted."""
     assert model.manifest.map is not None
-    grid, recipe = model.manifest.map.rows, model.manifest.preprocessing
+    grid, preprocessing = model.manifest.map.rows, model.manifest.preprocessing
     side = grid * SKETCH_SIDE
     random = torch.Generator().manual_seed(0)
     positives = (cache.targets[cache.rows("train")] == 1).sum(0)
@@ -89,35 +89,35 @@ def made_up(
         if positives[index] < _LEAST_IMAGES:
             continue
         labels = torch.eye(len(positives))[[index] * count]
-        noise = torch.randn(count, recipe.channels, side, side, generator=random)
+        noise = torch.randn(count, preprocessing.channels, side, side, generator=random)
         for sketch in sketcher.draw(noise, labels):
-            grain = torch.randn(1, 1, recipe.size, recipe.size, generator=random)
+            grain = torch.randn(1, 1, preprocessing.size, preprocessing.size, generator=random)
             picture = painter.finished(sketch[None], grid, grain)[0].permute(1, 2, 0).numpy()
             file = _as_file(to_image(picture))
             yield file
-            case = model.read(file)
-            encoding = model.encode([case])
-            if label not in model.explain(encoding, [case])[0].predicted:
-                code = least_change(model, encoding.code[0], label, present=True)
+            prepared = model.read(file)
+            encoding = model.encode([prepared])
+            if label not in model.explain(encoding, [prepared])[0].predicted:
+                code = least_change_for(model, encoding.code[0], label, present=True)
                 if code is not None:
                     variant = encoding[0].with_codes(code[None])
-                    change = model.concepts.change(case.pixels, encoding[0], variant)[0]
-                    yield _as_file(to_image(case.pixels / 255 + change))
+                    change = model.need_painter().change(prepared.pixels, encoding[0], variant)[0]
+                    yield _as_file(to_image(prepared.pixels / 255 + change))
 
 
 def _read(model: Model, files: Iterable[bytes], novelty: _Novelty) -> Iterator[_Candidate]:
     for file in files:
-        case = model.read(file)
-        encoding = model.encode([case])
-        prediction = model.explain(encoding, [case])[0]
-        strangeness = float(model.strangeness(encoding)[0])
-        yield _Candidate(file, case, prediction, strangeness, novelty.of(case))
+        prepared = model.read(file)
+        encoding = model.encode([prepared])
+        prediction = model.explain(encoding, [prepared])[0]
+        ood_score = float(model.out_of_distribution_scores(encoding)[0])
+        yield _Candidate(file, prepared, prediction, ood_score, novelty.of(prepared))
 
 
 def _best_sample(candidates: list[_Candidate], label: str) -> _Candidate | None:
     def merit(candidate: _Candidate) -> tuple[bool, float, float]:
         (own,) = (each for each in candidate.prediction.labels if each.name == label)
-        return candidate.strangeness <= 1, min(own.probability, _SURE), -candidate.strangeness
+        return candidate.ood_score <= 1, min(own.probability, _SURE), -candidate.ood_score
 
     with_label = [each for each in candidates if label in each.prediction.predicted]
     return max(with_label, key=merit, default=None)
@@ -128,17 +128,19 @@ def _best_prototype(candidates: list[_Candidate], index: int, high: float) -> _C
         return candidate.prediction.concepts[index].activation
 
     def merit(candidate: _Candidate) -> tuple[float, float]:
-        return min(activation(candidate), _TYPICAL * high), -candidate.strangeness
+        return min(activation(candidate), _TYPICAL * high), -candidate.ood_score
 
     return max((each for each in candidates if activation(each) > 0), key=merit, default=None)
 
 
 def _with_more(model: Model, candidate: _Candidate, index: int) -> bytes:
     """The picture, repainted with the concept at the top of its range."""
-    encoding = model.encode([candidate.case])[0]
+    encoding = model.encode([candidate.prepared])[0]
     code = model.concepts.with_value(encoding.code, index, np.inf)
-    change = model.concepts.change(candidate.case.pixels, encoding, encoding.with_codes(code[None]))
-    return _as_file(to_image(candidate.case.pixels / 255 + change[0]))
+    change = model.need_painter().change(
+        candidate.prepared.pixels, encoding, encoding.with_codes(code[None])
+    )
+    return _as_file(to_image(candidate.prepared.pixels / 255 + change[0]))
 
 
 def chosen_pictures(model: Model, cache: Cache, files: Iterable[bytes]) -> Pictures:
@@ -156,12 +158,13 @@ def chosen_pictures(model: Model, cache: Cache, files: Iterable[bytes]) -> Pictu
             chosen[sample_file(index)] = sample.file
             qualities.append(SampleQuality(label=label, novelty=sample.novelty))
 
-    most_usual = sorted(candidates, key=lambda each: each.strangeness)[:3]
-    for index, concept in enumerate(model.concepts.concepts):
-        prototype = _best_prototype(candidates, index, concept.high)
+    most_usual = sorted(candidates, key=lambda each: each.ood_score)[:3]
+    for index, concept in enumerate(model.concepts):
+        high = concept.domain().sweep(2)[-1]
+        prototype = _best_prototype(candidates, index, high)
         if prototype is None:
             repainted = usable(_with_more(model, each, index) for each in most_usual)
-            prototype = _best_prototype(repainted, index, concept.high)
+            prototype = _best_prototype(repainted, index, high)
         if prototype:
             chosen[prototype_file(concept.id)] = prototype.file
     return Pictures(chosen, tuple(qualities))

@@ -16,7 +16,6 @@ from ....core.precision import autocast
 from ....core.run import Run
 from ....data.cache import Cache, Rows
 from ..config import PartsTraining
-from ..stored import WEIGHT_NAMES
 from .layers import Block, convolution, random_turn, resized, silent, turned, update_average
 
 SKETCH_SIDE = 4
@@ -91,7 +90,6 @@ def new_sketcher(run: Run[PartsTraining]) -> Sketcher:
 
 class SketcherStage(Stage):
     name = "sketcher"
-    weight_names = WEIGHT_NAMES
     batch_size = _BATCH
     validations = 4
 

@@ -8,13 +8,12 @@ from conceptlens.util.progress import Reporter
 
 from ....backbones.backbone import Backbone
 from ....core.loop import train_stage
-from ....core.run import Run
+from ....core.run import Run, load_weights
 from ....data.cache import Cache
 from ..config import PartsTraining
 from ..features import Views
 from ..model import Parts
 from ..stage import activations_of, range_top
-from ..stored import WEIGHT_NAMES
 from .exercises import ExerciseBook, fitted_planner
 from .painter import Painter
 from .painter_stage import PainterStage, new_painter
@@ -34,7 +33,7 @@ class FinishedModel:
 
 
 def _inherited_painter(run: Run[PartsTraining]) -> dict[str, torch.Tensor]:
-    stored = run.inherited() if run.record.parent else {}
+    stored = run.inherited() if run.record.lineage.parent else {}
     return {name: each for name, each in stored.items() if name.startswith(_PAINTER)}
 
 
@@ -61,7 +60,7 @@ def train_pictures(
     torch.manual_seed(run.config.seed)
     painter = new_painter(run)
     if inherited := _inherited_painter(run):
-        WEIGHT_NAMES.load(painter, inherited, prefix=_PAINTER)
+        load_weights(painter, inherited, prefix=_PAINTER)
     train_stage(PainterStage(run, painter, backbone, book), run, reporter)
     if config.sketcher_steps:
         train_stage(SketcherStage(run, cache, backbone.grid, backbone.mean.device), run, reporter)
@@ -71,14 +70,14 @@ def trained_painter(run: Run[PartsTraining]) -> Painter | None:
     """None while it isn't finished. A revision trains none, and keeps its parent's."""
     if run.has("painter", "best"):
         stored = run.load("painter", "best")
-    elif run.record.parent and run.record.parent.feedback:
+    elif run.record.lineage.mode == "revise":
         stored = _inherited_painter(run)
     else:
         stored = {}
     if not stored:
         return None
     painter = new_painter(run)
-    WEIGHT_NAMES.load(painter, stored, prefix=_PAINTER)
+    load_weights(painter, stored, prefix=_PAINTER)
     return painter.eval().requires_grad_(False)
 
 
@@ -86,5 +85,5 @@ def trained_sketcher(run: Run[PartsTraining]) -> Sketcher | None:
     if not run.has("sketcher", "best"):
         return None
     sketcher = new_sketcher(run)
-    WEIGHT_NAMES.load(sketcher, run.load("sketcher", "best"), prefix="sketcher.")
+    load_weights(sketcher, run.load("sketcher", "best"), prefix="sketcher.")
     return sketcher.eval().requires_grad_(False)

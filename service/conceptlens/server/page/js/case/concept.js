@@ -4,7 +4,7 @@ import { postJson } from "../api.js";
 import { fill, h, whenSeen } from "../dom.js";
 import { labelText, percent } from "../format.js";
 import { conceptName, hint, loaded } from "../parts.js";
-import { filmstrip } from "../pictures.js";
+import { filmstrip } from "../filmstrip.js";
 import { watch, watchAnew } from "../state.js";
 import { ownValue, typeOf } from "../types/index.js";
 
@@ -36,7 +36,9 @@ export function conceptCard(model, found, signal) {
     const concept = model.concepts.find(({ id }) => id === found.concept);
     const strip = h("div.strip");
     const draw = () => traversal(model, found, concept, untilNext);
-    whenSeen(section, () => fill(strip, loaded("Drawing", draw)), untilNext);
+    if (concept.can_be_drawn) {
+      whenSeen(section, () => fill(strip, loaded("Drawing", draw)), untilNext);
+    }
     fill(
       section,
       h("h2", conceptName(concept)),

@@ -5,6 +5,11 @@ import { labelText, percent, signed } from "../format.js";
 import { button, card, dagger, hint, modelLabelled, shortName } from "../parts.js";
 import { watch } from "../state.js";
 import { ownValue, typeOf } from "../types/index.js";
+
+function baselineWords({ concepts }) {
+  const [first, other] = new Set(concepts.map((each) => typeOf(each).words.baseline));
+  return other ? "The baseline is the logit before any concept counts" : first;
+}
 import { chooseConcept, explainedLabel } from "./explained.js";
 
 function conceptRow(found, concept, ...cells) {
@@ -65,7 +70,7 @@ function waterfall(model, found, label) {
       concepts.some((each) => amount(each) < 0) && h("span.key.against", "speaks against"),
       cuts.length > 0 && h("span.key.threshold", `threshold (${signed(cut)})`),
     ),
-    hint(`In logits. ${typeOf(model.concepts[0]).words.baseline}, and the sum is exact.`),
+    hint(`In logits. ${baselineWords(model)}, and the sum is exact.`),
   ];
 }
 

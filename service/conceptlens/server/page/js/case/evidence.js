@@ -5,7 +5,7 @@ import { labelText } from "../format.js";
 import { hint } from "../parts.js";
 import { synthetic } from "../pictures.js";
 import { watch } from "../state.js";
-import { resultOf, typeOf } from "../types/index.js";
+import { mapsShowParts, resultOf } from "../types/index.js";
 import { scaled } from "../viewer/cells.js";
 import { heat, regions } from "../viewer/layers.js";
 import { viewer } from "../viewer/viewer.js";
@@ -18,7 +18,8 @@ export const contributionCells = (maps, concept, label) =>
   scaled(maps.concept_cells[concept.id], concept.weights[label.name]);
 
 function outlined(model, found, maps, label) {
-  const parts = evidenceFor(model, found, label).map(({ concept }) => ({
+  const mapped = evidenceFor(model, found, label).filter(({ concept }) => concept.has_map);
+  const parts = mapped.map(({ concept }) => ({
     concept,
     cells: maps.concept_cells[concept.id],
     share: resultOf(found.prediction, concept).share,
@@ -29,12 +30,13 @@ function outlined(model, found, maps, label) {
 
 /** Of the concept that is pointed at, or of them all, on one scale. */
 function tinted(model, found, maps, label) {
-  const each = model.concepts.map((concept) => contributionCells(maps, concept, label));
+  const mapped = model.concepts.filter((concept) => concept.has_map);
+  const each = mapped.map((concept) => contributionCells(maps, concept, label));
   const all = each[0].map((values, row) =>
     values.map((_, column) => each.reduce((sum, cells) => sum + cells[row][column], 0)),
   );
   const full = Math.max(LEAST_FULL_COLOUR, ...all.flat().map(Math.abs));
-  const pointed = each[model.concepts.findIndex(({ id }) => id === found.pointed)];
+  const pointed = each[mapped.findIndex(({ id }) => id === found.pointed)];
   return heat(pointed ?? all, maps.region, full);
 }
 
@@ -42,7 +44,7 @@ function legend(model, maps, label) {
   if (!maps) return hint("This model's concepts aren't sums over regions, so it has no map.");
   if (!label) return hint("Nothing is marked, because no finding is being explained.");
   const name = labelText(label.name);
-  if (typeOf(model.concepts[0]).hasRegions) return h("span.key.for", `speaks for ${name}`);
+  if (mapsShowParts(model)) return h("span.key.for", `speaks for ${name}`);
   return [h("span.key.for", `speaks for ${name}`), h("span.key.against", "speaks against it")];
 }
 
@@ -56,7 +58,7 @@ export function evidenceViewer(model, found, decoded, maps, signal) {
     h("input", { type: "checkbox", checked: true, onchange }),
     "Evidence",
   );
-  const { hasRegions } = typeOf(model.concepts[0]);
+  const hasRegions = mapsShowParts(model);
   const show = () => {
     const label = explainedLabel(found);
     fill(layer, maps && label && (hasRegions ? outlined : tinted)(model, found, maps, label));

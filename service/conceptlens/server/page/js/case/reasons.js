@@ -17,7 +17,7 @@ const LEAST_OF_THE_LARGEST = 0.1;
 function likeness(model, concept, value, signal) {
   if (model.capabilities.includes("examples"))
     return h("span.likeness.real", examples(model, concept, signal), h("small", "in training"));
-  if (!model.capabilities.includes("sample")) return null;
+  if (!model.capabilities.includes("sample") || !concept.can_be_drawn) return null;
   const drawing = typeOf(concept).typicalPicture(model, concept, value, signal);
   return h("span.likeness", drawing, h("small.synthetic", "SYNTHETIC"));
 }
@@ -26,7 +26,7 @@ function row({ model, found, decoded, maps, signal }, label, { concept, amount }
   const type = typeOf(concept);
   const value = ownValue(found, concept);
   let here = null;
-  if (maps && label) {
+  if (maps && label && concept.has_map) {
     const cells = scaled(contributionCells(maps, concept, label), Math.sign(amount));
     const picture = patch(decoded, inImage(maps.region, peak(cells)), "In this image");
     here = h("span.likeness", picture, h("small", "here"));

@@ -13,9 +13,9 @@ export function fateTag(model, concept) {
 
 export function corrections(model, concept) {
   const draft = draftFor(model);
-  const fates = draft.changes.concepts;
+  const merges = draft.changes.concepts;
   const key = { "data-key": "fate" };
-  if (fates.has(concept.id)) {
+  if (merges.has(concept.id)) {
     const endsIt = (edit) => edit.kind === "endConcept" && edit.concept === concept.id;
     const toFeedback = () => document.querySelector(".feedback .primary").focus();
     return [
@@ -24,7 +24,7 @@ export function corrections(model, concept) {
     ];
   }
   const end = (heir) => draft.add({ kind: "endConcept", concept: concept.id, heir });
-  const others = model.concepts.filter(({ id }) => id !== concept.id && !fates.has(id));
+  const others = model.concepts.filter(({ id }) => id !== concept.id && !merges.has(id));
   const title = others.length
     ? "Have the revised model decide without it."
     : "A model needs one concept.";

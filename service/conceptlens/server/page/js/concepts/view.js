@@ -7,9 +7,10 @@ import { count } from "../format.js";
 import { ownCases } from "../images.js";
 import { editName } from "../naming.js";
 import { button, cautions, conceptName, heading, loaded } from "../parts.js";
-import { examples, filmstrip, synthetic } from "../pictures.js";
+import { filmstrip } from "../filmstrip.js";
+import { examples, synthetic } from "../pictures.js";
 import { changed, state, watch, watchAnew } from "../state.js";
-import { typeOf } from "../types/index.js";
+import { hasParts, typeOf } from "../types/index.js";
 import { boxesCard } from "./boxes.js";
 import { corrections, fateTag } from "./corrections.js";
 import { extremes } from "./extremes.js";
@@ -25,7 +26,7 @@ function header(model, concept) {
     h(
       "div.actions",
       button("Name and note", () => editName(model, concept.id), { "data-key": "name" }, ".small"),
-      model.capabilities.includes("retire") && corrections(model, concept),
+      model.capabilities.includes("retire") && !concept.slots && corrections(model, concept),
     ),
   ];
 }
@@ -64,7 +65,7 @@ function pictures(model, concept, base, signal) {
       (base() || model.capabilities.includes("sample")) &&
         loaded("Drawing", () => traversal(model, concept, base(), untilNext)),
     );
-  if (model.capabilities.includes("traverse")) watchAnew(["base"], draw, signal);
+  if (concept.can_be_drawn) watchAnew(["base"], draw, signal);
   if (typeOf(concept).hasRegions) fill(ends, ownPatches(model, concept, signal));
   else watch(["images"], () => fill(ends, extremes(model, concept)), signal);
   return [h("div.looks", bundled(model, concept, signal), ends), strip];
@@ -93,7 +94,7 @@ export function conceptsView(model, signal) {
   );
   const own = h("input", {
     type: "checkbox",
-    checked: suitable && !typeOf(model.concepts[0]).hasRegions,
+    checked: suitable && !hasParts(model),
     onchange: () => changed("base"),
   });
   const base = () => (own.checked ? state.chosen : null);
@@ -110,7 +111,7 @@ export function conceptsView(model, signal) {
     "div.stack",
     heading("Concepts", subtitle, draws && h("label.inline", own, "Draw on the chosen image")),
     model.concepts.map((concept) => conceptCard(model, concept, base, signal)),
-    typeOf(model.concepts[0]).hasRegions && boxesCard(model, signal),
+    hasParts(model) && boxesCard(model, signal),
     model.capabilities.includes("retire") && feedbackCard(model, whenEmpty, signal),
   );
 }

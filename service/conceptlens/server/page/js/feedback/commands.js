@@ -32,6 +32,7 @@ function commands(draft, { bundle, annotations }) {
       fileName(draft),
       ...data,
       ...images,
+      ...(draft.model.lineage.used_boxes ? ["--boxes", "BOXES.csv"] : []),
       ...names,
       "--out",
       `runs/${name}`,

@@ -15,7 +15,7 @@ function contribution(model, changes, found, concept, label) {
   if (concept.slots) {
     const slots = changes.slots(concept.id);
     const slot = concept.slots[slots.slotOf(found.sha256, result.slot)];
-    if (slots.fates.has(slot.slot)) return null;
+    if (slots.merges.has(slot.slot)) return null;
     if (slot.slot !== result.slot) return slot.free ? null : slot.weights[label.name];
   }
   if (changes.concepts.has(concept.id)) return 0;
@@ -23,7 +23,7 @@ function contribution(model, changes, found, concept, label) {
   if (!joining.length) return label.contributions[concept.id];
   const members = [concept, ...joining];
   const share = members.reduce((sum, each) => sum + resultOf(found.prediction, each).share, 0);
-  return activationOf(share) * Math.max(...members.map(({ weights }) => weights[label.name]));
+  return activationOf(members[0], share) * Math.max(...members.map(({ weights }) => weights[label.name]));
 }
 
 /** The labels that would be predicted, or null. */

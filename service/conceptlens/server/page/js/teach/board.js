@@ -114,7 +114,7 @@ export function slotBoard(model, concept, signal) {
       toolbar(
         board,
         cases,
-        slots.filter((slot) => !edits.fates.has(slot.slot)),
+        slots.filter((slot) => !edits.merges.has(slot.slot)),
         tools.querySelector("select")?.value,
       ),
     );

@@ -42,13 +42,13 @@ function tile({ selected, edits, predictedSlot }, found) {
 
 function usedControls({ model, concept, draft, edits, heirs }, { slot }) {
   const key = (name) => ({ "data-key": `${name} ${slot}` });
-  if (edits.fates.has(slot)) {
+  if (edits.merges.has(slot)) {
     const endsIt = (edit) =>
       edit.kind === "endSlot" && edit.concept === concept.id && edit.slot === slot;
     return button("Keep", () => draft.undo(endsIt), key("fate"), ".small");
   }
   const others = concept.slots.filter(
-    (each) => each.slot !== slot && !each.free && !each.forbidden && !edits.fates.has(each.slot),
+    (each) => each.slot !== slot && !each.free && !each.forbidden && !edits.merges.has(each.slot),
   );
   const heir = choice(
     others.map((each) => [each.slot, `into ${slotText(each)}`]),
@@ -96,13 +96,13 @@ function freeControls({ concept, draft }, { slot }) {
 }
 
 function fateText({ concept, edits }, slot) {
-  const heir = edits.fates.get(slot.slot);
+  const heir = edits.merges.get(slot.slot);
   return heir === null ? "to be retired" : `to be merged into ${slotText(concept.slots[heir])}`;
 }
 
 export function slotRow(board, slot, cases, prototype) {
   const free = slot.free;
-  const ends = board.edits.fates.has(slot.slot);
+  const ends = board.edits.merges.has(slot.slot);
   const ondragover = (event) => {
     if (ends || !event.dataTransfer.types.includes(DRAGGED)) return;
     event.preventDefault();

@@ -30,7 +30,8 @@ function withoutSlots(model, models) {
 
 export function teachView(model, signal, models) {
   if (!hasSlots(model)) return withoutSlots(model, models);
-  let chosen = model.concepts.find(({ id }) => id === taught.get(model.name)) ?? model.concepts[0];
+  const concepts = model.concepts.filter(({ slots }) => slots);
+  let chosen = concepts.find(({ id }) => id === taught.get(model.name)) ?? concepts[0];
   const [tabs, invitation, board] = [
     h("div.tabs", { role: "group", "aria-label": "Concept" }),
     h("div"),
@@ -48,7 +49,7 @@ export function teachView(model, signal, models) {
     });
   };
   const show = (untilNext) => {
-    fill(tabs, model.concepts.map(tab));
+    fill(tabs, concepts.map(tab));
     fill(board, slotBoard(model, chosen, untilNext));
   };
   watchAnew(["concept"], show, signal);

@@ -5,8 +5,6 @@ import { drawn } from "../pictures.js";
 
 export { sliderScale, valueName, valueNames, valueOf } from "./continuous.js";
 
-const OFFSET = 0.005; // as in the bundle's format: activation = √(share + OFFSET) − √OFFSET
-
 export const words = {
   sweep: "from none of it to much",
   sweepOfImage: "This image, repainted from none of the concept to much of it.",
@@ -22,7 +20,7 @@ export const isPresent = (value) => value > 0;
 /** The share of the image that the concept covers. */
 export function valueText(concept, value) {
   if (!isPresent(value)) return "absent";
-  const share = value * (value + 2 * Math.sqrt(OFFSET));
+  const share = value * (value + 2 * Math.sqrt(concept.share_offset));
   return share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
 }
 
@@ -35,7 +33,8 @@ export const inThisImage = (concept, value) =>
 export const hasRegions = true;
 
 /** The activation of a concept that covers that share of the image. */
-export const activationOf = (share) => Math.sqrt(share + OFFSET) - Math.sqrt(OFFSET);
+export const activationOf = ({ share_offset: offset }, share) =>
+  Math.sqrt(share + offset) - Math.sqrt(offset);
 
 export const typicalPicture = (model, concept, value, signal) =>
   drawn(model, ["concepts", concept.id, "prototype"], {}, `Prototype of ${concept.name}`, signal);

@@ -1,14 +1,16 @@
-"""Fetches a pretrained model from Hugging Face or a folder: safetensors, and none of its code."""
+"""The adapter for the models of `transformers`, from the Hugging Face hub or from a folder."""
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from conceptlens.errors import InvalidData, NotFound
-from conceptlens.util.schema import Strict
+
+from .library import Description
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # read when the library loads
 
@@ -20,18 +22,6 @@ _PINNED = {
 _CONFIG = "config.json"
 _WEIGHTS = "model.safetensors"
 _PREPROCESSOR = "preprocessor_config.json"
-
-
-class Description(Strict):
-    """All that is needed, beside the weights, to build a backbone again without its source."""
-
-    name: str
-    """With the commit, if it is from the hub. Of a folder, only its own name."""
-    architecture: dict[str, Any]
-    """Its `config.json`."""
-    mean: tuple[float, ...]
-    deviation: tuple[float, ...]
-    """By which it expects each colour to be normalised."""
 
 
 def _download(name: str) -> Path:
@@ -61,7 +51,7 @@ def _quiet_transformers() -> None:
     logging.disable_progress_bar()
 
 
-def fetch(name: str) -> tuple[nn.Module, Description]:
+def _fetch(name: str) -> tuple[nn.Module, Description]:
     """The whole pretrained network, from a folder or else from the hub."""
     if os.path.isdir(name):
         folder = Path(name).resolve()
@@ -104,11 +94,28 @@ def fetch(name: str) -> tuple[nn.Module, Description]:
     )
 
 
-def build(description: Description) -> nn.Module:
-    """The network with random weights."""
-    from transformers import AutoBackbone, AutoConfig
+class Transformers:
+    def takes(self, name: str) -> bool:
+        return True
 
-    _quiet_transformers()
-    settings = dict(description.architecture)
-    config = AutoConfig.for_model(settings.pop("model_type"), **settings)
-    return AutoBackbone.from_config(config, trust_remote_code=False).float()
+    def fetch(self, name: str) -> tuple[nn.Module, Description]:
+        return _fetch(name)
+
+    def build(self, description: Description) -> nn.Module:
+        from transformers import AutoBackbone, AutoConfig
+
+        _quiet_transformers()
+        settings = dict(description.architecture)
+        config = AutoConfig.for_model(settings.pop("model_type"), **settings)
+        return AutoBackbone.from_config(config, trust_remote_code=False).float()
+
+    def blocks(self, network: Any) -> nn.ModuleList | None:
+        count = len(network.stage_names) - 1  # the first is the stem
+        lists = (each for each in network.modules() if isinstance(each, nn.ModuleList))
+        return next((each for each in lists if len(each) == count), None)
+
+    def choose_outputs(self, network: Any, layers: Sequence[int]) -> None:
+        network.out_indices = list(layers)
+
+    def maps(self, network: Any, images: Tensor) -> list[Tensor]:
+        return list(network(images).feature_maps)
