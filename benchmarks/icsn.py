@@ -127,7 +127,7 @@ class Seed:
         seen = Reading(faulty, plain, "train")
         red, shape = seen.truth["colour"] == "red", seen.truth["shape"]
         reds = [seen.slot_of(0, red & (seen.truth["size"] == size)) for size in ("large", "small")]
-        spare = min(set(range(6)) - set(seen.model.concepts.slot_numbers("c1", used_only=True)))
+        spare = min(set(range(6)) - set(seen.model.concepts.get("c1").domain().sweep()))
         rules = [{"rule": "merge", "concept": "c0", "slots": reds}]
         for value, slot in (("circle", seen.slot_of(1, shape == "circle")), ("pentagon", spare)):
             images = [

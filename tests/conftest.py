@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tarfile
@@ -9,8 +10,10 @@ from filelock import FileLock
 from hypothesis import settings
 
 import conceptlens
+import forked
 from conceptlens_training.data.ecr import write_ecr
 from helpers import MODELS, ROOT, command, unpack, write_discs, write_marks
+from mixed import write_mixed
 from signs import CONFIG, WITH_PICTURES, write_backbone, write_signs
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # test files run side by side, one on each core
@@ -38,29 +41,29 @@ learning_rate = 0.005
 modality = ["XC"]
 ages = [18, 90]
 """
-TRAINED = {"discs_run", "signs_run"}
-SLOW = {"page", "packaging", "hospital", "test_nothing_lost", "test_dicomweb", "test_dicom_results"}
-SLOW |= {
-    "test_contract",
-    "test_clients",
-    "test_versions",
-    "test_notebook",
-    "test_monitoring",
-    "test_overload",
-    "test_memory",
-    "test_published_tables",
+TRAINED = {"discs_run", "signs"}
+SLOW_FILES = {
+    *("page", "packaging", "test_published_tables", "test_notebook", "test_memory"),
+    *("test_nothing_lost", "test_dicomweb", "test_dicom_results", "test_shared_encoders"),
+    *("test_access", "test_clients", "test_contract", "test_versions", "test_monitoring"),
+    *("test_overload", "test_listener", "test_review"),
 }
 
 
 def pytest_collection_modifyitems(items):
     """Marks the slow tests, and those that train. The files of those are long, so they go first."""
     for item in items:
-        if SLOW & {item.path.parent.name, item.path.stem}:
+        if SLOW_FILES & {item.path.parent.name, item.path.stem} or "postgresql" in item.name:
             item.add_marker(pytest.mark.slow)
         if item.path.parent.name == "training" or TRAINED & set(item.fixturenames):
             item.add_marker(pytest.mark.training)
     long_files = {item.path for item in items if item.get_closest_marker("training")}
     items.sort(key=lambda item: item.path not in long_files)
+
+
+def pytest_collection_finish(session):
+    forked.preload(for_training=any(item.get_closest_marker("training") for item in session.items))
+    gc.freeze()  # collections would walk through all that was imported, time and again
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -113,11 +116,16 @@ def trained_model(trained_bundle):
 
 
 @pytest.fixture(scope="session")
-def signs(made_once):
+def signs_data(made_once):
+    return made_once("signs-data", write_signs)
+
+
+@pytest.fixture(scope="session")
+def signs(signs_data, made_once):
     """A folder with `data`, a tiny `backbone`, and a `config.toml` for a parts model on them."""
 
     def fill(folder):
-        write_signs(folder / "data")
+        shutil.copytree(signs_data, folder / "data")
         write_backbone(folder / "backbone")
         (folder / "config.toml").write_text(CONFIG)
 
@@ -136,9 +144,15 @@ def signs_run(signs, made_once):
 
 
 @pytest.fixture(scope="session")
-def signs_bundle(signs_run):
-    """A parts model with example patches. Tests that change it work on a copy."""
+def trained_signs(signs_run):
+    """That run's export, with example patches."""
     return signs_run.with_name("signs")
+
+
+@pytest.fixture(scope="session")
+def signs_bundle(models):
+    """A parts model on `signs_data`, with example patches. Tests that change it work on a copy."""
+    return models / "signs"
 
 
 @pytest.fixture(scope="session")
@@ -168,7 +182,7 @@ def frozen(made_once):
 
 @pytest.fixture(scope="session")
 def models(made_once):
-    """Two trained bundles, which spare most tests a training."""
+    """Three trained bundles, which spare most tests a training."""
     return made_once("models", partial(unpack, MODELS))
 
 
@@ -197,6 +211,11 @@ def marks_bundle(models):
 @pytest.fixture(scope="session")
 def marks_model(marks_bundle):
     return conceptlens.load(marks_bundle)
+
+
+@pytest.fixture(scope="session")
+def mixed_bundle(made_once):
+    return made_once("mixed", write_mixed) / "mixed"
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import ssl
 import subprocess
 import sys
 import tarfile
+import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
@@ -16,10 +17,12 @@ import numpy as np
 from PIL import Image, ImageDraw
 from prometheus_client.parser import text_string_to_metric_families
 
+import forked
 from load import free_port, running
 
 ROOT = Path(__file__).parents[1]
 MODELS = ROOT / "tests/models.tar.xz"
+NEW_PYTHON = (sys.executable, "-m", "conceptlens")
 COLOURS = {"red": (200, 50, 40), "green": (50, 170, 60), "blue": (50, 80, 210)}
 
 
@@ -78,10 +81,13 @@ def encoded(image, format="PNG", **options):
     return content.getvalue()
 
 
-def command(*arguments, succeeds=True, program=(sys.executable, "-m", "conceptlens"), **options):
-    done = subprocess.run(
-        [*program, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
-    )
+def command(*arguments, succeeds=True, program=None, **options):
+    """Runs `conceptlens`, or another `program`, to its end."""
+    if program:
+        line = [*program, *map(str, arguments)]
+        done = subprocess.run(line, capture_output=True, text=True, timeout=600, **options)
+    else:
+        done = forked.run(arguments, timeout=600, **options)
     assert "Traceback" not in done.stderr, done.stderr
     assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
     return done
@@ -98,10 +104,26 @@ def torchrun(processes):
     ]
 
 
+def train_in_two_processes(arguments, run, killed_at=None):
+    """Returns what they printed. With `killed_at`, both are killed once the run has that file."""
+    with tempfile.TemporaryDirectory() as streams:
+        group = forked.start_group([*arguments, "--out", run], Path(streams), free_port())
+        try:
+            if killed_at:
+                eventually((run / killed_at).exists, seconds=240)
+            else:
+                eventually(lambda: not any(each.is_alive() for each in group), seconds=600)
+        finally:
+            for each in group:
+                each.kill()
+                each.join()
+        printed = Path(streams, "stderr").read_text()
+    assert [each.exitcode for each in group] == [-9 if killed_at else 0] * 2, printed
+    return printed
+
+
 @contextlib.contextmanager
-def serving(
-    *arguments, program=(sys.executable, "-m", "conceptlens"), trust=None, port=None, **options
-):
+def serving(*arguments, program=NEW_PYTHON, trust=None, port=None, **options):
     """A client of a real server on loopback. `client.log()` is what the server has printed.
 
     With `trust`, a certificate, it speaks HTTPS. If the server made a key, the client sends it, and

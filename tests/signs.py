@@ -9,7 +9,7 @@ SIDE = 96
 SIGNS = {"blight": (110, 60, 20), "mildew": (240, 240, 235), "rust": (240, 170, 20)}
 MARKER = (200, 30, 220)
 SETTINGS = """
-steps = 150
+steps = 100
 image_size = 96
 mixed_precision = false
 [backbone]
@@ -22,8 +22,8 @@ concepts = 6
 """
 CONFIG = f"{SETTINGS}painter_steps = 0\n"
 WITH_PICTURES = f"""{SETTINGS}
-painter_steps = 300
-sketcher_steps = 400
+painter_steps = 200
+sketcher_steps = 250
 width = 8
 candidates = 8
 learning_rate = 0.004

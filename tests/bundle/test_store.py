@@ -38,7 +38,7 @@ def test_a_changed_or_missing_graph_is_refused(copy, name):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda m: m.update(format=3), "format 3.*Upgrade"),
+        (lambda m: m.update(format=99), "format 99.*Upgrade"),
         (lambda m: m.pop("format"), "isn't a ConceptLens manifest"),
         (lambda m: m.pop("labels"), "labels"),
         (lambda m: m.update(about=json.loads("[" * 500 + "]" * 500)), "recursion limit"),
@@ -59,7 +59,7 @@ def test_a_bad_manifest_is_refused_with_its_cause(copy, change, cause):
 def test_a_migrated_bundle_written_back_keeps_its_version_and_numbers(bundle, model, tmp_path):
     assert json.loads((bundle / "manifest.json").read_text())["format"] == 1
     Bundle.read(bundle).write(tmp_path)
-    assert json.loads((tmp_path / "manifest.json").read_text())["format"] == 2
+    assert json.loads((tmp_path / "manifest.json").read_text())["format"] == 3
     again = conceptlens.load(tmp_path)
     assert again.version == model.version
     assert again.predict(disc("red", 1)).labels == model.predict(disc("red", 1)).labels

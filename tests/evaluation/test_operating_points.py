@@ -7,10 +7,11 @@ import pytest
 from sklearn.metrics import roc_curve
 
 import conceptlens
+from conceptlens.bundle.lineage import OperatingPoint, OperatingPoints
 from conceptlens.bundle.manifest import Label
 from conceptlens.errors import InvalidData, InvalidRequest, Unsupported
 from conceptlens.evaluation.scores import Outcomes, score
-from conceptlens.evaluation.thresholds import Aim, Aims, with_operating_points
+from conceptlens.evaluation.thresholds import with_operating_points
 from helpers import command, disc, marks
 
 LABELS = [Label(name=f"l{number}", prevalence=0.05, threshold=0.5) for number in range(10)]
@@ -26,7 +27,11 @@ def noisy(count=6000):
     )
 
 
-def with_aims(outcomes, aims):
+def for_all(measure, value=1):
+    return OperatingPoints(common=OperatingPoint(measure=measure, value=value))
+
+
+def with_points(outcomes, aims):
     labels = with_operating_points(LABELS, "multilabel", outcomes, aims)
     said = outcomes.probabilities >= [label.threshold for label in labels]
     return labels, replace(outcomes, decisions=said)
@@ -47,14 +52,14 @@ def figures(outcomes, label=0):
     [("sensitivity", 0.9), ("specificity", 0.95), ("ppv", 0.25), ("npv", 0.98)],
 )
 def test_a_threshold_meets_its_aim_and_no_more(measure, value):
-    _, outcomes = with_aims(noisy(), Aims(Aim(measure, value)))
+    _, outcomes = with_points(noisy(), for_all(measure, value))
     assert value <= figures(outcomes)[measure] < value + 0.01
 
 
 def test_the_default_keeps_normal_images_clear_where_youden_flags_most():
     given = noisy()
-    _, by_youden = with_aims(given, Aims(Aim("youden")))
-    _, by_default = with_aims(given, Aims())
+    _, by_youden = with_points(given, for_all("youden"))
+    _, by_default = with_points(given, OperatingPoints())
     false, true, _ = roc_curve(given.targets[:, 0], given.probabilities[:, 0])
     found = figures(by_youden)
     assert found["sensitivity"] + found["specificity"] - 1 == pytest.approx((true - false).max())
@@ -66,11 +71,13 @@ def test_an_aim_out_of_reach_is_refused_with_the_most_there_is():
     given = noisy()
     given.targets[given.probabilities[:, 3] > 0.2, 3] = 0
     with pytest.raises(InvalidData, match=r"gives l3 a ppv of 0.9.*l3=unreported"):
-        with_aims(given, Aims(by_label={"L3": Aim("ppv", 0.9)}))
+        with_points(
+            given, OperatingPoints(by_label={"l3": OperatingPoint(measure="ppv", value=0.9)})
+        )
 
 
 def test_weights_undo_a_sample_that_favours_flagged_images():
-    _, whole = with_aims(noisy(20_000), Aims(Aim("specificity", 0.9)))
+    _, whole = with_points(noisy(20_000), for_all("specificity", 0.9))
     chance = np.where(whole.decisions[:, 0], 1, 0.2)
     rows = np.flatnonzero(np.random.default_rng(1).random(len(chance)) < chance)
     weights = np.tile(1 / chance[:, None], 10)
@@ -95,6 +102,10 @@ def test_labels_can_be_unreported_or_uncertain_and_the_assessment_says_so(
     assert "Bright (uncertain)" in both.reason
     assert both.any_finding > 0.9 > 0.3 > neither.any_finding
     assert "dark is never reported" in model.card()
+
+    again = conceptlens.calibrate(model, marks_table, tmp_path / "n", labels={"bright": "youden"})
+    assert "dark is never reported" in again.card()
+    assert again.predict(marks(1, 1, 7)).assessment.findings == ["bright"]
 
 
 def test_a_class_below_its_wanted_probability_is_uncertain(model, discs, tmp_path):

@@ -37,8 +37,8 @@ def redrawn(model, image, values, size=96):
     return model.intervene(image, values, size=size, caption=False).picture()
 
 
-def test_adding_the_pictures_changes_no_prediction(painting, signs_model):
-    before, after = signs_model.predict(RUST), painting.predict(RUST)
+def test_adding_the_pictures_changes_no_prediction(painting, trained_signs):
+    before, after = conceptlens.load(trained_signs).predict(RUST), painting.predict(RUST)
     assert (after.labels, after.concepts) == (before.labels, before.concepts)
 
 

@@ -72,10 +72,10 @@ def test_noise_is_unfamiliar_and_gets_no_finding(signs_model):
     assert prediction.reason.startswith("Not assessed.")
 
 
-def test_examples_are_real_patches_around_the_sign(signs, signs_bundle, signs_model, tmp_path):
+def test_examples_are_real_patches_around_the_sign(signs_data, signs_bundle, signs_model, tmp_path):
     concept = strongest(signs_model.predict(RUST))
     sheet = ["--concept", concept, "--out", tmp_path / "sheet.png", "--json"]
-    done = command("examples", signs / "data", "--model", signs_bundle, *sheet)
+    done = command("examples", signs_data, "--model", signs_bundle, *sheet)
     (found,) = json.loads(done.stdout)["concepts"]
     assert len(found["patches"]) == 7 and Image.open(tmp_path / "sheet.png").width > 1000
     rusty = []
@@ -99,13 +99,15 @@ def test_scoring_gives_the_same_reason_and_a_case_sheet(signs_bundle, signs_mode
     assert Image.open(tmp_path / "sheets" / row["sheet"]).width > 300
 
 
-def test_calibrating_keeps_the_weights_non_negative(signs, signs_bundle, tmp_path):
-    command("calibrate", signs / "data", "--model", signs_bundle, "--out", tmp_path / "b")
+def test_calibrating_keeps_the_weights_non_negative(signs_data, signs_bundle, tmp_path):
+    options = ["--model", signs_bundle, "--split", "all", "--out", tmp_path / "b"]
+    command("calibrate", signs_data, *options)
     model = conceptlens.load(tmp_path / "b")
     assert min(min(concept.weights.values()) for concept in model.info().concepts) == 0
     assert model.predict(RUST).predicted == ["rust"]
 
 
+@pytest.mark.slow
 def test_the_server_names_the_reason_shows_patches_and_counts_drift(signs_bundle, tmp_path):
     bundle = shutil.copytree(signs_bundle, tmp_path / "signs")
     concept = strongest(conceptlens.load(bundle).predict(RUST))

@@ -131,7 +131,7 @@ def test_a_weak_traversal_says_so_on_its_sheet(monkeypatch):
         return np.zeros((len(variants.code), *pixels.shape))
 
     assert "Weak" not in title()
-    monkeypatch.setattr(model._model.concepts, "change", no_change)
+    monkeypatch.setattr(model._model.painter, "change", no_change)
     assert "Weak pictures: the model finds only 0%" in title()
 
 

@@ -63,7 +63,9 @@ def test_a_rare_label_is_marked_unreliable_wherever_it_is_shown(marks_model):
     assert "unreliable_label" in [warning.code for warning in flagged.warnings]
     for labels in (flagged.labels, marks_model.info().labels):
         assert [label.name for label in labels if not label.reliable] == ["rare"]
-    assert flagged.assessment.uncertain == ["rare"] and "rare" not in flagged.assessment.findings
+    assessment = flagged.assessment
+    assert assessment.not_assessed == ["rare"]
+    assert "rare" not in assessment.findings + assessment.uncertain
     assert "rare (unreliable)" in marks_model.card()
 
 

@@ -111,7 +111,7 @@ def test_a_refused_command_changes_nothing(marks_bundle, tmp_path):
     changes = ("--keep-days", 1e-9, "--review-share", 1)
 
     def refusal(*arguments):
-        said = command(*arguments, cwd=tmp_path, succeeds=False, input="").stderr
+        said = command(*arguments, cwd=tmp_path, succeeds=False).stderr
         assert (tmp_path / "store/store.json").read_bytes() == settings
         assert not (tmp_path / "new").exists() and not (tmp_path / "taken.csv.job").exists()
         return said

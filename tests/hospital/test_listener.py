@@ -211,21 +211,19 @@ def test_dcmtk_sends_in_its_transfer_syntaxes_over_tls(marks_bundle, marks_model
     assert scores == pytest.approx([expected] * len(ways), abs=0.01)
 
 
-def test_a_watched_folder_is_only_read_and_a_bad_file_is_set_aside(marks_bundle, tmp_path):
+def test_a_watched_folder_is_only_read(marks_bundle, tmp_path):
     (folder := tmp_path / "in").mkdir()
     files = {
         "a.dcm": scan(1),
         "b.png": encoded(marks(1, 0, 1)),
-        "c.dcm": scan(2)[:-2000],
         "d.part": scan(3),
     }
     for name, content in files.items():
         (folder / name).write_bytes(content)
     with listening(marks_bundle, tmp_path / "store", "--watch", folder) as node:
-        eventually(lambda: total(node, "files_total") == 3)
-        assert "c.dcm" not in node.log()
-    assert sorted(each.name for each in cases_in(tmp_path / "store")) == ["A1", "A2", "b.png"]
-    assert [each.read_bytes() for each in tmp_path.glob("store/failed/*.dcm")] == [files["c.dcm"]]
+        eventually(lambda: total(node, "files_total") == 2)
+        assert "b.png" not in node.log()
+    assert sorted(each.name for each in cases_in(tmp_path / "store")) == ["A1", "b.png"]
     assert {each.name for each in folder.iterdir()} == files.keys()
 
 

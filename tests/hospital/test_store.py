@@ -20,7 +20,8 @@ from conceptlens.errors import InvalidRequest, NotFound, Stale
 
 
 @pytest.fixture
-def store(marks_model, database, tmp_path):
+def store(marks_model, database, tmp_path, monkeypatch):
+    monkeypatch.setattr("secrets.token_hex", lambda size: "5e" * size)  # it decides the sample
     manifest = marks_model._model.manifest
     plan = plan_store(manifest, tmp_path / "store", database, {"review_share": 0.3})
     with closing(plan.carry_out()) as made:

@@ -47,10 +47,12 @@ def test_a_file_that_is_open_for_writing_waits_however_long(bench):
     assert watch(bench, 6) == [("A1", "assessed")]
 
 
-def test_a_damaged_file_fails_in_the_end_and_is_replaced_when_it_is_mended(bench):
+def test_a_damaged_file_fails_in_the_end_and_is_replaced_when_it_is_mended(bench, caplog):
     content = encoded(marks(1, 0, 1))
     (bench.watch / "a.png").write_bytes(content[:-900])
     assert watch(bench, 2 * PATIENCE_SECONDS) == [("a.png", "failed")]
+    assert content[:-900] in [each.read_bytes() for each in bench.folder.glob("failed/*")]
+    assert "a.png" not in caplog.text
     (bench.watch / "a.png").write_bytes(content)
     assert watch(bench, 6) == [("a.png", "assessed")]
     assert not list(bench.folder.glob("failed/*"))

@@ -192,7 +192,8 @@ def test_a_dicom_is_shown_with_warnings_and_thresholds_and_prints_on_one_page(us
     for printed in (page.locator(".disclaimer"), user.region("Why"), user.region("What if?")):
         expect(printed).to_be_visible()
 
-    assert page.evaluate("localStorage.length + sessionStorage.length + document.cookie") == "0"
+    stored = "[localStorage, sessionStorage].flatMap(Object.values).join() + document.cookie"
+    assert page.evaluate(stored) == site.key
     sent = [f"{each.url} {each.headers}" for each in user.requests]
     assert "Roe" not in "".join([*sent, page.title(), site.log()])
 

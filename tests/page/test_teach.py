@@ -70,6 +70,7 @@ def test_moves_merges_and_retirements_never_contradict_each_other(user, shape, t
     assert rules(user, tmp_path) == [
         {"rule": "forbid", "slot": TRIANGLE},
         {"rule": "forbid", "slot": SQUARE},
+        {"rule": "assign", "slot": PENTAGON, "images": (digest["circle"],)},
         {"rule": "assign", "slot": FREE, "images": (digest["square"],)},
     ]
     before = rules(user, tmp_path)

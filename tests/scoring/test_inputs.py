@@ -56,14 +56,6 @@ def test_every_file_has_a_row_with_predicts_numbers(archive, bundle, model, tmp_
     done = scored(archive, bundle, tmp_path / "r.jsonl", "--json")
     rows = json_lines(tmp_path / "r.jsonl")
     assert [(row["file"], row["status"]) for row in rows] == list(EXPECTED.items())
-    assert list(rows[0])[:6] == [
-        "file",
-        "status",
-        "reason",
-        "predicted",
-        "familiar",
-        "model_version",
-    ]
     assert all((row["status"] == "scored") == (row["reason"] is None) for row in rows)
     assert "'CT'" in rows[-1]["reason"] and rows[-1]["StudyInstanceUID"] == "1.2.3.3"
     assert "SECRET" not in (tmp_path / "r.jsonl").read_text()

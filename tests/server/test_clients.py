@@ -56,7 +56,7 @@ def test_tritons_client_gets_predicts_numbers(server):
     image = triton.InferInput("image", [2], "BYTES")
     image.set_data_from_numpy(np.array(IMAGES, dtype=object))
     info = server.get("/models/discs").json()
-    result = client.infer("discs", [image], info["version"], headers=HEADERS)
+    result = client.infer("discs", [image], info["version"], headers=dict(HEADERS))  # it adds one
 
     expected = server.post("/predict?model=discs", content=IMAGES[1]).json()
     by_name = {label["name"]: label for label in expected["labels"]}
@@ -133,7 +133,7 @@ def test_triton_sends_pixel_tensors_and_gets_errors_that_it_can_print(server):
     def infer(array, datatype, binary):
         image = triton.InferInput("image", list(array.shape), datatype)
         image.set_data_from_numpy(array, binary)
-        return client.infer("discs", [image], headers=HEADERS).as_numpy("activations")
+        return client.infer("discs", [image], headers=dict(HEADERS)).as_numpy("activations")
 
     floats = (pixels.transpose(0, 3, 1, 2) / 255).astype(np.float32)
     wanted = [[concept["activation"] for concept in each["concepts"]] for each in expected]

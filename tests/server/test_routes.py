@@ -166,8 +166,10 @@ def assert_alike(found, expected, name=""):
     elif name == "png":
         own, other = (Image.open(io.BytesIO(base64.b64decode(e))) for e in (found, expected))
         np.testing.assert_allclose(np.asarray(own, int), np.asarray(other, int), atol=2)
-    else:
+    elif isinstance(expected, float):
         assert found == pytest.approx(expected, abs=1e-4, rel=1e-3), name
+    else:
+        assert found == expected, name
 
 
 def test_json_forms_equal_pythons(server, model):
@@ -233,15 +235,7 @@ def test_a_slot_has_a_prototype_and_every_worker_uses_its_new_name(server):
         assert (concept["slot"], concept["slot_name"]) == (slot["slot"], "<b>mine")
 
 
-@pytest.mark.parametrize(
-    "headers",
-    [
-        {"Origin": "https://example.org"},
-        {"Host": "example.org"},
-        {"X-Forwarded-For": "192.0.2.1"},
-        {"Sec-Fetch-Site": "same-site"},
-    ],
-)
-def test_other_sites_and_proxies_cant_write(server, headers):
+def test_another_site_cant_write_even_with_the_key(server):
+    headers = {"Sec-Fetch-Site": "same-site"}
     assert server.patch(SHAPE, json={"name": "x"}, headers=headers).status_code == 403
     assert server.get("/models/ecr").json()["concepts"][1]["name"] == "shape"

@@ -5,7 +5,6 @@ import shutil
 import socket
 
 import numpy as np
-import psutil
 import pytest
 import torch
 from PIL import Image
@@ -16,7 +15,14 @@ from conceptlens_training.backbones.backbone import Backbone
 from conceptlens_training.backbones.libraries import fetch
 from conceptlens_training.methods import open_run
 from conceptlens_training.methods.parts.folds import held_out_folds
-from helpers import command, eventually, exported, marks, torchrun, trained
+from helpers import (
+    NEW_PYTHON,
+    command,
+    exported,
+    marks,
+    train_in_two_processes,
+    trained,
+)
 from signs import SIGNS, leaf, write_backbone, write_signs
 
 
@@ -41,7 +47,8 @@ def test_a_run_ends_by_showing_its_concepts(signs_run):
     assert "concepts.png" in (signs_run.parent / "notes.txt").read_text()
 
 
-def test_forty_images_a_class_are_calibrated_out_of_fold_and_reliable(signs_run, signs_model):
+def test_forty_images_a_class_are_calibrated_out_of_fold_and_reliable(signs_run, trained_signs):
+    signs_model = conceptlens.load(trained_signs)
     assert "each predicted out of fold" in (signs_run.parent / "notes.txt").read_text()
     info = signs_model.info()
     assert info.metrics.out_of_fold_images >= 45
@@ -51,9 +58,10 @@ def test_forty_images_a_class_are_calibrated_out_of_fold_and_reliable(signs_run,
 
 
 def test_folds_hold_whole_groups_of_training_images_once(signs_run):
-    cache = open_run(signs_run).open_cache()
+    run = open_run(signs_run)
+    cache = run.open_cache()
     cache.groups[:] = np.arange(len(cache.groups)) // 2 + 1000 * cache.targets.argmax(1)
-    folds = held_out_folds(cache, tuned=False)
+    folds = held_out_folds(run, cache, tuned=False)
     rows = np.concatenate(folds)
     assert len(set(rows)) == len(rows) and set(rows) <= set(cache.rows("train"))
     for fold in folds:
@@ -68,14 +76,14 @@ def test_too_little_data_is_said_before_training(train, tmp_path):
     assert warning < next(at for at, note in enumerate(notes) if "step" in note)
 
 
-def test_a_run_holds_all_that_derives_from_the_images_for_its_owner_alone(signs_run, signs_bundle):
+def test_a_run_holds_all_that_derives_from_the_images_for_its_owner_alone(signs_run, trained_signs):
     assert any(signs_run.glob("features/*.f16")) and not any(signs_run.parent.glob("*features*"))
     private = [signs_run, signs_run / "split.csv", *signs_run.glob("cache/*")]
     assert not any(
-        each.stat().st_mode & 0o077 for each in (*private, *signs_bundle.glob("examples/*"))
+        each.stat().st_mode & 0o077 for each in (*private, *trained_signs.glob("examples/*"))
     )
     usual = (signs_run.parent / "notes.txt").stat().st_mode
-    assert {each.stat().st_mode for each in signs_bundle.glob("[!.]*.*")} == {usual}
+    assert {each.stat().st_mode for each in trained_signs.glob("[!.]*.*")} == {usual}
 
 
 def test_runs_share_their_features_when_they_are_given_a_folder(train, tmp_path, monkeypatch):
@@ -156,7 +164,8 @@ def test_a_folder_needs_no_network(signs, monkeypatch):
 def test_a_failed_download_says_what_to_do(signs, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))
-    error = command("train", "parts", signs / "data", "--out", tmp_path / "run", succeeds=False)
+    train = ["train", "parts", signs / "data", "--out", tmp_path / "run"]
+    error = command(*train, program=NEW_PYTHON, succeeds=False)  # the hub reads those on import
     assert "can't be downloaded" in error.stderr and "model.safetensors" in error.stderr
 
 
@@ -210,19 +219,14 @@ def test_a_bundle_goes_on_to_new_labels(signs_bundle, discs, tmp_path):
     assert model.info().concept_space != conceptlens.load(signs_bundle).info().concept_space
 
 
-def test_two_processes_resume_a_killed_training_to_the_same_weights(signs, tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    config = (signs / "config.toml").read_text().replace("]\n", "]\ntuning_steps = 40\n", 1)
+def test_two_processes_resume_a_killed_training_to_the_same_weights(signs, tmp_path):
+    config = (signs / "config.toml").read_text().replace("]\n", "]\ntuning_steps = 20\n", 1)
     (tmp_path / "c.toml").write_text(config)
-    train = ["-m", "conceptlens", "train", "parts", signs / "data", "--device", "cpu"]
-    train += ["--backbone", signs / "backbone", "--config", tmp_path / "c.toml", "--out"]
-    process = psutil.Popen([*torchrun(2), *train, tmp_path / "a"])
-    eventually((tmp_path / "a/backbone/last.safetensors").exists, seconds=240)
-    for each in [process, *process.children(recursive=True)]:
-        each.kill()
-    process.wait()
-    assert "resuming" in command(*train, tmp_path / "a", program=torchrun(2)).stderr
-    command(*train, tmp_path / "b", program=torchrun(2))
+    train = ["train", "parts", signs / "data", "--device", "cpu", "--steps", 40]
+    train += ["--backbone", signs / "backbone", "--config", tmp_path / "c.toml"]
+    train_in_two_processes(train, tmp_path / "a", killed_at="backbone/last.safetensors")
+    assert "resuming" in train_in_two_processes(train, tmp_path / "a")
+    train_in_two_processes(train, tmp_path / "b")
     for stage in ("backbone", "model"):
         resumed, whole = (open_run(tmp_path / name).load(stage, "last") for name in "ab")
         torch.testing.assert_close(resumed, whole, rtol=0, atol=0)

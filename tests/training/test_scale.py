@@ -2,7 +2,6 @@
 
 import json
 
-import psutil
 import pytest
 import torch
 from PIL import Image
@@ -11,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import conceptlens
 from conceptlens_training.core import precision
 from conceptlens_training.methods import open_run
-from helpers import command, disc, eventually, exported, torchrun, trained
+from helpers import command, disc, exported, torchrun, train_in_two_processes, trained
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 SMALL = "steps = 20\nbatch_size = 8\nclap.width = 16\n[editor]\nwidth = 4\nsteps_ratio = 0.1"
@@ -46,16 +45,11 @@ def test_processes_average_their_gradients_and_leave_no_thread(tmp_path):
 
 def test_two_processes_resume_a_killed_training_to_the_same_weights(discs, tmp_path):
     (tmp_path / "c.toml").write_text(SMALL)
-    train = ["-m", "conceptlens", "train", "clap", discs, "--device", "cpu"]
-    train += ["--config", tmp_path / "c.toml", "--out"]
-    process = psutil.Popen([*torchrun(2), *train, tmp_path / "a"])
-    eventually((tmp_path / "a/model/last.safetensors").exists, seconds=180)
-    for each in [process, *process.children(recursive=True)]:
-        each.kill()
-    process.wait()
-    notes = command(*train, tmp_path / "a", program=torchrun(2)).stderr
+    train = ["train", "clap", discs, "--device", "cpu", "--config", tmp_path / "c.toml"]
+    train_in_two_processes(train, tmp_path / "a", killed_at="model/last.safetensors")
+    notes = train_in_two_processes(train, tmp_path / "a")
     assert "Processes: 2" in notes and notes.count("resuming") == notes.count("Done.") == 1
-    command(*train, tmp_path / "b", program=torchrun(2))
+    train_in_two_processes(train, tmp_path / "b")
     for stage in ("model", "editor"):
         resumed, whole = (open_run(tmp_path / name).load(stage, "last") for name in "ab")
         torch.testing.assert_close(resumed, whole, rtol=0, atol=0)

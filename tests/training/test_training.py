@@ -1,6 +1,4 @@
 import signal
-import subprocess
-import sys
 import time
 from dataclasses import replace
 
@@ -9,6 +7,7 @@ import pytest
 import torch
 
 import conceptlens
+import forked
 from conceptlens.bundle.store import Bundle
 from conceptlens.errors import InvalidData, InvalidRequest
 from conceptlens.labels import Columns, read_dataset
@@ -45,11 +44,12 @@ def test_a_killed_training_resumes_to_the_same_weights(few, tmp_path):
         "steps = 60\nbatch_size = 8\nclap.width = 16\neditor = {width = 4, steps_ratio = 0.1}"
     )
     arguments = ["train", "clap", few, "--config", tmp_path / "c.toml", "--out"]
-    process = subprocess.Popen([sys.executable, "-m", "conceptlens", *arguments, tmp_path / "a"])
-    while not (tmp_path / "a/model/last.safetensors").exists() and process.poll() is None:
+    process = forked.start([*arguments, tmp_path / "a"], streams=tmp_path)
+    while not (tmp_path / "a/model/last.safetensors").exists() and process.is_alive():
         time.sleep(0.01)
     process.kill()
-    assert process.wait() == -signal.SIGKILL
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
     assert "resuming" in command(*arguments, tmp_path / "a").stderr
     trained("clap", few, tmp_path / "b", tmp_path / "c.toml", device="auto")
     for stage in ("model", "editor"):
@@ -164,8 +164,8 @@ def test_a_run_trained_on_cuda_exports(few, tmp_path):
 def test_export_fails_if_onnx_and_torch_disagree(frozen, tmp_path, monkeypatch):
     convert = exporting.to_onnx
 
-    def convert_then_drift(source, names):
-        content = convert(source, names)
+    def convert_then_drift(source):
+        content = convert(source)
         if "style" in source.inputs:
             source.module.clap.mean += 0.1
         return content

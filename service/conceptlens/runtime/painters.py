@@ -63,9 +63,10 @@ class DecoderPainter:
 
     def __init__(self, bundle: Bundle, concepts: Concepts, graphs: Mapping[str, RunGraph]) -> None:
         self._concepts = concepts
-        self._typical = np.array(bundle.manifest.typical, ndmin=2)
-        if len(self._typical) != 1 + len(bundle.manifest.labels):
-            raise InvalidBundle("The bundle lacks a typical code for each label.")
+        typical = bundle.manifest.typical
+        if len(typical) != 1 + len(bundle.manifest.labels) or len(set(map(len, typical))) > 1:
+            raise InvalidBundle("The manifest's typical codes don't fit its labels or each other.")
+        self._typical = np.array(typical)
         self.concepts = frozenset(concepts.ids)
         self.graphs = _drawing_graphs(graphs, "decoder", "editor")
         self.styles = self._typical.shape[1] - concepts.width

@@ -59,7 +59,7 @@ def run_job(
     try:
         with (
             FileLock(folder / "lock", timeout=0),
-            closing(Ledger(folder / "spec.sqlite", spec.request())) as ledger,
+            closing(Ledger(folder / "job.sqlite", spec.request())) as ledger,
         ):
             _refuse_foreign(tables, ledger)
             for stale in folder.glob("*.partial"):

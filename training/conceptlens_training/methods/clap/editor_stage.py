@@ -34,10 +34,10 @@ def inherited_editor(run: Run[ClapTraining], clap: StandardClap) -> dict[str, Te
     parent = run.inherited()
     weights = {name: each for name, each in parent.items() if name.startswith("editor.")}
     if weights:
-        by_latent = weights["editor.code.0.weight"] @ parent["clap.select"] / parent["clap.spread"]
+        by_latent = weights["editor.gates.0.weight"] @ parent["clap.select"] / parent["clap.spread"]
         moved = (clap.mean.cpu() - parent["clap.mean"]) * clap.model.active.cpu()
-        weights["editor.code.0.weight"] = by_latent * clap.spread.cpu() @ clap.select.cpu().T
-        weights["editor.code.0.bias"] += by_latent @ moved
+        weights["editor.gates.0.weight"] = by_latent * clap.spread.cpu() @ clap.select.cpu().T
+        weights["editor.gates.0.bias"] += by_latent @ moved
     return weights
 
 
