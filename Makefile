@@ -13,7 +13,7 @@ test: lint pytest
 
 # For everyday use: all but the tests that train, install or drive a browser.
 check: lint
-	$(PYTEST) --ignore tests/training --ignore tests/page -m "not training and not slow" $(ARGS)
+	$(PYTEST) $(addprefix --ignore tests/,training page packaging) -m "not training and not slow" $(ARGS)
 
 pytest: .venv/developing
 	$(PYTEST) $(ARGS)

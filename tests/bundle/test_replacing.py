@@ -71,6 +71,7 @@ def is_killed_at(step, work):
     return status == 9
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_leaves_the_old_bundle_or_the_new(folder, old, new, tmp_path):
     seen = set()
     inherited = names_of(new, c1="size")

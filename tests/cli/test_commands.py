@@ -42,6 +42,7 @@ def test_picture_commands_write_marked_pictures(bundle, model, image, arguments)
     assert "SYNTHETIC" in str(Image.open(next(image.parent.glob("a.*"))).info)
 
 
+@pytest.mark.slow
 def test_evaluate_and_calibrate(marks_bundle, marks_table, tmp_path):
     options = ("--model", marks_bundle, "--json")
     done = command(

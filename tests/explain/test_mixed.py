@@ -42,10 +42,10 @@ def test_what_ifs_set_any_type_and_pictures_show_those_that_can_be_drawn(mixed, 
     assert [each.has_map for each in info.concepts] == [True] * 10 + [False] * 2
     other_slot = (mixed.predict(image).concepts[-1].slot + 1) % 3
     changed = mixed.intervene(image, {"c0": 0, "c20": 1.5, "c21": other_slot})
-    first, *_, number, choice = changed.after.concepts
+    first, *_, number, choice = changed.concepts
     assert (first.share, number.value, choice.slot) == (0, 16.5, other_slot)
-    wanted = changed.before.labels[1].name
-    assert mixed.counterfactual(image, wanted).after.predicted == [wanted]
+    wanted = mixed.predict(image).labels[1].name
+    assert mixed.counterfactual(image, wanted).predicted == [wanted]
     assert changed.png() and mixed.traverse(image).png() and mixed.locate(image).png()
     with pytest.raises(Unsupported, match="c21"):
         mixed.traverse(image, "c21")

@@ -100,6 +100,7 @@ def test_verdicts_failures_and_unsent_reports_dont_expire(versions, database, tm
         assert [each.name for each in bench.cases()] == ["A4"]
 
 
+@pytest.mark.slow
 def test_a_refused_command_changes_nothing(marks_bundle, tmp_path):
     (tmp_path / "in").mkdir()
     (tmp_path / "in/1").write_bytes(scan(1))

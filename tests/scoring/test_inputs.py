@@ -74,6 +74,7 @@ def test_every_file_has_a_row_with_predicts_numbers(archive, bundle, model, tmp_
         assert ([row["predicted"]], row["familiar"]) == (prediction.predicted, prediction.familiar)
 
 
+@pytest.mark.slow
 def test_csv_keeps_text_as_text_and_parquet_keeps_it_exact(archive, bundle, rows_of, tmp_path):
     for name in ("r.csv", "r.parquet"):
         scored(archive, bundle, tmp_path / name, "--tags", "accessionnumber", "--any-use")
@@ -86,6 +87,7 @@ def test_csv_keeps_text_as_text_and_parquet_keeps_it_exact(archive, bundle, rows
     assert table[1]["probability.red"] == float(rows["a/IM_0001"]["probability.red"])
 
 
+@pytest.mark.slow
 def test_links_pipes_odd_names_and_own_outputs_dont_disturb(archive, bundle, rows_of, tmp_path):
     (tmp_path / "outside").mkdir()
     disc("green", 1).save(tmp_path / "outside" / os.fsdecode(b"caf\xe9.png"))
@@ -124,6 +126,7 @@ def test_an_unreadable_folder_is_a_failed_row(archive, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:Duplicate name")
+@pytest.mark.slow
 def test_a_zip_scores_like_its_folder(archive, bundle, tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as packed:
         for name in reversed(EXPECTED):
@@ -153,6 +156,7 @@ def test_a_table_of_paths_with_slots_for_an_icsn(archive, rows_of, tmp_path, nam
 
 
 @pytest.mark.parametrize("source", ["in", "in.zip", "in/paths.txt"])
+@pytest.mark.slow
 def test_a_file_that_was_replaced_is_scored_again(bundle, rows_of, source, tmp_path):
     (tmp_path / "in").mkdir()
     (tmp_path / "in/paths.txt").write_text("a.png\nb.png")
