@@ -102,4 +102,5 @@ def test_a_flawless_ranking_of_few_groups_stays_reliable():
     logits = model.classifier.classify(codes).logits
     targets = (logits > np.median(logits, 0)).astype(float)
     groups = np.where(targets[:, 0] == 1, np.arange(200) % 2, 2 + np.arange(200))
-    assert calibrated(model.bundle, logits, targets, groups).manifest.labels[0].unreliable is None
+    bundle = calibrated(model.bundle, logits, targets, groups, np.ones(len(groups), bool))
+    assert bundle.manifest.labels[0].unreliable is None

@@ -30,7 +30,7 @@ def test_frames_of_any_width_and_grey_change_nothing(grey, frames):
 
 def test_a_letterbox_in_a_jpeg_file_is_trimmed(grey):
     boxed = np.pad(np.kron(grey, np.ones((3, 3), np.uint8)), ((157, 157), (0, 0)))
-    pixels, region = open_image(encoded(boxed, "JPEG", quality=85)).framed(TRIMMING)
+    pixels, region, _ = open_image(encoded(boxed, "JPEG", quality=85)).framed(TRIMMING)
     assert region == pytest.approx((0, 157 / 1214, 1, 1057 / 1214), abs=0.008)
     assert np.abs(pixels - open_image(encoded(grey)).pixels(TRIMMING).astype(int)).mean() < 2
 

@@ -217,7 +217,7 @@ def test_jpeg_xl_is_read_and_its_size_and_frames_are_checked(read, grey, colour,
     assert (read(file(colour), 3) == read(encoded(colour), 3)).all()
     assert (read(file((grey * (4095 / 255)).round().astype("u2"))) == read(encoded(grey))).all()
     for shape in ((8, 8), (300, 400), (600, 9000), (16, 24), (333, 333)):
-        assert jpegxl._Header(file(np.zeros(shape, np.uint8), effort=1)).size == shape[::-1]
+        assert jpegxl.read_header(file(np.zeros(shape, np.uint8), effort=1)).size == shape[::-1]
     with pytest.raises(MultiFrame):
         read(file(np.stack([colour, colour // 2]), effort=1))
 

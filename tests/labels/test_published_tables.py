@@ -16,9 +16,9 @@ def test_chexpert(tmp_path, folder):
     assert (len(dataset.files), len(set(dataset.groups))) == (40, 20)
     assert dataset.files[3] == table.parent / "train/patient00001/study2/view1_frontal.jpg"
     notes = " ".join(dataset.notes)
-    assert "--blank absent" in notes and "-1 or N/A and so unknown: 10 label cells" in notes
-    absent = read_dataset(table, Columns(blank="absent"))
-    assert np.isnan(absent.targets).sum() == 10 < np.isnan(dataset.targets).sum()
+    assert "Blank and so absent" in notes and "-1 or N/A and so unknown: 10 label cells" in notes
+    unknown = read_dataset(table, Columns(blank="unknown"))
+    assert np.isnan(dataset.targets).sum() == 10 < np.isnan(unknown.targets).sum()
 
 
 def test_files_that_share_a_name_are_found_in_linear_time(tmp_path, monkeypatch):
@@ -31,7 +31,7 @@ def test_mimic(tmp_path):
     table = write_mimic(tmp_path, 40)
     with gzip.open(table, "at") as file:
         file.write("10000099,59999999,1.0,,\n")
-    dataset = read_dataset(table, Columns(blank="absent"))
+    dataset = read_dataset(table)
     assert (len(dataset.files), len(set(dataset.groups))) == (40, 10)
     np.testing.assert_array_equal(dataset.targets[::2], dataset.targets[1::2])
     assert "the study has no folder: 1 row (line 22)" in " ".join(dataset.notes)

@@ -97,7 +97,7 @@ def test_rows_without_a_label_are_left_out_with_a_note(table):
     dataset = table("file,label\na.png,x\nb.png,\nc.png,y")
     assert len(dataset.files) == 2 and "that of b.png" in dataset.notes[-1]
     assert dataset.notes[-1].endswith("write No Finding.")
-    assert "write 0 in each" in table("file,x,y\na.png,1,1\nb.png,,").notes[-1]
+    assert "write 0 in each" in table("file,x,y\na.png,1,0\nb.png,,").notes[-1]
 
 
 def test_columns_can_be_chosen(table):
@@ -111,7 +111,7 @@ def test_columns_can_be_chosen(table):
     [
         ("a.png,x\nb.png,y", "no header row"),
         ("file,label\n", "no rows"),
-        ("file,label,class\na.png,x,y", "'label' and 'class'"),
+        ("file,label,class\na.png,x,y", "'label' or 'class'"),
         ("file,colour\na.png,red", "no column named label"),
         ("file,label\na.png,x\nd.png,y", "line 3: there is no file 'd.png'"),
         ("file,label\na.png,x\nother/b.png,y", "line 3: there is no file"),

@@ -61,7 +61,7 @@ class Reviewer:
         self.settle()
 
     def numbers(self):
-        self.page.get_by_text("All numbers:").click()
+        self.page.locator("summary", has_text="All numbers:").click()
 
     def see(self, name):
         """Scrolls to a region, whose pictures are then drawn."""

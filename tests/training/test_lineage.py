@@ -84,7 +84,7 @@ def test_evaluation_leaves_out_what_trained_an_ancestor(family, signs, signs_run
 
 def test_a_revision_keeps_the_operating_points_and_the_precision(family):
     child = Bundle.read(family / "child")
-    assert child.manifest.labels[2].threshold == pytest.approx(0.9)
+    assert child.manifest.labels[2].sure_from == pytest.approx(0.9)
     assert b"QuantizeLinear" in child.files["encoder.onnx"]
     lineage = child.manifest.lineage
     assert (lineage.mode, lineage.parent.name, lineage.precision) == ("revise", "parent", "int8")
@@ -124,8 +124,12 @@ def test_a_model_that_learned_from_boxes_is_revised_with_them_or_knowingly_witho
     revise(*arguments, tmp_path / "a", rule, "--boxes", boxes)
     revise(*arguments, tmp_path / "b", rule, "--no-boxes")
     with_boxes, without = (open_run(tmp_path / name / "run") for name in "ab")
-    assert len(with_boxes.open_cache().arrays["boxes"]) and with_boxes.record.lineage.used_boxes
-    assert "boxes" not in without.open_cache().arrays and not without.record.lineage.used_boxes
+    assert (
+        len(with_boxes.open_cache().arrays["label_boxes"]) and with_boxes.record.lineage.used_boxes
+    )
+    assert (
+        "label_boxes" not in without.open_cache().arrays and not without.record.lineage.used_boxes
+    )
 
 
 def test_concepts_that_are_trained_again_keep_no_name_and_no_painter(signs, tmp_path):

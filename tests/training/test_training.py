@@ -258,3 +258,20 @@ def test_a_replaced_background_leaves_the_object_and_brings_no_other():
     torch.testing.assert_close(replaced[..., :4, :4], blue[..., :4, :4] * 0.5)
     blueness = [(each[0, 2] - each[0, 0]).clamp(min=0).sum() for each in (replaced, blue * 0.5)]
     assert blueness[0] < 0.05 * blueness[1]
+
+
+def test_copies_stay_in_one_split_and_lateral_views_arent_trained_on(tmp_path):
+    rows = ["file,label,split"]
+    for n in range(48):
+        image = disc(colour := ("red", "blue")[n % 2], n % 40)
+        (tmp_path / f"{n}.dcm").write_bytes(dicom(image, ViewPosition="LL" if n == 9 else "PA"))
+        rows.append(f"{n}.dcm,{colour},{'train' if n < 34 else 'test'}")
+    (tmp_path / "t.csv").write_text("\n".join(rows))
+    notes = quickly(tmp_path / "t.csv", tmp_path / "run", intended_use={"view": ["PA"]})
+    assert notes[0].startswith("Data: 48 images") and "blue 24, red 24" in notes[2]
+    assert "Moved to the split of their copies: 8 images." in notes
+    done = read_dataset(tmp_path / "run/split.csv")
+    split_of = {int(file.stem): split for file, split in zip(done.files, done.splits, strict=True)}
+    assert [n for n in split_of if split_of[n] == "test"] == list(range(34, 40))
+    assert all(split_of[n] == split_of[n - 40] for n in range(40, 48))
+    assert 9 not in split_of and "view is 'LL'" in (tmp_path / "run/skipped.csv").read_text()

@@ -70,7 +70,9 @@ def revise(
     training_data = replace(training_data, identity=identity)
 
     rules = _with_names(revision.summary, parent.names)
-    wanted, training_data = new_run(out, manifest.kind, training_data, config, parent, rules, boxes)
+    wanted, training_data = new_run(
+        out, manifest.kind, training_data, config, parent, reporter, rules, boxes
+    )
     with running(wanted, training_data, parent, reporter) as (run, cache):
         write_atomically(out / "feedback.json", feedback.model_dump_json(indent=1))
         run = _with_new_names(run, parent.names, revision.new_names(run))

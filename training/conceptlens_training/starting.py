@@ -15,6 +15,8 @@ from conceptlens.bundle.lineage import Lineage, Mode, Parent
 from conceptlens.bundle.splits import SplitRecord
 from conceptlens.choices import Device, Kind
 from conceptlens.errors import DeviceUnavailable, InvalidData, InvalidRequest
+from conceptlens.labels.loading import choose_preprocessing
+from conceptlens.labels.summary import describe, describe_preprocessing
 from conceptlens.util.files import PRIVATE, PUBLIC, make_folder
 from conceptlens.util.progress import Reporter
 
@@ -22,12 +24,13 @@ from .core import processes
 from .core.config import TrainConfig
 from .core.run import RECORD, Run, RunRecord
 from .data.cache import Cache, TrainingData, check_both_answers, is_cached
-from .data.filling import build_cache, choose_preprocessing
+from .data.filling import build_cache
 from .methods import METHODS, open_run
 from .parents import ParentModel
 from .support import what_the_data_supports
 
-_ALWAYS_OPEN = {"about", "intended_use", "compile", "mixed_precision"}
+_ALWAYS_OPEN = {"about", "intended_use", "compile", "mixed_precision", "columns"}
+"""Settings that may change when a run is resumed. What `columns` decide is checked as data."""
 """Settings that may change while a run is under way."""
 
 
@@ -57,6 +60,7 @@ def new_run(
     data: TrainingData,
     config: TrainConfig,
     parent: ParentModel | None,
+    reporter: Reporter,
     feedback: tuple[str, ...] | None = None,
     boxes: Path | None = None,
 ) -> tuple[Run[Any], TrainingData]:
@@ -64,6 +68,9 @@ def new_run(
 
     A run with `feedback`, in words, is a revision: its concepts keep their parent's names.
     """
+    if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks for all
+        for line in describe(data.dataset):
+            reporter.note(line)
     concept_space, lineage, new_labels = uuid.uuid4().hex[:12], Lineage(), False
     if parent:
         manifest = parent.manifest
@@ -74,9 +81,11 @@ def new_run(
             mode, concept_space = "revise", manifest.concept_space
         origin = Parent(name=parent.name, version=manifest.version(), feedback=feedback or ())
         lineage = manifest.lineage.child(mode, origin, same_labels=not new_labels)
+    elif (folder / RECORD).exists() and (old := open_run(folder)).has_started():
+        preprocessing = old.record.preprocessing
     else:
         preprocessing = choose_preprocessing(
-            data.dataset, config.image_size, config.colour, config.margins
+            data.dataset, config.image_size, config.colour, config.margins, config.proportions
         )
     if boxes:
         data = METHODS[kind].with_boxes(data, boxes, preprocessing, config)
@@ -168,25 +177,21 @@ def _prepare(
             config.augment,
             progress,
             SplitRecord.read(parent.bundle.splits if parent else None),
+            config.intended_use,
         )
         if parent and not parent.bundle.splits:
             reporter.note(
                 f"{parent.name} has no record of its images. If some of these trained it, give"
                 " them the split train, or the figures will flatter."
             )
-        for note in dataset.notes:
+        for note in dataset.notes[len(data.dataset.notes) :]:
             reporter.note(note)
     cache = run.open_cache()
     _check_labels(record, cache)
     METHODS[record.kind].check_learnable(run, cache)
     sizes = ", ".join(f"{len(cache.rows(each)):,} {each}" for each in ("train", "val", "test"))
-    reporter.note(f"Images: {sizes}. Labels: {len(record.labels)}, task: {record.task}.")
-    if (
-        config.margins == "auto"
-        and record.preprocessing.margins == "kept"
-        and not record.lineage.parent
-    ):
-        reporter.note("Flat margins aren't trimmed: in most of these images they are the ground.")
+    reporter.note(describe_preprocessing(record.preprocessing))
+    reporter.note(f"Images: {sizes}.")
     if record.labels and record.lineage.mode in ("new", "adapt"):
         calibration = METHODS[record.kind].calibration_rows(run, cache)
         for note in what_the_data_supports(record.labels, cache, calibration):

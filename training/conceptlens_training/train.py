@@ -62,7 +62,7 @@ def train(
         if parent.manifest.kind != kind:
             raise InvalidRequest(f"{parent.name} is of the kind {parent.manifest.kind}.")
         config, training_data = _read_for_parent(parent, data, config_file, flags, reporter)
-    wanted, training_data = new_run(out, kind, training_data, config, parent, boxes=boxes)
+    wanted, training_data = new_run(out, kind, training_data, config, parent, reporter, boxes=boxes)
     with (
         processes.joined(torch_device),
         running(wanted, training_data, parent, reporter) as (run, cache),

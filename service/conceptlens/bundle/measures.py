@@ -3,7 +3,7 @@
 from ..util.schema import Strict
 
 Interval = tuple[float, float]
-"""95%, by groups (patients). A figure is None where the data can't give it."""
+"""95%, by whole groups where those are known. A figure is None where the data can't give it."""
 
 
 class LabelScores(Strict):
@@ -33,23 +33,38 @@ class Scores(Strict):
     images: int
     groups: int
     accuracy: float | None
-    """Top-1 for exclusive classes; the mean over the labels for multi-label."""
+    """Top-1 for exclusive classes; the mean over the labels for multi-label.
+
+    Like every figure about decisions, it is of what serving reports. No answer is no right answer.
+    """
     accuracy_interval: Interval | None
+    accuracy_if_always_answered: float | None = None
+    """The same, if the model neither declined an image nor called a label uncertain."""
+    accuracy_if_always_answered_interval: Interval | None = None
     constant_accuracy: float | None
     """Of always giving the commonest answer."""
     mean_auroc: float | None
     mean_auroc_interval: Interval | None
+    too_rare: tuple[str, ...] = ()
+    """The labels that every mean leaves out, because too few images have them or lack them."""
     calibration_error: float | None
     """In 15 bins of equal mass: of the top label, or for multi-label the mean over the labels."""
+    calibration_error_interval: Interval | None = None
     unfamiliar: float
     """The share of the images that were flagged."""
+    unfamiliar_interval: Interval | None = None
+    not_assessed: float | None = None
+    """The share that got no answer, being unfamiliar or outside the intended use."""
+    not_assessed_interval: Interval | None = None
     findings_per_image: float | None = None
-    """Like the next three, of the findings that are reported: not of uncertain ones."""
+    findings_per_image_interval: Interval | None = None
     findings_right: float | None = None
+    findings_right_interval: Interval | None = None
     normals_flagged: float | None = None
     """Of the images without any label, or of a class like `normal`: those that get a finding."""
     normals_flagged_interval: Interval | None = None
     any_finding_auroc: float | None = None
+    any_finding_auroc_interval: Interval | None = None
     labels: tuple[LabelScores, ...]
 
 

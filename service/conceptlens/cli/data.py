@@ -1,4 +1,4 @@
-"""The `data` commands, which draw data sets or convert published ones."""
+"""`inspect`, and the `data` commands, which draw data sets or convert published ones."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,8 @@ import typer
 from typer import Argument, Option
 
 from ..util.progress import Progress
-from ..util.terminal import Bars, note
+from ..util.terminal import Bars, note, say
+from .options import Data, Json, Picture, TableColumns, open_model, with_column_flags
 
 app = typer.Typer()
 _data = typer.Typer(help="Make data sets.", no_args_is_help=True)
@@ -25,6 +26,38 @@ def _writing(out: Path) -> Iterator[Progress]:
     with Bars() as bars:
         yield bars.task("Writing images")
     note(f"Wrote {out}")
+
+
+@app.command()
+@with_column_flags
+def inspect(
+    data: Data,
+    out: Picture = None,
+    model: Annotated[
+        str | None, Option(help="Read it as for this model. Default: a new one.")
+    ] = None,
+    as_json: Json = False,
+    *,
+    columns: TableColumns,
+) -> None:
+    """Say what is understood of labelled images. --out shows some as the model will see them."""
+    from ..drawing.layout import check_png_name
+    from ..explain.inspection import inspect
+    from ..images import silence_decoders
+    from ..labels import Columns
+
+    silence_decoders()
+    if out:
+        check_png_name(out)
+    loaded = open_model(model) if model else None
+    with Bars() as bars:
+        chosen = Columns.model_validate(columns)
+        result = inspect(data, loaded, chosen, bars, bars.note if as_json else say)
+    if out:
+        result.save(out)
+        note(f"Wrote {out}. It shows some of your images.")
+    if as_json:
+        print(result.model_dump_json())
 
 
 @_data.command()

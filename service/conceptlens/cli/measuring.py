@@ -25,6 +25,7 @@ from .options import (
 if TYPE_CHECKING:
     from ..bundle.manifest import Task
     from ..bundle.measures import Scores
+    from ..labels import Dataset
 
 app = typer.Typer()
 
@@ -40,12 +41,34 @@ def _by_label(terms: list[str]) -> dict[str, str]:
     return settings
 
 
-def show_scores(title: str, scores: "Scores", task: "Task") -> None:
+def show_scores(title: str, scores: "Scores", task: "Task", with_remarks: bool = True) -> None:
     from ..reports import tables
 
     say(title)
     show_table(tables.summary(scores, task))
     show_table(tables.by_label(scores, task))
+    for text in tables.remarks(scores) if with_remarks else ():
+        say(text)
+
+
+class _Notes:
+    """Shows the summary of the data at once, and later those notes that it didn't have."""
+
+    def __init__(self, bars: Bars) -> None:
+        self._bars = bars
+        self._shown: list[str] = []
+
+    def announce(self, dataset: "Dataset") -> None:
+        from ..labels.summary import describe
+
+        self._shown = describe(dataset)
+        for line in self._shown:
+            self._bars.note(line)
+
+    def show_the_rest(self, notes: list[str]) -> None:
+        for text in notes:
+            if text not in self._shown:
+                note(text)
 
 
 @app.command()
@@ -68,7 +91,7 @@ def evaluate(
     device: DeviceName = "auto",
     annotations: AnnotationFolder = None,
 ) -> None:
-    """Measure a model on labelled images, with 95% intervals by patient."""
+    """Measure a model on labelled images, with 95% intervals."""
     from ..evaluation.evaluate import run_evaluation
     from ..labels import Columns
     from ..reports import tables
@@ -79,11 +102,11 @@ def evaluate(
     loaded = open_model(model, device, annotations)
     chosen = Columns.model_validate(columns | {"weight": weight_column})
     with Bars() as bars:
+        notes = _Notes(bars)
         result, encoded = run_evaluation(
-            loaded, data, split, by or (), chosen, bars.task("Scoring"), boxes
+            loaded, data, split, by or (), chosen, bars.task("Scoring"), boxes, notes.announce
         )
-    for text in result.notes:
-        note(text)
+    notes.show_the_rest(result.notes)
     if as_json:
         print(result.model_dump_json())
     else:
@@ -93,7 +116,7 @@ def evaluate(
         for each in result.measured:
             say(str(each))
         for group in result.subgroups:
-            show_scores(f"{group.column}: {group.value}", group.scores, result.task)
+            show_scores(f"{group.column}: {group.value}", group.scores, result.task, False)
     if report:
         with_report(loaded, result, encoded).save_report(report)
         note(f"Wrote {report}")
@@ -143,11 +166,12 @@ def calibrate(
     loaded = open_model(model, device, annotations)
     chosen = Columns.model_validate(columns | {"weight": weight_column})
     with Bars() as bars:
-        advance = bars.task("Scoring")
-        bundle, notes = run_calibration(loaded, data, out, split, points, chosen, advance)
+        notes, advance = _Notes(bars), bars.task("Scoring")
+        bundle, texts = run_calibration(
+            loaded, data, out, split, points, chosen, advance, notes.announce
+        )
     publish(bundle, out, loaded.names.read())
-    for text in notes:
-        note(text)
+    notes.show_the_rest(texts)
     show_bundle(out, as_json)
 
 

@@ -53,6 +53,9 @@ def _chosen_columns(
     blank: Annotated[
         Literal["unknown", "absent"] | None, Option(help="What a blank in a 0/1 column means.")
     ] = None,
+    label_separator: Annotated[
+        str | None, Option(help="What joins several labels in one name, such as ' '; or none.")
+    ] = None,
     encoding: Encoding = None,
 ) -> TableColumns:
     given = {
@@ -61,6 +64,7 @@ def _chosen_columns(
         "group": group_column,
         "split": split_column,
         "blank": blank,
+        "separator": label_separator,
         "encoding": encoding,
     }
     return {name: value for name, value in given.items() if value}

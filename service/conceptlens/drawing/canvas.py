@@ -7,7 +7,7 @@ from PIL import Image
 
 from ..choices import DEFAULT_SIDE, View
 from ..errors import InvalidRequest
-from ..images import ImageInput, OpenedImage, open_image
+from ..images import ImageInput, OpenedImage, open_image, within
 from ..images.depth import to_bytes
 from ..limits import MAX_PICTURE_SIDE, MIN_PICTURE_SIDE
 from ..runtime.encoders import Encoding
@@ -80,20 +80,29 @@ class Canvas:
         self._batch = model.encode([self.prepared])
         self.encoding = self._batch[0]
 
-        self.plain = opened.fitted(preprocessing.mode, max(side, preprocessing.size))
+        size = preprocessing.size
+        self.plain = opened.fitted(preprocessing.mode, max(side, size), preprocessing.unwindowed)
         """The image, only resized."""
         width, height = self.plain.size
-        left, right = _span(*self.prepared.region[::2], width)
-        top, bottom = _span(*self.prepared.region[1::2], height)
+        picture = self.prepared.picture
+        seen = within(self.prepared.region, picture)
+        left, right = _span(*seen[::2], width)
+        top, bottom = _span(*seen[1::2], height)
         self._seen = (left, top, right, bottom)
         """The part that the model saw, in pixels."""
-        reduce_rows, self._enlarge_rows = _scalings(preprocessing.size, height, top, bottom)
-        reduce_columns, self._enlarge_columns = _scalings(preprocessing.size, width, left, right)
-        plain = np.atleast_3d(np.asarray(self.plain, np.float32)) / 255
-        # What an enlargement blurred. For a large image this is next to nothing.
-        lost = self.prepared.pixels / 255 - _apply(reduce_rows, reduce_columns, plain)
-        has_the_pixels = min(right - left, bottom - top) >= preprocessing.size
-        self._base = plain + self._enlarge(lost) if has_the_pixels else plain
+        self._unpadded = slice(*_span(*picture[1::2], size)), slice(*_span(*picture[::2], size))
+        """The rows and the columns of the model's input that show it."""
+        pixels = self.prepared.pixels[self._unpadded]
+        rows, columns = pixels.shape[:2]
+        reduce_rows, self._enlarge_rows = _scalings(rows, height, top, bottom)
+        reduce_columns, self._enlarge_columns = _scalings(columns, width, left, right)
+        self._base = np.atleast_3d(np.asarray(self.plain, np.float32)) / 255
+        if right - left >= columns and bottom - top >= rows:
+            # What an enlargement blurred. For a large image this is next to nothing.
+            lost = (pixels / 255).astype(np.float32) - _apply(
+                reduce_rows, reduce_columns, self._base
+            )
+            self._base = self._base + _apply(self._enlarge_rows, self._enlarge_columns, lost)
         self.original = to_image(self._base)
         """The image, such that the model reads it back as it read the file."""
 
@@ -102,14 +111,16 @@ class Canvas:
         return self._model.explain(self._batch, [self.prepared])[0]
 
     def _enlarge(self, picture: Floats) -> Floats:
-        return _apply(self._enlarge_rows, self._enlarge_columns, picture.astype(np.float32))
+        unpadded = picture[self._unpadded].astype(np.float32)
+        return _apply(self._enlarge_rows, self._enlarge_columns, unpadded)
 
     def _spread(self, field: Floats, resample: Image.Resampling) -> Floats:
         """A map of the part that the model saw, as (height, width, 1) with 0 in the margins."""
         left, top, right, bottom = self._seen
         part = Image.fromarray(field.astype(np.float32))
         whole = Image.new("F", self.plain.size)
-        whole.paste(part.resize((right - left, bottom - top), resample), (left, top))
+        unpadded = within((0, 0, *part.size), self.prepared.picture)
+        whole.paste(part.resize((right - left, bottom - top), resample, unpadded), (left, top))
         return np.asarray(whole)[..., None]
 
     def _in_its_frame(self, picture: Floats) -> Floats:

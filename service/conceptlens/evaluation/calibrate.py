@@ -1,6 +1,7 @@
 """`calibrate`: a new bundle whose probabilities, thresholds and familiarity suit one site."""
 
 import os
+from collections.abc import Callable
 from itertools import compress
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 from ..bundle.lineage import OperatingPoints
 from ..bundle.store import Bundle
 from ..errors import InvalidData
-from ..labels import Columns
+from ..labels import Columns, Dataset
 from ..labels.measurements import sampling_weights
 from ..runtime.model import Model
 from ..runtime.reference import with_reference
@@ -17,7 +18,7 @@ from ..util.files import check_new_folder
 from ..util.progress import Progress
 from .calibration import calibrated, unfittable
 from .encoding import EncodedDataset, choose_split, encode_dataset, read_for, with_known_splits
-from .familiarity import fit_familiarity
+from .familiarity import familiar_to, fit_familiarity
 from .orientation import MOST_IMAGES, fit_tests
 from .scores import score
 from .selection import only_flagged_images, selective_labels
@@ -35,15 +36,18 @@ def run_calibration(
     points: OperatingPoints,
     columns: Columns | None = None,
     progress: Progress | None = None,
+    announce: Callable[[Dataset], None] = lambda dataset: None,
 ) -> tuple[Bundle, list[str]]:
     """The bundle to write to `out`, which is checked first, and what the user should be told."""
     task = model.manifest.task
     model.classifier.need_labels()
     points = suited_to(points, model.classifier.labels, task)
     check_new_folder(out, but_for="annotations.*.json")
-    whole = with_known_splits([model], read_for(model, data, columns), split, "val")
+    whole = read_for(model, data, columns)
+    announce(whole)
+    whole = with_known_splits([model], whole, split, "val")
     dataset, split = choose_split(whole, split, usual="val")
-    fitted = encode_dataset(model, dataset, progress)
+    fitted = encode_dataset(model, dataset, progress, only_suited=True)
     if not dataset.weight_column and (selective := selective_labels(model, fitted)):
         raise InvalidData(selective)
     bundle = _fit(model, fitted, points)
@@ -75,9 +79,11 @@ def _fit(model: Model, fitted: EncodedDataset, points: OperatingPoints) -> Bundl
         some = fitted.dataset.files[:: 1 + len(targets) // MOST_IMAGES]
         tests = fit_tests(model, np.stack([model.read(file).pixels for file in some]), alterations)
     bundle = fit_familiarity(model, fitted.images.features, groups, None, tests)
-    return calibrated(
-        bundle, logits, targets, groups, points, sampling=sampling_weights(fitted.dataset)
+    familiar, weights = (
+        familiar_to(bundle, fitted.images.features),
+        sampling_weights(fitted.dataset),
     )
+    return calibrated(bundle, logits, targets, groups, familiar, points, sampling=weights)
 
 
 def _notes(model: Model, fitted: EncodedDataset) -> list[str]:

@@ -13,7 +13,7 @@ from ..bundle.measures import LabelScores
 from ..bundle.store import Bundle
 from ..concepts import Concepts
 from ..runtime.classifier import to_probabilities
-from ..util.arrays import Floats
+from ..util.arrays import Flags, Floats
 from .scores import Outcomes, score
 from .thresholds import with_operating_points
 
@@ -94,6 +94,7 @@ def calibrated(
     logits: Floats,
     targets: Floats,
     groups: NDArray[np.intp],
+    familiar: Flags,
     given: OperatingPoints | None = None,
     out_of_fold: int = 0,
     sampling: Floats | None = None,
@@ -121,7 +122,7 @@ def calibrated(
         weights = weights - weights.mean(0) * is_signed
     head = replace(old, weights=weights, baseline=baseline)
     unused = np.zeros(targets.shape, bool)  # only the ranking matters for reliability
-    outcomes = Outcomes(targets, probabilities, unused, unused[:, 0], groups, weights=sampling)
+    outcomes = Outcomes(targets, probabilities, unused, familiar, groups, weights=sampling)
     # Widened, a flawless ranking of few groups would fail where a flawed one passes.
     scores = score(outcomes, bundle.manifest.labels, "multilabel", widen=False).labels
     kept = unfittable(targets, task)

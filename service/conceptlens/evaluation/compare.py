@@ -17,7 +17,7 @@ from ..util.arrays import Floats
 from ..util.progress import Reporter
 from ..util.schema import Result
 from .encoding import choose_split, encode_dataset, read_for, with_known_splits
-from .scores import RESAMPLES, Outcomes, resample
+from .scores import LEAST_TO_JUDGE, RESAMPLES, Outcomes, resample
 
 
 class Difference(Result):
@@ -37,7 +37,7 @@ class ChangedCase(Result):
     truth: list[str]
     first: list[str]
     second: list[str]
-    """Each model's predicted labels."""
+    """The findings that each model reports."""
     gained: int
     """How many more of the known labels the second model has right than the first."""
 
@@ -80,6 +80,7 @@ def _of_labels(outcomes: Outcomes, model: Model, names: Sequence[str]) -> Outcom
         decisions=outcomes.decisions[:, columns],
         findings=outcomes.reported()[:, columns],
         weights=outcomes.cell_weights()[:, columns],
+        cleared=outcomes.reported_absent()[:, columns],
     )
 
 
@@ -106,7 +107,8 @@ def _difference(measure: str, label: str | None, one: Floats, other: Floats) -> 
 
 
 def _differences(one: Outcomes, other: Outcomes, labels: list[str], task: Task) -> list[Difference]:
-    first, second = resample(one, labels, task), resample(other, labels, task)
+    answered = np.any([(e.reported() | e.reported_absent()).any(0) for e in (one, other)], axis=0)
+    first, second = (resample(each, labels, task, answered) for each in (one, other))
     differences = []
     for measure, figures in first.overall.items():
         differences += _difference(measure, None, figures, second.overall[measure])
@@ -121,16 +123,22 @@ def _changed(
     dataset: Dataset, one: Outcomes, other: Outcomes, labels: list[str]
 ) -> list[ChangedCase]:
     names = np.array(labels)
-    right = [(each.decisions == each.targets).sum(1) for each in (one, other)]
+    said = one.reported(), other.reported()
+    right = [(each & (one.targets == 1)).sum(1) for each in said]
+    if dataset.task != "exclusive":
+        cleared = one.reported_absent(), other.reported_absent()
+        right = [
+            own + (e & (one.targets == 0)).sum(1) for own, e in zip(right, cleared, strict=True)
+        ]
     cases = [
         ChangedCase(
             file=str(dataset.files[row]),
             truth=names[one.targets[row] == 1].tolist(),
-            first=names[one.decisions[row]].tolist(),
-            second=names[other.decisions[row]].tolist(),
-            gained=(right[1][row] - right[0][row]) // (2 if dataset.task == "exclusive" else 1),
+            first=names[said[0][row]].tolist(),
+            second=names[said[1][row]].tolist(),
+            gained=right[1][row] - right[0][row],
         )
-        for row in np.flatnonzero((one.decisions != other.decisions).any(1))
+        for row in np.flatnonzero((said[0] != said[1]).any(1))
     ]
     return sorted(cases, key=lambda case: case.gained)
 
@@ -152,14 +160,23 @@ def run_comparison(
             encode_dataset(model, dataset, reporter.task(f"Scoring with {model.id.name}"))
         )
     dataset = encoded[0].dataset
-    if dataset.files != encoded[1].dataset.files:
-        raise InvalidData("The files changed while they were read. Run the command again.")
-    one = _of_labels(encoded[0].outcomes(first), first, labels)
-    other = _of_labels(encoded[1].outcomes(second), second, labels)
+    common = set(dataset.files) & set(encoded[1].dataset.files)  # they may be for other views
+    if not common:
+        raise InvalidData("No image suits both models.")
+    rows = [np.flatnonzero([file in common for file in each.dataset.files]) for each in encoded]
+    dataset = dataset.select(rows[0])
+    one = _of_labels(encoded[0].outcomes(first).select(rows[0]), first, labels)
+    other = _of_labels(encoded[1].outcomes(second).select(rows[1]), second, labels)
+    other = replace(other, groups=one.groups)  # so that both get the same resamples
 
     notes = list(dataset.notes)
     if not any(dataset.groups):
         notes.append("No groups are known, so the intervals resample single images.")
+    is_rare = (one.rarer_sides() < LEAST_TO_JUDGE) & np.isfinite(one.targets).any(0)
+    if is_rare.any():
+        notes.append(
+            f"Too rare to judge, and so in no mean: {', '.join(np.array(labels)[is_rare])}."
+        )
     if len(labels) < max(len(each.classifier.labels) for each in (first, second)):
         notes.append(f"Only the labels that both models have are compared: {', '.join(labels)}.")
     return Comparison(

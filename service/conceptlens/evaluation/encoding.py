@@ -15,11 +15,14 @@ from ..labels.dataset import SPLITS, fold
 from ..labels.loading import ImageStream
 from ..labels.measurements import sampling_weights
 from ..labels.table import reading_for
+from ..runtime.intended_use import check_use
 from ..runtime.model import Model
+from ..runtime.results import Notice
 from ..runtime.sessions import CPU_BATCH_PIXELS
 from ..util.arrays import Flags, Floats, Indexes
 from ..util.progress import Progress
 from ..util.text import counted
+from .intended_use import objection_to
 from .scores import Outcomes
 
 _CODES_AT_ONCE = 256
@@ -34,21 +37,41 @@ class Encoded:
     familiar: Flags
 
     def outcomes(
-        self, model: Model, targets: Floats, groups: Indexes, weights: Floats | None = None
+        self,
+        model: Model,
+        targets: Floats,
+        groups: Indexes,
+        weights: Floats | None = None,
+        about_use: Sequence[Sequence[Notice]] | None = None,
     ) -> Outcomes:
-        """The model's answers for these codes, beside the truth."""
-        labels = model.classifier.labels
+        """The answers that serving would give for these codes, beside the truth."""
+        labels, about_use = model.classifier.labels, about_use or [()] * len(self.codes)
         probabilities = np.empty((len(self.codes), len(labels)))
-        findings = np.empty(probabilities.shape, bool)
+        findings, cleared = np.empty((2, *probabilities.shape), bool)
+        assessed = np.empty(len(self.codes), bool)
         for start in range(0, len(self.codes), _CODES_AT_ONCE):
-            codes = self.codes[start : start + _CODES_AT_ONCE]
-            predictions = model.assemble(codes, [True] * len(codes), [()] * len(codes))
-            for row, prediction in enumerate(predictions, start):
+            rows = slice(start, start + _CODES_AT_ONCE)
+            batch = model.assemble(self.codes[rows], self.familiar[rows].tolist(), about_use[rows])
+            for row, prediction in enumerate(batch, start):
                 by_name = {label.name: label.probability for label in prediction.labels}
                 probabilities[row] = [by_name[name] for name in labels]
-                findings[row] = [name in prediction.assessment.findings for name in labels]
+                said = prediction.assessment
+                open_or_found = {*said.findings, *said.uncertain, *said.not_assessed}
+                findings[row] = [name in said.findings for name in labels]
+                cleared[row] = [said.assessed and name not in open_or_found for name in labels]
+                assessed[row] = said.assessed
         decisions = model.classifier.decide(probabilities)
-        return Outcomes(targets, probabilities, decisions, self.familiar, groups, findings, weights)
+        return Outcomes(
+            targets,
+            probabilities,
+            decisions,
+            self.familiar,
+            groups,
+            findings,
+            weights,
+            cleared,
+            assessed,
+        )
 
 
 @dataclass(frozen=True)
@@ -56,11 +79,13 @@ class EncodedDataset:
     dataset: Dataset
     """The readable images."""
     images: Encoded
+    about_use: Sequence[Sequence[Notice]]
+    """What each image's tags say against the model's intended use."""
 
     def outcomes(self, model: Model) -> Outcomes:
         dataset = self.dataset
-        weights = sampling_weights(dataset)
-        return self.images.outcomes(model, dataset.targets, dataset.group_numbers(), weights)
+        groups, weights = dataset.group_numbers(), sampling_weights(dataset)
+        return self.images.outcomes(model, dataset.targets, groups, weights, self.about_use)
 
 
 def in_batches(model: Model, chunks: Iterable[Sequence[Pixels] | Pixels]) -> Iterable[Pixels]:
@@ -81,10 +106,15 @@ def encode_all(model: Model, chunks: Iterable[Sequence[Pixels] | Pixels]) -> Enc
     return Encoded(np.concatenate(codes), np.concatenate(features), np.concatenate(familiar))
 
 
-def encode_dataset(model: Model, dataset: Dataset, progress: Progress | None) -> EncodedDataset:
-    stream = ImageStream(dataset, model.manifest.preprocessing, progress)
+def encode_dataset(
+    model: Model, dataset: Dataset, progress: Progress | None, only_suited: bool = False
+) -> EncodedDataset:
+    """With `only_suited`, the images that serving would refuse by their tags are left out."""
+    use = model.manifest.intended_use
+    objection = objection_to(dataset, use, by_tags=only_suited)
+    stream = ImageStream(dataset, model.manifest.preprocessing, progress, objection)
     images = encode_all(model, stream)
-    return EncodedDataset(stream.readable(), images)
+    return EncodedDataset(stream.readable(), images, [check_use(e, use) for e in stream.headers])
 
 
 def measured_concepts(model: Model) -> list[ContinuousConcept]:
@@ -112,6 +142,8 @@ def with_known_splits(
         stream = ImageStream(dataset, model.manifest.preprocessing)
         digests = np.concatenate([digests_of(chunk) for chunk in stream])
         own = SplitRecord.read(model.bundle.splits).splits_of(digests)
+        groups = stream.readable().group_numbers()  # which knows copies, and patients by their tags
+        own[np.isin(groups, groups[own == "train"])] = "train"
         known[stream.rows] = np.where(
             (own == "train") | (known[stream.rows] == ""), own, known[stream.rows]
         )
@@ -140,7 +172,9 @@ def read_for(model: Model, data: str | os.PathLike[str], columns: Columns | None
     columns = (columns or Columns()).model_copy(update={"task": model.manifest.task})
     measured = [concept.source for concept in measured_concepts(model) if concept.source]
     with reading_for(labels):
-        dataset = read_dataset(data, columns, not_labels=measured).for_model(labels)
+        dataset = read_dataset(data, columns, not_labels=measured, expected=labels).for_model(
+            labels
+        )
     weights = sampling_weights(dataset)
     if weights is None or weights.all():
         return dataset

@@ -1,7 +1,7 @@
 """`evaluate`: a model's figures on labelled images, overall and by subgroup."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -115,10 +115,12 @@ def run_evaluation(
     columns: Columns | None = None,
     progress: Progress | None = None,
     boxes: Path | None = None,
+    announce: Callable[[Dataset], None] = lambda dataset: None,
 ) -> tuple[Figures, EncodedDataset]:
-    """The figures, and the encodings that they come from."""
+    """The figures, and their encodings. `announce` gets the data before any image is read."""
     labels, task = model.manifest.labels, model.manifest.task
     whole = read_for(model, data, columns)
+    announce(whole)
     dataset, split = choose_split(with_known_splits([model], whole, split, "test"), split, "test")
     drawn = None
     if boxes:

@@ -11,7 +11,8 @@ import numpy as np
 from ..bundle.graphs import familiarity_graph
 from ..bundle.store import Bundle
 from ..runtime.model import Model
-from ..util.arrays import Floats, Indexes
+from ..runtime.sessions import Graphs
+from ..util.arrays import Flags, Floats, Indexes
 from .orientation import LinearTests
 
 FALSE_ALARMS = 0.02
@@ -67,3 +68,9 @@ def fit_familiarity(
     limit = np.quantile((distances / usual).max(1), 1 - FALSE_ALARMS, method="higher") + 1e-9
     graph = familiarity_graph(*gaussians, blocks / (usual * limit), tests.weights, tests.offsets)
     return model.bundle.changed({"familiarity.onnx": graph}, alterations=tests.names)
+
+
+def familiar_to(bundle: Bundle, features: Floats) -> Flags:
+    """Return for each row of features whether the bundle takes its image as familiar."""
+    graphs = Graphs(bundle.files, "cpu", 1, bundle.manifest.preprocessing.size)
+    return graphs["familiarity"](features=features)["distance"] <= 1

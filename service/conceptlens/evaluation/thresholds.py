@@ -8,7 +8,7 @@ from ..bundle.lineage import OperatingPoint, OperatingPoints
 from ..bundle.manifest import Label, Task
 from ..errors import InvalidData, InvalidRequest, Unsupported
 from ..labels.dataset import fold
-from ..util.arrays import Floats
+from ..util.arrays import Flags, Floats
 from .scores import Outcomes, roc_curve
 
 _MEASURES = ("sensitivity", "specificity", "ppv", "npv", "threshold")
@@ -78,11 +78,17 @@ def suited_to(points: OperatingPoints, labels: Sequence[str], task: Task) -> Ope
 class _Curve:
     """One label's figures at each threshold that makes a difference, from the highest down."""
 
-    def __init__(self, name: str, truth: Floats, scores: Floats, weights: Floats) -> None:
+    def __init__(
+        self, name: str, truth: Floats, scores: Floats, weights: Floats, assessed: Flags
+    ) -> None:
         self._name = name
         cuts, self._false, self._true = roc_curve(truth, scores, weights)
         self._midway = (cuts + np.append(cuts[1:], 0)) / 2
         self._positives, self._negatives = (weights[truth == each].sum() for each in (1, 0))
+        reportable = (truth == 1) & assessed
+        places = np.searchsorted(-cuts, -scores[reportable])
+        self._found = np.bincount(places, weights[reportable], len(cuts)).cumsum() / self._positives
+        """The sensitivity in serving, where an image that isn't assessed is a miss."""
 
     def calling(self, ratio: float) -> float:
         """The threshold that gives that many calls for each image with the label."""
@@ -98,7 +104,8 @@ class _Curve:
         hits, alarms = self._true * self._positives, self._false * self._negatives
         misses, rejections = self._positives - hits, self._negatives - alarms
         figures = {
-            "sensitivity": self._true,
+            # Beyond what declined images leave of it, a sensitivity is of the probabilities alone.
+            "sensitivity": self._found if self._found[-1] >= point.value else self._true,
             "specificity": 1 - self._false,
             "ppv": hits / (hits + alarms),
             "npv": rejections / np.maximum(rejections + misses, 1e-12),
@@ -158,7 +165,8 @@ def with_operating_points(
         place = "sure_from" if task == "exclusive" else "threshold"
         truth = targets[:, index]
         if (truth == 1).any() and (truth == 0).any():
-            curve = _Curve(label.name, truth, scores[:, index], outcomes.cell_weights()[:, index])
+            weights = outcomes.cell_weights()[:, index]
+            curve = _Curve(label.name, truth, scores[:, index], weights, outcomes.familiar)
             band, is_set = points.uncertain, point is not None and point.measure != "unreported"
             try:
                 update["uncertain_from"] = curve.meeting(band) if band else None

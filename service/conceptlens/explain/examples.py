@@ -16,7 +16,7 @@ from ..drawing.canvas import SPEAKS_FOR, to_image
 from ..drawing.layout import Line, Pictured, Sheet, Strip, Tile
 from ..errors import NotFound
 from ..evaluation.encoding import choose_split, in_batches
-from ..images import Pixels, Region, open_image
+from ..images import Pixels, Region, open_image, within
 from ..labels import Columns, Dataset
 from ..labels.discover import read_images_or_dataset
 from ..labels.loading import ImageStream
@@ -223,16 +223,10 @@ def _label_text(dataset: Dataset, row: int) -> str:
     return ", ".join(name for name, target in labels if target == 1) or dataset.files[row].name
 
 
-def _within(outer: Region, inner: Region) -> Region:
-    """`inner` is given as shares of `outer`. The result is in the units of `outer`."""
-    left, top, right, bottom = outer
-    width, height = right - left, bottom - top
-    return (
-        left + inner[0] * width,
-        top + inner[1] * height,
-        left + inner[2] * width,
-        top + inner[3] * height,
-    )
+def _in_the_image(region: Region) -> Region:
+    """Cut off what lies in the padding."""
+    left, top, right, bottom = (min(max(edge, 0), 1) for edge in region)
+    return left, top, right, bottom
 
 
 def examples(
@@ -261,7 +255,7 @@ def examples(
             ExamplePatch(
                 file=str(dataset.files[each.image]),
                 value=each.value,
-                box=_within(stream.regions[each.image], patch_box(each.cells, share)),
+                box=_in_the_image(within(stream.regions[each.image], patch_box(each.cells, share))),
             )
             for each in found
         ]
@@ -275,8 +269,10 @@ def examples(
         rows.append(ExampleRow(f"{title}, {shows}" if shows else title, found, captions, share))
 
     def image_at(position: int) -> Image.Image:
-        image, _ = open_image(dataset.files[position]).decode("RGB", _DECODED_SIDE)
-        return image.crop(_within((0, 0, *image.size), stream.regions[position]))
+        image, _ = open_image(dataset.files[position]).decode(
+            "RGB", _DECODED_SIDE, model.manifest.preprocessing.unwindowed
+        )
+        return image.crop(within((0, 0, *image.size), stream.regions[position]))
 
     result = Examples(model=model.id, concepts=results, notes=list(dataset.notes))
     result._sheet = example_sheet(rows, image_at)

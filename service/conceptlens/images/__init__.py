@@ -3,6 +3,7 @@
 from .header import DicomHeader
 from .reader import (
     WHOLE,
+    Framed,
     ImageInput,
     NotQuick,
     OpenedImage,
@@ -11,11 +12,13 @@ from .reader import (
     Region,
     open_image,
     silence_decoders,
+    within,
 )
 
 __all__ = [
     "WHOLE",
     "DicomHeader",
+    "Framed",
     "ImageInput",
     "NotQuick",
     "OpenedImage",
@@ -24,4 +27,5 @@ __all__ = [
     "Region",
     "open_image",
     "silence_decoders",
+    "within",
 ]

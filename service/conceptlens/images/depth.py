@@ -1,16 +1,19 @@
 """Which values are black and white, where an image has no window to say so.
 
-The pixels decide, and never a declared depth, which is so often wrong. See docs/images.md.
+A declared depth is often wrong, so it counts only where the pixels fit it. See docs/images.md.
 """
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 Range = tuple[float, float]
+Rule = Literal["bits-used", "declared-bits"]
+"""By the first, which stored bundles have, a slightly dimmer exposure can lose a bit of range."""
+NEWEST_RULE: Rule = "declared-bits"
 
 SAMPLE_SIDE = 1024
 """A range is judged on at most this many pixels a side."""
@@ -84,28 +87,33 @@ def _widened_bits(levels: NDArray[np.float64]) -> int | None:
     return None
 
 
-def _whole_range(levels: NDArray[np.float64]) -> Range:
+def _whole_range(levels: NDArray[np.float64], rule: Rule, declared: int) -> Range:
     low, high = levels[0], levels[-1]
     bits = bits_for(high) if low >= 0 else bits_for(2 * max(-low - 1, high))
-    first = 0 if low >= 0 else -(2 ** (bits - 1))
     if widened := _widened_bits(levels):  # even a dark or a flat picture then shows its range
         size = 2**widened
         for start in (low // size * size, -size // 2):
             if start <= low and high < start + size * _OVERSHOOT:
                 return start, start + size - 1
         return low, low + size - 1
-    if bits == 8 or low == high or high - low >= 2**bits / 4:
-        return first, first + 2**bits - 1
-    return low, high  # a narrow band, far from zero
+    is_narrow = bits > 8 and 0 < high - low < 2**bits / 4  # a band, far from zero
+    if rule == "declared-bits" and 8 < bits <= declared < 16:  # 16 is only the container's size
+        bits = declared
+    elif is_narrow:
+        return low, high
+    elif rule == "declared-bits" and bits < 16:
+        bits += bits % 2  # sensors have 10, 12, 14 or 16
+    first = 0 if low >= 0 else -(2 ** (bits - 1))
+    return first, first + 2**bits - 1
 
 
-def range_of(levels: NDArray[np.float64]) -> Range:
-    """Black and white, for a picture with those `picture_levels`."""
+def range_of(levels: NDArray[np.float64], rule: Rule, declared: int = 0) -> Range:
+    """Black and white, for a picture with those `picture_levels` and that declared depth."""
     low, high = levels[0], levels[-1]
     if low >= 1 - _OVERSHOOT and high <= _OVERSHOOT and not np.isin(levels, (0, 1)).all():
         return 0, 1
     if np.array_equal(levels, np.rint(levels)):
-        return _whole_range(levels)
+        return _whole_range(levels, rule, declared)
     return low, high
 
 
@@ -122,12 +130,21 @@ def stretched(values: NDArray[Any], ends: Range) -> NDArray[np.uint8]:
         return to_bytes(np.nan_to_num((values.astype(np.float64) - low) / span))
 
 
-def scale(values: NDArray[Any]) -> NDArray[np.uint8]:
+def scale(values: NDArray[Any], rule: Rule, declared: int = 0) -> NDArray[np.uint8]:
     """An image of any depth, (height, width) or (height, width, colours), in 8 bits."""
     if values.dtype == np.uint8:
         return values
-    ends = range_of(picture_levels(sample_of(values)))
+    ends = range_of(picture_levels(sample_of(values)), rule, declared)
     result = np.empty(values.shape, np.uint8)
     for rows in strips(*values.shape[:2]):
         result[rows] = stretched(values[rows], ends)
     return result
+
+
+def opacity(alpha: NDArray[Any]) -> NDArray[np.uint8]:
+    """An alpha channel of any depth, in 8 bits. Its highest value says how deep it is."""
+    if alpha.dtype == np.uint8:
+        return np.ascontiguousarray(alpha)
+    top = float(alpha.max())
+    ends = (0, 1 if top <= 1 else 2 ** bits_for(top) - 1)
+    return np.concatenate([stretched(alpha[rows], ends) for rows in strips(*alpha.shape)])

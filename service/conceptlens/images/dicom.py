@@ -18,14 +18,13 @@ from pydicom.pixels import apply_color_lut, pixel_array
 from ..errors import MultiFrame, NotAnImage, UnreadableImage
 from ..limits import MAX_BYTES, check_bytes, check_decoded_bytes, check_pixels
 from ..util.machine import blame_the_machine
-from . import depth, raster, shutter
+from . import depth, raster, shutter, streams
 from .greyscale import to_grey
 from .header import pixel_aspect, tag_text
 from .isolation import decode_apart
 
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _MOST_OVERLAID = 0.1  # of the pixels; with more, each reading is judged against its own range
-_JPEG_FRAME_MARKERS = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
 _JPEG_FAMILY = {
     *uid.JPEGTransferSyntaxes,
     *uid.JPEGLSTransferSyntaxes,
@@ -54,10 +53,15 @@ def may_be_deflated(data: bytes) -> bool:
 def is_quick(dataset: Dataset, most_pixels: int) -> bool:
     """Small, and either uncompressed or a grey JPEG."""
     syntax = dataset.file_meta.get("TransferSyntaxUID")
-    grey_jpeg = syntax == uid.JPEGBaseline8Bit and dataset.get("SamplesPerPixel") == 1
-    grey_jpeg = grey_jpeg and raster.has_few_scans(dataset.get("PixelData") or b"")
+    if syntax == uid.JPEGBaseline8Bit and dataset.get("PixelData"):
+        try:
+            frame, stream = _only_frame(dataset)
+        except ValueError:
+            return False
+        is_small = stream.width * stream.height <= most_pixels
+        return is_small and _is_grey_jpeg(stream) and raster.has_few_scans(frame)
     pixels = (dataset.get("Rows") or 0) * (dataset.get("Columns") or 0)
-    return pixels <= most_pixels and (grey_jpeg or syntax in uid.UncompressedTransferSyntaxes)
+    return pixels <= most_pixels and syntax in uid.UncompressedTransferSyntaxes
 
 
 def parse(data: bytes, stop_before_pixels: bool = False) -> Dataset:
@@ -137,19 +141,24 @@ def pixel_digest(dataset: Dataset) -> str:
     return hashlib.sha256(stored).hexdigest()
 
 
-def decode(dataset: Dataset, mode: str, at_least: int) -> tuple[Image.Image, raster.Box | None]:
+def decode(
+    dataset: Dataset, at_least: int, rule: depth.Rule
+) -> tuple[Image.Image, raster.Box | None]:
     """An L or RGB image, and the part of it that is the picture if that isn't all."""
     _prepare(dataset)
     syntax = dataset.file_meta.TransferSyntaxUID
     try:
         if syntax not in _JPEG_FAMILY:
-            return _to_image(_plain_pixels(dataset), dataset), None
-        frame = _only_frame(dataset)
-        if syntax == uid.JPEGBaseline8Bit and dataset.SamplesPerPixel == 1:
-            return _decode_grey_jpeg(frame, dataset, at_least)
+            return _to_image(_plain_pixels(dataset), dataset, rule), None
+        frame, stream = _only_frame(dataset)
+        tags = _described_by(stream, dataset)
+        if _is_grey_jpeg(stream):
+            return _decode_grey_jpeg(frame, tags, at_least, rule)
         # The decoders work in 32 bits, or hold several copies.
-        check_decoded_bytes(dataset.Rows * dataset.Columns * dataset.SamplesPerPixel * 4)
-        return _to_image(decode_apart(dataset, frame), dataset), None
+        check_decoded_bytes(stream.width * stream.height * stream.components * 4)
+        colours = tag_text(dataset, "PhotometricInterpretation")
+        values = decode_apart(frame, tags_say_ycbcr=colours.startswith(("YBR_FULL", "YBR_PART")))
+        return _to_image(_as_stored(values, stream, dataset), tags, rule), None
     except (ValueError, RuntimeError, OSError, AttributeError) as error:
         blame_the_machine(error)
         problem = f"The DICOM pixel data, in transfer syntax {syntax.name}, can't be decoded"
@@ -160,19 +169,12 @@ def _roughness(values: NDArray[Any]) -> float:
     return float(np.abs(np.diff(values, axis=1)).sum())
 
 
-def _plain_pixels(dataset: Dataset) -> NDArray[Any]:
-    """Uncompressed or run-length encoded.
+def _smoother(whole: NDArray[Any], declared: NDArray[Any]) -> NDArray[Any]:
+    """Choose between all of the bits, and only those that Bits Stored declares.
 
-    Bits beyond Bits Stored may hold an overlay or rubbish; or the picture, if the tag is wrong. The
-    smoother reading is the picture.
+    The others may hold an overlay or rubbish; or the picture, if the tag is wrong. The smoother
+    reading is the picture.
     """
-    check_decoded_bytes(
-        dataset.Rows * dataset.Columns * dataset.SamplesPerPixel * dataset.BitsAllocated // 8
-    )
-    declared = pixel_array(dataset)
-    if declared.ndim != 2 or dataset.BitsAllocated != 16 or dataset.BitsStored == 16:
-        return declared
-    whole = pixel_array(dataset, correct_unused_bits=False)
     rows = slice(None, None, 1 + len(whole) // 64)
     some, cut = whole[rows].astype(np.float64), declared[rows].astype(np.float64)
     if (some != cut).mean() > _MOST_OVERLAID:
@@ -180,64 +182,109 @@ def _plain_pixels(dataset: Dataset) -> NDArray[Any]:
     return whole if _roughness(some) < _roughness(cut) else declared
 
 
-def _only_frame(dataset: Dataset) -> bytes:
-    """The compressed frame. Decoders trust its own header, so that must agree with the tags."""
+def _plain_pixels(dataset: Dataset) -> NDArray[Any]:
+    """Uncompressed or run-length encoded."""
+    check_decoded_bytes(
+        dataset.Rows * dataset.Columns * dataset.SamplesPerPixel * dataset.BitsAllocated // 8
+    )
+    declared = pixel_array(dataset)
+    if declared.ndim != 2 or dataset.BitsAllocated != 16 or dataset.BitsStored == 16:
+        return declared
+    return _smoother(pixel_array(dataset, correct_unused_bits=False), declared)
+
+
+def _only_frame(dataset: Dataset) -> tuple[bytes, streams.Stream]:
+    """Return the compressed frame, and what it says of itself."""
     frames = list(generate_frames(dataset.PixelData, number_of_frames=1))
     if len(frames) > 1:
         raise MultiFrame.of(len(frames))
-    frame = frames[0]
-    width, height, header_at = _frame_header(frame)
-    check_pixels(width, height)
-    if (width, height) != (dataset.Columns, dataset.Rows):
-        raise ValueError(f"the frame has {width} x {height} pixels, unlike Rows and Columns")
-    end = frame.rfind(b"\xff\xd9")  # any bytes may follow it; a thumbnail's comes before the header
-    if end < header_at:
+    stream = streams.describe(frames[0])
+    check_pixels(stream.width, stream.height)
+    if stream.components not in (1, 3) or not stream.width * stream.height:
+        shape = f"{stream.width} x {stream.height} pixels of {stream.components} components"
+        raise ValueError(f"the frame has {shape}")
+    end = frames[0].rfind(b"\xff\xd9")  # any bytes may follow it; a thumbnail's is in the header
+    if end < stream.header_end:
         raise ValueError("the frame is cut short")
-    return frame[: end + 2]
+    return frames[0][: end + 2], stream
 
 
-def _frame_header(frame: bytes) -> tuple[int, int, int]:
-    """The width, the height, and where in the frame they stand."""
-    if frame[:2] != b"\xff\xd8":
-        return *raster.open_header(frame, "JPEG2000").size, 0
-    at = 2  # Pillow doesn't read the headers of JPEG-LS or 12-bit JPEG
-    while at + 9 <= len(frame) and frame[at] == 0xFF:
-        marker, length, _, height, width = struct.unpack_from(">BHBHH", frame, at + 1)
-        if marker in _JPEG_FRAME_MARKERS:
-            return width, height, at
-        at += 1 if marker == 0xFF else 2 + length
-    raise ValueError("the frame has no JPEG header")
+def _described_by(stream: streams.Stream, dataset: Dataset) -> Dataset:
+    """Return the tags, with the stream's own word in the place of those that describe pixels."""
+    colours = tag_text(dataset, "PhotometricInterpretation")
+    if stream.components == 3:
+        colours = "RGB"
+    elif colours not in ("MONOCHROME1", "PALETTE COLOR"):
+        colours = "MONOCHROME2"
+    corrected = {
+        "Rows": stream.height,
+        "Columns": stream.width,
+        "SamplesPerPixel": stream.components,
+        "PhotometricInterpretation": colours,
+        "BitsAllocated": 8 if stream.bits <= 8 else 16,
+        # Encoders round a depth up to one that they have. A deep picture never has only 8 bits.
+        "BitsStored": dataset.BitsStored if 8 < dataset.BitsStored < stream.bits else stream.bits,
+        "PixelRepresentation": int(stream.is_signed or dataset.PixelRepresentation),
+    }
+    wrong = [name for name, value in corrected.items() if dataset.get(name) != value]
+    if not wrong:
+        return dataset
+    tags = dataset[:]  # it shares its elements, so they are replaced and not changed
+    for name in wrong:
+        tags.pop(name, None)
+        setattr(tags, name, corrected[name])
+    return tags
+
+
+def _as_stored(values: NDArray[Any], stream: streams.Stream, dataset: Dataset) -> NDArray[Any]:
+    """Only JPEG 2000 can say that its values are signed, and not all its writers do."""
+
+    def lowest(bits: int) -> NDArray[Any]:
+        unused = 8 * values.itemsize - bits
+        kind = "i" if dataset.PixelRepresentation else "u"
+        return (values << unused).view(f"{kind}{values.itemsize}") >> unused
+
+    if stream.is_signed or stream.components == 3:
+        return values
+    whole = lowest(stream.bits)
+    return (
+        _smoother(whole, lowest(dataset.BitsStored)) if dataset.BitsStored < stream.bits else whole
+    )
+
+
+def _is_grey_jpeg(stream: streams.Stream) -> bool:
+    return (stream.codec, stream.components, stream.bits) == ("JPEG", 1, 8)
 
 
 def _decode_grey_jpeg(
-    frame: bytes, dataset: Dataset, at_least: int
+    frame: bytes, dataset: Dataset, at_least: int, rule: depth.Rule
 ) -> tuple[Image.Image, raster.Box | None]:
     """The commonest archive export, decoded at reduced size where that changes nothing."""
     image = raster.open_header(frame, "JPEG")
-    levels = np.arange(256, dtype=np.uint8)
-    is_plain = dataset.PhotometricInterpretation != "PALETTE COLOR" and dataset.BitsAllocated == 8
+    is_plain = dataset.PhotometricInterpretation != "PALETTE COLOR"
     if not is_plain or dataset.PixelRepresentation or shutter.has_shutter(dataset):
-        return _to_image(pixel_array(dataset, decoding_plugin="pillow"), dataset), None
-    table = to_grey(levels[None], dataset)[0]
+        values = np.asarray(image).view("i1" if dataset.PixelRepresentation else "u1")
+        return _to_image(values, dataset, rule), None
+    table = to_grey(np.arange(256, dtype=np.uint8)[None], dataset, rule)[0]
     # Averaging before a table equals averaging after it only if the table is a straight line.
     straight = np.abs(table - np.linspace(table[0], table[-1], 256)).max() <= 1
     box = raster.draft(image, "L", at_least) if straight else None
     return image.convert("L").point(table.tolist()), box
 
 
-def _to_image(stored: NDArray[Any], dataset: Dataset) -> Image.Image:
+def _to_image(stored: NDArray[Any], dataset: Dataset, rule: depth.Rule) -> Image.Image:
     if stored.ndim > (2 if dataset.SamplesPerPixel == 1 else 3):
         raise MultiFrame.of(len(stored))
     shown = shutter.opening(dataset, pixel_aspect(dataset))
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         pixels = _from_palette(stored, dataset)
     elif stored.ndim == 3:
-        pixels = depth.scale(stored)
+        pixels = depth.scale(stored, rule, dataset.BitsStored)
     elif shown:
         uncovered = depth.sample_of(np.asarray(shown)) > 0
-        pixels = to_grey(stored, dataset, depth.sample_of(stored)[uncovered])
+        pixels = to_grey(stored, dataset, rule, depth.sample_of(stored)[uncovered])
     else:
-        pixels = to_grey(stored, dataset)
+        pixels = to_grey(stored, dataset, rule)
     image = Image.fromarray(pixels)
     return shutter.covered(image, shown, dataset) if shown else image
 

@@ -18,14 +18,14 @@ _BLIND = 1 / 8  # a window is unusable if it leaves the whole picture this near 
 
 
 def to_grey(
-    stored: NDArray[Any], dataset: Dataset, sample: NDArray[Any] | None = None
+    stored: NDArray[Any], dataset: Dataset, rule: depth.Rule, sample: NDArray[Any] | None = None
 ) -> NDArray[np.uint8]:
     """Stored values, (height, width), to 0 (black) .. 255 (white).
 
     `sample` is some of the values that count as picture; by default, of all.
     """
     sample = depth.sample_of(stored) if sample is None else sample
-    shown = _presentation(sample[~_is_padding(sample, dataset)], dataset)
+    shown = _presentation(sample[~_is_padding(sample, dataset)], dataset, rule)
     # MONOCHROME1 images normally carry both marks, and they mean the same single inversion.
     inverse = dataset.get("PresentationLUTShape") == "INVERSE"
     inverse = inverse or dataset.PhotometricInterpretation == "MONOCHROME1"
@@ -63,7 +63,7 @@ def _is_padding(stored: NDArray[Any], dataset: Dataset) -> NDArray[np.bool_]:
     return np.zeros(stored.shape, bool)
 
 
-def _presentation(sample: NDArray[Any], dataset: Dataset) -> Shown:
+def _presentation(sample: NDArray[Any], dataset: Dataset, rule: depth.Rule) -> Shown:
     """By the file's VOI LUT or window; or if it has no usable one, by the sample's own range."""
     transform = macro(dataset, "PixelValueTransformationSequence")
     modality_lut = _lookup_table(transform, "ModalityLUTSequence", dataset)
@@ -89,7 +89,9 @@ def _presentation(sample: NDArray[Any], dataset: Dataset) -> Shown:
         low = -(2 ** (dataset.BitsStored - 1)) if dataset.PixelRepresentation == 1 else 0
         high = low + 2**dataset.BitsStored - 1
     else:
-        low, high = depth.range_of(depth.picture_levels(sample))
+        low, high = depth.range_of(
+            depth.picture_levels(sample), rule, dataset.get("BitsStored") or 0
+        )
     if slope < 0:
         low, high = high, low
     return lambda stored: (stored - low) / ((high - low) or 1)

@@ -1,91 +1,71 @@
-"""JPEG XL, which Pillow doesn't read. Its size is taken from the header, before any decoding."""
+"""JPEG XL, which Pillow doesn't read."""
 
-import struct
+import ctypes
+from dataclasses import dataclass
+from functools import cache
 
-import numpy as np
 from PIL import Image
 
 from ..errors import MultiFrame
 from ..limits import check_decoded_bytes, check_pixels
-from . import depth
+from . import depth, raster
 
-_RATIOS = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
 _DECODED_BYTES = 8  # for a pixel
+# From libjxl's decode.h: two events, the places of fields in JxlBasicInfo, and a profile's target.
+_BASIC_INFO, _COLOUR_ENCODING = 0x40, 0x100
+_WIDTH, _HEIGHT, _BITS, _IS_ANIMATED = 1, 2, 3, 11
+_OF_THE_DECODED_PIXELS = 1
 
 
-def _codestream(data: bytes) -> bytes:
-    """Its first bytes. It stands alone, or in a box of a container."""
-    at = 0
-    while data[at : at + 2] != b"\xff\x0a":
-        length, kind = struct.unpack_from(">I4s", data, at)
-        content = at + 8
-        if length == 1:
-            (length,), content = struct.unpack_from(">Q", data, content), content + 8
-        if kind in (b"jxlc", b"jxlp"):
-            at = content + 4 * (kind == b"jxlp")
-        elif length < 8:
-            raise ValueError("it has no codestream")
-        else:
-            at += length
-    return data[at : at + 32]
+@dataclass(frozen=True)
+class Header:
+    size: tuple[int, int]
+    bits: int
+    is_animated: bool
+    profile: bytes
+    """The ICC profile of the pixels that decoding gives."""
 
 
-class _Header:
-    """The start of the codestream, by ISO 18181-1: its SizeHeader and some of its ImageMetadata."""
+@cache
+def _libjxl() -> ctypes.CDLL:
+    """imagecodecs gives only pixels, so the header is asked of the libjxl that it has loaded."""
+    from imagecodecs import _jpegxl
 
-    def __init__(self, data: bytes) -> None:
-        self._bits = int.from_bytes(_codestream(data)[2:], "little")
-        self.size = self._size()
-        self.is_animated = False
-        all_default = self._take(1)
-        if not all_default and self._take(1):  # it has the extra fields
-            self._take(3)  # the orientation
-            if self._take(1):
-                self._size()  # the one to show it in
-            if self._take(1):
-                self._skip_preview()
-            self.is_animated = bool(self._take(1))
-
-    def _take(self, count: int) -> int:
-        self._bits, value = divmod(self._bits, 2**count)
-        return int(value)
-
-    def _size(self) -> tuple[int, int]:
-        in_eighths = self._take(1)
-
-        def side() -> int:
-            if in_eighths:
-                return 8 * (1 + self._take(5))
-            return 1 + self._take((9, 13, 18, 30)[self._take(2)])
-
-        height = side()
-        if ratio := self._take(3):
-            across, down = _RATIOS[ratio - 1]
-            return height * across // down, height
-        return side(), height
-
-    def _skip_preview(self) -> None:
-        lengths = (0, 0, 5, 9) if self._take(1) else (6, 8, 10, 12)
-        self._take(lengths[self._take(2)])
-        if not self._take(3):
-            self._take(lengths[self._take(2)])
+    library = ctypes.CDLL(_jpegxl.__file__)
+    library.JxlDecoderCreate.restype = ctypes.c_void_p
+    return library
 
 
-def decode(data: bytes) -> Image.Image:
-    """In 8 bits, upright, with its transparency."""
+def read_header(data: bytes) -> Header:
+    library = _libjxl()
+    decoder = ctypes.c_void_p(library.JxlDecoderCreate(None))
+    try:
+        library.JxlDecoderSubscribeEvents(decoder, _BASIC_INFO | _COLOUR_ENCODING)
+        library.JxlDecoderSetInput(decoder, data, ctypes.c_size_t(len(data)))
+        fields, length = (ctypes.c_uint32 * 128)(), ctypes.c_size_t()
+        if library.JxlDecoderProcessInput(decoder) != _BASIC_INFO:
+            raise ValueError("its header can't be read")
+        library.JxlDecoderGetBasicInfo(decoder, fields)
+        check_pixels(fields[_WIDTH], fields[_HEIGHT])
+        if library.JxlDecoderProcessInput(decoder) != _COLOUR_ENCODING:
+            raise ValueError("its colours aren't described")
+        library.JxlDecoderGetICCProfileSize(decoder, _OF_THE_DECODED_PIXELS, ctypes.byref(length))
+        profile = ctypes.create_string_buffer(length.value)
+        library.JxlDecoderGetColorAsICCProfile(decoder, _OF_THE_DECODED_PIXELS, profile, length)
+    finally:
+        library.JxlDecoderDestroy(decoder)
+    size = fields[_WIDTH], fields[_HEIGHT]
+    return Header(size, fields[_BITS], bool(fields[_IS_ANIMATED]), profile.raw)
+
+
+def decode(data: bytes, rule: depth.Rule) -> Image.Image:
+    """Return it in 8 bits, upright, with its transparency and its colour profile."""
     import imagecodecs  # slow to import
 
-    header = _Header(data)
-    width, height = header.size
-    check_pixels(width, height)
-    check_decoded_bytes(width * height * _DECODED_BYTES)
+    header = read_header(data)
+    check_decoded_bytes(header.size[0] * header.size[1] * _DECODED_BYTES)
     if header.is_animated:
         raise MultiFrame.of("several")
-    values = np.atleast_3d(imagecodecs.jpegxl_decode(data, index=0))
-    colours = 1 if values.shape[2] < 3 else 3
-    planes = [depth.scale(values[..., :colours])]
-    if values.shape[2] > colours:
-        alpha = values[..., colours : colours + 1]
-        planes.append(depth.stretched(alpha, (0, float(alpha.max()) or 1)))
-    pixels = np.dstack(planes)
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    image = raster.from_samples(lambda: imagecodecs.jpegxl_decode(data, index=0), rule, header.bits)
+    image.info["icc_profile"] = header.profile
+    return image

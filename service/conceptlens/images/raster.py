@@ -1,20 +1,22 @@
 """The formats that Pillow reads, decoded to 8 bits as a viewer shows them."""
 
 import io
+import re
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageFile
 
 from ..errors import MultiFrame, TooLarge, UnreadableImage
 from ..limits import MAX_PIXELS, check_decoded_bytes, check_pixels
 from . import depth
 
-_SUBFILE_TYPE, _REDUCED_COPY = 254, 1
 _PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 _USUAL_SCANS = 24
-_QUICK_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
+_QUICK_FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
 _DECODED_BYTES = {"WEBP": 6, "AVIF": 6, "JPEG2000": 8}
 """For a pixel, in the formats whose decoders hold several copies of the whole image."""
 
@@ -65,14 +67,33 @@ def draft(image: Image.Image, mode: str, at_least: int) -> Box | None:
 
 
 def decode(
-    image: ImageFile.ImageFile, data: bytes, mode: str, at_least: int
+    image: ImageFile.ImageFile, data: bytes, mode: str, at_least: int, rule: depth.Rule
 ) -> tuple[Image.Image, Box | None]:
     """An upright L or RGB image, and the part of it that is the picture if that isn't all."""
     refuse_frames(image)
     check_decoded_bytes(image.width * image.height * _DECODED_BYTES.get(str(image.format), 0))
-    box = draft(image, mode, at_least)
-    _scale_deep_colour(image, data)
-    return as_shown(image, mode, box)
+    if image.format == "PNG" and data[24] == 16 and not image.mode.startswith("I"):
+        import imagecodecs  # Pillow would keep only each value's high byte
+
+        deep = from_samples(lambda: imagecodecs.png_decode(data), rule)
+        deep.info = {name: each for name, each in image.info.items() if name != "transparency"}
+        return as_shown(deep, mode, rule)
+    return as_shown(image, mode, rule, draft(image, mode, at_least))
+
+
+def from_samples(
+    decoded: Callable[[], NDArray[Any]], rule: depth.Rule, declared: int = 0
+) -> Image.Image:
+    """Decode grey or RGB of any depth, each perhaps with alpha, and keep only 8 bits of it."""
+    values = np.atleast_3d(decoded())
+    count = 1 if values.shape[2] < 3 else 3
+    colours = depth.scale(values[..., :count], rule, declared)
+    alpha = depth.opacity(values[..., count]) if values.shape[2] > count else None
+    del values
+    image = Image.fromarray(colours[..., 0] if count == 1 else colours)
+    if alpha is not None:
+        image.putalpha(Image.fromarray(alpha))
+    return image
 
 
 def _by_strips(
@@ -91,10 +112,10 @@ def _sampled(image: Image.Image) -> np.ndarray:
     return np.asarray(image.resize(size, Image.Resampling.NEAREST))
 
 
-def _deep_grey(image: Image.Image) -> Image.Image:
+def _deep_grey(image: Image.Image, rule: depth.Rule) -> Image.Image:
     # Pillow inverts such a TIFF only up to 8 bits.
     negative = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == _WHITE_IS_ZERO
-    ends = depth.range_of(depth.picture_levels(_sampled(image)))
+    ends = depth.range_of(depth.picture_levels(_sampled(image)), rule)
 
     def convert(strip: Image.Image) -> Image.Image:
         values = np.asarray(strip)
@@ -126,13 +147,13 @@ def _opaque_srgb(image: Image.Image, mode: str) -> Image.Image:
 
 
 def as_shown(
-    image: Image.Image, mode: str, box: Box | None = None
+    image: Image.Image, mode: str, rule: depth.Rule, box: Box | None = None
 ) -> tuple[Image.Image, Box | None]:
     """Applies depth, colour profile, transparency (over white) and EXIF orientation."""
     image.load()  # which turns a TIFF, and then drops its orientation
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     is_deep = image.mode == "F" or image.mode.startswith("I")
-    shown = _deep_grey(image) if is_deep else _opaque_srgb(image, mode)
+    shown = _deep_grey(image, rule) if is_deep else _opaque_srgb(image, mode)
     if orientation not in _UPRIGHT:
         return shown, box
     shown = shown.transpose(_UPRIGHT[orientation])
@@ -161,7 +182,7 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     """None for sRGB, and for a broken profile, which viewers ignore too."""
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if "srgb" in ImageCms.getProfileDescription(source).lower():
+        if re.search("srgb|d65_srg_..._srg", ImageCms.getProfileDescription(source).lower()):
             return None
         srgb = ImageCms.createProfile("sRGB")
         return ImageCms.buildTransform(source, srgb, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
@@ -170,51 +191,6 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
 
 
 def refuse_frames(image: Image.Image) -> None:
-    """A phone's JPEG with a depth map, or a TIFF with thumbnails, still holds one picture."""
-    frames = getattr(image, "n_frames", 1)
-    if frames == 1 or image.format == "MPO":
-        return
-    if image.format == "TIFF":
-        pictures = []
-        for page in range(frames):
-            image.seek(page)
-            if not image.getexif().get(_SUBFILE_TYPE, 0) & _REDUCED_COPY:
-                pictures.append(page)
-        if len(pictures) == 1:
-            image.seek(pictures[0])
-            return check_pixels(*image.size)
-    raise MultiFrame.of(frames)
-
-
-def _scale_deep_colour(image: ImageFile.ImageFile, data: bytes) -> None:
-    """If it has 16 bits a channel, loads the image and scales it in place, like 16-bit grey.
-
-    Pillow keeps only each value's high byte, which is nearly black where 10 or 12 bits are used.
-    Decoding again with the byte order reversed gives the low bytes.
-    """
-    args = image.tile[0].args if image.tile else None
-    layout = args[0] if isinstance(args, tuple) and args else args
-    if not isinstance(layout, str) or not layout.startswith(("RGB;16", "RGBA;16", "LA;16")):
-        return
-    if layout == "LA;16B":
-        raw, colours = "RGBA", slice(1, 2)
-    else:
-        raw, colours = layout[:-1] + ("L" if layout.endswith("B") else "B"), slice(3)
-    low = open_header(data, str(image.format))
-    low.tile = [
-        tile._replace(args=(raw, *tile.args[1:]) if isinstance(tile.args, tuple) else raw)
-        for tile in low.tile
-    ]
-    image.load()
-    low.load()
-
-    def joined(high_bytes: np.ndarray, low_bytes: np.ndarray) -> np.ndarray:
-        return high_bytes[..., :3].astype(np.uint16) << 8 | low_bytes[..., colours]
-
-    ends = depth.range_of(depth.picture_levels(joined(_sampled(image), _sampled(low))))
-    table = depth.stretched(np.arange(2**16), ends)
-    for rows in depth.strips(image.height, image.width):
-        box = (0, rows.start, image.width, rows.stop)
-        strip = np.array(image.crop(box))
-        strip[..., :3] = table[joined(strip, np.asarray(low.crop(box)))]
-        image.paste(Image.fromarray(strip), box)
+    """A phone's JPEG with a depth map still holds one picture."""
+    if (frames := getattr(image, "n_frames", 1)) > 1 and image.format != "MPO":
+        raise MultiFrame.of(frames)

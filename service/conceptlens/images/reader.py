@@ -13,16 +13,17 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageStat
+from PIL.TiffImagePlugin import TiffImageFile
 from pydantic import Field
 from pydicom import Dataset, uid
 
 from ..errors import ConceptLensError, MachineFault, NotAnImage, NotFound, UnreadableImage
-from ..limits import check_bytes, check_pixels
+from ..limits import MAX_BYTES, check_bytes, check_pixels
 from ..util.machine import blame_the_machine
 from ..util.schema import Strict
 from ..util.workers import WorkerCrashed
-from . import dicom, formats, in_memory, jpegxl, raster
+from . import depth, dicom, formats, in_memory, jpegxl, raster, tiff
 from .header import DicomHeader, pixel_aspect, tag_text
 from .margins import without_margins
 
@@ -49,13 +50,14 @@ class Preprocessing(Strict):
     """The side of the square input, in pixels."""
     channels: Literal[1, 3]
     windowing: Literal["modality-voi-invert"] = "modality-voi-invert"
-    unwindowed: Literal["bits-used"] = "bits-used"
+    unwindowed: depth.Rule = "bits-used"
     transparency: Literal["over-white"] = "over-white"
     jpeg_decode_factor: Literal[2] = 2
     """A JPEG may be decoded at reduced size, down to this many times `size`."""
     box_reduce_factor: Literal[4] = 4
     """A large image is first averaged in blocks, down to this many times `size`."""
-    resize: Literal["lanczos-stretch"] = "lanczos-stretch"
+    resize: Literal["lanczos-stretch", "lanczos-pad"] = "lanczos-stretch"
+    """Padding keeps the proportions, and fills the rest of the square with the mean colour."""
     margins: Literal["kept", "trimmed"] = "kept"
     """Whether flat margins are cut off before the resizing."""
 
@@ -63,11 +65,44 @@ class Preprocessing(Strict):
     def mode(self) -> str:
         return "L" if self.channels == 1 else "RGB"
 
+    def in_words(self) -> str:
+        part = "the whole image" if self.margins == "kept" else "the image without flat margins"
+        how = "resized" if self.resize == "lanczos-stretch" else "in its own proportions, padded"
+        colours = "grey" if self.channels == 1 else "colour"
+        return f"{part}, {how} to {self.size} x {self.size} px, {colours}"
+
 
 class Decoded(NamedTuple):
     image: Image.Image
     box: raster.Box
     """The part of it that is the picture: decoding at a reduced size adds some padding."""
+
+
+class Framed(NamedTuple):
+    """An image as a model sees it."""
+
+    pixels: Pixels
+    region: Region = WHOLE
+    """The part of the image that the pixels cover. With padding, it reaches beyond the image."""
+    picture: Region = WHOLE
+    """The part of the pixels that isn't padding."""
+
+
+def within(outer: Region, inner: Region) -> Region:
+    """Return in the outer region's own terms a region that is given as shares of it."""
+    left, top, right, bottom = (
+        outer[edge % 2] + inner[edge] * (outer[edge % 2 + 2] - outer[edge % 2]) for edge in range(4)
+    )
+    return left, top, right, bottom
+
+
+def _as_shares(inner: Region, outer: Region) -> Region:
+    """The reverse of `within`."""
+    left, top, right, bottom = (
+        (inner[edge] - outer[edge % 2]) / (outer[edge % 2 + 2] - outer[edge % 2])
+        for edge in range(4)
+    )
+    return left, top, right, bottom
 
 
 @dataclass(frozen=True)
@@ -86,24 +121,30 @@ class OpenedImage:
     def header(self) -> DicomHeader | None:
         return None if self.dataset is None else DicomHeader.of(self.dataset)
 
-    def decode(self, mode: str, at_least: int) -> Decoded:
+    def decode(self, mode: str, at_least: int, rule: depth.Rule = depth.NEWEST_RULE) -> Decoded:
         """In that mode, and perhaps reduced, down to sides of `at_least`."""
         with _naming_the_damage(self.format):
             if isinstance(self.content, Dataset):
                 if self.quick_only and not dicom.is_quick(self.content, _QUICK_PIXELS):
                     raise NotQuick
-                image, box = dicom.decode(self.content, mode, at_least)
+                image, box = dicom.decode(self.content, at_least, rule)
             elif isinstance(self.content, Image.Image):
-                image, box = raster.as_shown(self.content, mode)
+                image, box = raster.as_shown(self.content, mode, rule)
             elif self.format == "JPEG XL":
                 if self.quick_only:
                     raise NotQuick
-                image, box = raster.as_shown(jpegxl.decode(self.content), mode)
+                image, box = raster.as_shown(jpegxl.decode(self.content, rule), mode, rule)
+            elif self.format == "TIFF":
+                if self.quick_only and not tiff.is_quick(self.content, _QUICK_PIXELS):
+                    raise NotQuick
+                image, box = raster.as_shown(
+                    tiff.decode(tiff.open_page(self.content), rule), mode, rule
+                )
             else:
                 header = raster.open_header(self.content, self.format)
                 if self.quick_only and not raster.is_quick(header, self.content, _QUICK_PIXELS):
                     raise NotQuick
-                image, box = raster.decode(header, self.content, mode, at_least)
+                image, box = raster.decode(header, self.content, mode, at_least, rule)
                 del header  # it may hold the whole image
             converted = image if image.mode == mode else image.convert(mode)
             converted.load()
@@ -126,45 +167,53 @@ class OpenedImage:
                 return raster.pixel_aspect(self.content)
             if self.format == "JPEG XL":
                 return 1
+            if self.format == "TIFF":
+                return tiff.pixel_aspect(tiff.open_page(self.content))
             return raster.pixel_aspect(raster.open_header(self.content, self.format))
 
-    def fitted(self, mode: str, side: int) -> Image.Image:
+    def fitted(self, mode: str, side: int, rule: depth.Rule = depth.NEWEST_RULE) -> Image.Image:
         """The whole image in its true proportions, with that longer side."""
-        image, box = self.decode(mode, side)
+        image, box = self.decode(mode, side, rule)
+        return image.resize(self._fitting(box, side), Image.Resampling.LANCZOS, box, reducing_gap=3)
+
+    def _fitting(self, box: raster.Box, side: int) -> tuple[int, int]:
+        """Return the size that has the box's true proportions, and that longer side."""
         extent = (box[2] - box[0], (box[3] - box[1]) * self._pixel_aspect())
         width, height = (max(1, round(side * each / max(extent))) for each in extent)
-        return image.resize((width, height), Image.Resampling.LANCZOS, box, reducing_gap=3)
+        return width, height
 
-    def framed(self, preprocessing: Preprocessing) -> tuple[Pixels, Region]:
-        """The model's input, and the part of the image that it shows."""
-        size = preprocessing.size
-        image, whole = self.decode(preprocessing.mode, size * preprocessing.jpeg_decode_factor)
+    def framed(self, preprocessing: Preprocessing) -> Framed:
+        size, mode, rule = preprocessing.size, preprocessing.mode, preprocessing.unwindowed
+        image, whole = self.decode(mode, size * preprocessing.jpeg_decode_factor, rule)
         box = whole
         if preprocessing.margins == "trimmed":
             box = without_margins(image, whole, self._is_jpeg())
         if box != whole and self._is_jpeg():  # at a reduced size, a margin's edge is blurred
-            image, whole = self.decode(preprocessing.mode, _UNREDUCED)
+            image, whole = self.decode(mode, _UNREDUCED, rule)
             box = without_margins(image, whole, is_jpeg=True)
-        left, top, right, bottom = (
-            (box[edge] - whole[edge % 2]) / (whole[edge % 2 + 2] - whole[edge % 2])
-            for edge in range(4)
-        )
+        region = _as_shares(box, whole)
         if box != whole:  # or the resizing would reach into the margin
             cut = (int(box[0]), int(box[1]), math.ceil(box[2]), math.ceil(box[3]))
             image = image.crop(cut)
             box = (box[0] - cut[0], box[1] - cut[1], box[2] - cut[0], box[3] - cut[1])
+        width, height = (
+            self._fitting(box, size) if preprocessing.resize == "lanczos-pad" else (size, size)
+        )
         image = image.resize(
-            (size, size), Image.Resampling.LANCZOS, box, preprocessing.box_reduce_factor
+            (width, height), Image.Resampling.LANCZOS, box, preprocessing.box_reduce_factor
         )
-        return np.asarray(image).reshape(size, size, preprocessing.channels), (
-            left,
-            top,
-            right,
-            bottom,
-        )
+        picture = WHOLE
+        if width != height:
+            left, top = (size - width) // 2, (size - height) // 2
+            square = Image.new(mode, (size, size), tuple(map(round, ImageStat.Stat(image).mean)))
+            square.paste(image, (left, top))
+            image = square
+            picture = _as_shares((left, top, left + width, top + height), (0, 0, size, size))
+            region = within(region, _as_shares(WHOLE, picture))
+        return Framed(np.asarray(image).reshape(size, size, -1), region, picture)
 
     def pixels(self, preprocessing: Preprocessing) -> Pixels:
-        return self.framed(preprocessing)[0]
+        return self.framed(preprocessing).pixels
 
 
 def open_image(source: ImageInput | OpenedImage, quick_only: bool = False) -> OpenedImage:
@@ -176,6 +225,9 @@ def open_image(source: ImageInput | OpenedImage, quick_only: bool = False) -> Op
     if isinstance(source, Dataset):
         with _naming_the_damage("DICOM"):
             return OpenedImage(dicom.parse(in_memory.from_dataset(source)), "DICOM", quick_only)
+    if isinstance(source, TiffImageFile) and source.fp and (source.tile or source.is_animated):
+        source.fp.seek(0)  # Pillow has only opened it, and misreads some layouts
+        source = source.fp.read(MAX_BYTES + 1)
     if isinstance(source, Image.Image):
         check_pixels(*source.size)
         if not source.width or not source.height:
@@ -235,6 +287,6 @@ def _naming_the_damage(format: str) -> Iterator[None]:
 
 def silence_decoders() -> None:
     """For the command and the server: these libraries' warnings quote patients' tags."""
-    for library in ("pydicom", "highdicom", "PIL"):
+    for library in ("pydicom", "highdicom", "PIL", "tifffile", "imagecodecs"):
         warnings.filterwarnings("ignore", module=library)
         logging.getLogger(library).setLevel(logging.CRITICAL + 1)

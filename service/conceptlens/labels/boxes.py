@@ -12,10 +12,10 @@ import numpy as np
 from ..errors import ConceptLensError, InvalidData, MachineFault, NotFound
 from ..images import Region, open_image
 from ..util.text import counted
+from .columns import file_column, file_headers
 from .dataset import Dataset, fold
 from .paths import FileFinder
 from .spreadsheet import Spreadsheet, read_spreadsheet
-from .table import file_column, file_headers
 
 _LABEL_NAMES = ("label", "class", "finding", "findinglabel")
 _SIDES = (("x", "left", "bbox[x"), ("y", "top"), ("width", "w"), ("height", "h", "h]"))

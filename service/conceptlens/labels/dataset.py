@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from ..bundle.manifest import Task
 from ..errors import InvalidData
 from ..util.schema import Strict
+from .copies import linked
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -61,10 +62,24 @@ class Columns(Strict):
     """For evaluating and calibrating: how many images like it each one stands for."""
     task: Literal["exclusive", "multilabel"] | None = None
     """Without it: multi-label, unless every image has exactly one label."""
-    blank: Literal["unknown", "absent"] = "unknown"
-    """What a blank in a 0/1 column means."""
+    blank: Literal["unknown", "absent"] | None = None
+    """What a blank in a 0/1 column means. Without it: unknown, unless the table's form says no."""
+    separator: str | None = None
+    """What stands between several labels in one name, beside `|`; or `none`."""
     encoding: str | None = None
     """Of a CSV or TSV file. Without it, that is guessed."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a data set was read from."""
+
+    place: str = "its files"
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    """Those that were taken, by what they hold."""
+
+    def taken_columns(self) -> set[str]:
+        return {name for names in self.columns.values() for name in names}
 
 
 @dataclass(frozen=True)
@@ -87,6 +102,11 @@ class Dataset:
     weight_column: str | None = None
     without_labels: tuple[Path, ...] = ()
     """The table's images that were left out for having no label."""
+    masks: list[tuple[Path, ...]] = field(default_factory=list)
+    """Each image's. Like `copies`, it is empty where nothing is known."""
+    copies: list[int] = field(default_factory=list)
+    """Once the images are read, a number for each, which copies of one picture share."""
+    source: Source = Source()
 
     @classmethod
     def unlabelled(cls, files: list[Path], groups: list[str], splits: list[str]) -> "Dataset":
@@ -103,6 +123,7 @@ class Dataset:
             targets=np.vstack([self.targets, unknown]),
             groups=self.groups + new.groups,
             splits=self.splits + new.splits,
+            masks=self.masks and self.masks + [()] * len(unknown),
             notes=self.notes + other.notes,
             columns={name: cells + [""] * len(unknown) for name, cells in self.columns.items()},
         )
@@ -114,6 +135,8 @@ class Dataset:
             targets=self.targets[np.asarray(rows, np.intp)],
             groups=[self.groups[row] for row in rows],
             splits=[self.splits[row] for row in rows],
+            masks=self.masks and [self.masks[row] for row in rows],
+            copies=self.copies and [self.copies[row] for row in rows],
             columns={name: [cells[row] for row in rows] for name, cells in self.columns.items()},
         )
 
@@ -124,10 +147,22 @@ class Dataset:
         return replace(self, notes=(*self.notes, *notes))
 
     def group_numbers(self) -> NDArray[np.intp]:
-        """0, 1, 2...; an image without a group is a group of its own."""
+        """0, 1, 2...; an image without a group is a group of its own. Copies join their groups."""
         numbers: dict[str | int, int] = {}
         keys = (group or row for row, group in enumerate(self.groups))
-        return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.intp)
+        given = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.intp)
+        if len(set(self.copies)) == len(self.copies):
+            return given
+        _, first, picture = np.unique(self.copies, return_index=True, return_inverse=True)
+        return linked(len(numbers), given, given[first[picture]])[given]
+
+    def copied(self) -> list[list[int]]:
+        """Return the rows of each picture that has several."""
+        pictures = np.array(self.copies, np.intp)
+        rows: dict[int, list[int]] = {}
+        for row in np.flatnonzero(np.bincount(pictures)[pictures] > 1).tolist():
+            rows.setdefault(self.copies[row], []).append(row)
+        return list(rows.values())
 
     def column(self, name: str) -> list[str]:
         for header, cells in self.columns.items():

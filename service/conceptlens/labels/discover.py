@@ -10,11 +10,76 @@ import numpy as np
 
 from ..cases.folder import is_store
 from ..errors import InvalidData, NotFound
-from .dataset import Columns, Dataset
-from .folders import read_folders
+from .columns import LABEL_NAMES, file_headers, label_columns
+from .dataset import Columns, Dataset, Source, fold
+from .folders import NoClasses, read_folders
 from .paths import files_below, is_hidden
 from .spreadsheet import NoHeader, is_table, read_spreadsheet
-from .table import file_headers, read_table
+from .table import Table, read_tables
+from .words import split_in, split_of
+
+
+def _table_files(folder: Path) -> list[Path]:
+    files = (path for path in sorted(folder.iterdir()) if is_table(path))
+    return [path for path in files if not (is_hidden(path.name) or path.name.startswith("~$"))]
+
+
+def _tables_of_images(folder: Path, chosen: Columns) -> list[Table]:
+    """Return the folder's tables that list images. One with "label" in its name has to."""
+    tables = []
+    for path in (each for each in _table_files(folder) if "submission" not in each.name.lower()):
+        try:
+            table = Table.open(path, chosen)
+        except NoHeader:
+            if "label" in path.name.lower():
+                raise
+        else:
+            tables.append(table)
+    return tables
+
+
+def _one_for_each_split(
+    folder: Path, tables: list[Table], chosen: Columns, expected: Collection[str]
+) -> tuple[list[Table], list[str]]:
+    """Return the tables that have labels, with training's first, and a note on the others."""
+    splits = [table.split or split_in(table.sheet.path.name) for table in tables]
+    if not all(splits) or len(set(splits)) < len(splits):
+        names = ", ".join(str(table.sheet.path.relative_to(folder)) for table in tables)
+        raise InvalidData(f"{folder} has several label tables: {names}. Give the path of one.")
+    by_split = {split: replace(t, split=split) for split, t in zip(splits, tables, strict=True)}
+    first, *others = (by_split[each] for each in ("train", "val", "test") if each in by_split)
+    labels = set(map(fold, label_columns(first.sheet, chosen, [first.file_column], expected)[0]))
+    bare = [each for each in others if labels.isdisjoint(map(fold, each.sheet.columns))]
+    notes = [f"{each.sheet.path.name} has no labels, so its images are left out." for each in bare]
+    return [first, *(each for each in others if all(each is not b for b in bare))], notes
+
+
+def _read_folder(
+    folder: Path, chosen: Columns, not_labels: Collection[str], expected: Collection[str]
+) -> Dataset:
+    """A table comes before class folders, if a usual name shows that it is meant."""
+    tables = _tables_of_images(folder, chosen)
+    usual = {*file_headers(chosen.file), *LABEL_NAMES}
+    is_meant = any(fold(name) in usual for table in tables for name in table.sheet.columns)
+    if not (is_meant or (tables and chosen.labels)):
+        try:
+            return read_folders(folder, chosen, expected)
+        except NoClasses:
+            inner = [each for each in sorted(folder.iterdir()) if each.is_dir()]
+            tables = tables or [
+                replace(table, split=split_of(each.name))
+                for each in inner
+                if split_of(each.name)
+                for table in _tables_of_images(each, chosen)
+            ]
+            if not tables:
+                raise
+    notes: list[str] = []
+    if len(tables) > 1:
+        tables, notes = _one_for_each_split(folder, tables, chosen, expected)
+    if len(tables) == 1:  # so that training holds out a test split of its own
+        tables = [replace(tables[0], split="")]
+    return read_tables(tables, chosen, not_labels=not_labels, expected=expected).noting(*notes)
 
 
 def read_dataset(
@@ -22,31 +87,28 @@ def read_dataset(
     columns: Columns | None = None,
     keep_unlabelled: bool = False,
     not_labels: Collection[str] = (),
+    expected: Collection[str] = (),
 ) -> Dataset:
-    """A label table, a folder with one label table in it, class folders, or a case store."""
+    """A label table, a folder with label tables in it, class folders, or a case store.
+
+    `expected` are the labels of a model that the data is for.
+    """
     path, columns = Path(data), columns or Columns()
     if not path.exists():
         raise NotFound(f"There is no file or folder {path}.")
     if is_store(path):
         from .reviewed import read_reviewed  # slow to import
 
-        return read_reviewed(path)
-    tables = (
-        tables_in(path, file_headers(columns.file), "label", columns.encoding)
-        if path.is_dir()
-        else [path]
-    )
-    if len(tables) > 1:
-        names = ", ".join(table.name for table in tables)
-        raise InvalidData(f"{path} has several label tables: {names}. Give the path of one.")
-    if not tables and columns.weight:
+        return replace(read_reviewed(path), source=Source(f"the verdicts in {path}"))
+    if path.is_dir():
+        dataset = _read_folder(path, columns, not_labels, expected)
+    else:
+        dataset = read_tables([Table.open(path, columns)], columns, True, not_labels, expected)
+    if columns.weight and not dataset.columns:
         raise InvalidData(f"--weight-column needs a label table, and {path} has none.")
-    if not tables:
-        return read_folders(path, columns.task)
-    dataset = read_table(tables[0], columns, not_labels=not_labels)
     labelled = np.isfinite(dataset.targets).any(1)
     if not labelled.any():
-        raise InvalidData(f"No row of {tables[0]} has a label.")
+        raise InvalidData(f"No row of {dataset.source.place} has a label.")
     if labelled.all():
         return dataset
     fate = "used as unlabelled images" if keep_unlabelled else "left out"
@@ -66,7 +128,7 @@ def read_images_or_dataset(data: str | os.PathLike[str], columns: Columns | None
     path = Path(data)
     columns = columns or Columns()
     is_folder = path.is_dir() and not is_store(path)
-    if is_folder and not tables_in(path, file_headers(columns.file), "label", columns.encoding):
+    if is_folder and not _tables_of_images(path, columns):
         files = list(files_below(path))
         if any(file.parent == path for file in files):
             return Dataset.unlabelled(files, [""] * len(files), [""] * len(files))
@@ -80,15 +142,10 @@ def tables_in(
 
     A folder's table with `meant` in its name is listed in any case, so that its fault is reported.
     """
-    if place.is_file():
-        paths = [place]
-    else:
-        paths = [path for path in sorted(place.iterdir()) if is_table(path)]
     tables = []
-    for path in paths:
-        if path == place or not (is_hidden(path.name) or path.name.startswith("~$")):
-            with contextlib.suppress(NoHeader):
-                if path == place or meant not in path.stem.lower():
-                    read_spreadsheet(path, key_names, encoding)
-                tables.append(path)
+    for path in [place] if place.is_file() else _table_files(place):
+        with contextlib.suppress(NoHeader):
+            if path == place or meant not in path.stem.lower():
+                read_spreadsheet(path, key_names, encoding)
+            tables.append(path)
     return tables

@@ -1,13 +1,18 @@
 """From what a table calls an image to the file."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from .spreadsheet import Spreadsheet
+from .words import BESIDE_IMAGES, mentions_masks, split_in, split_of
+
+_LABEL_STUDIO = re.compile(r"/data/(?:upload/\d+/[0-9a-f]{8}-|local-files/\?d=)(.+)")
 
 
 def is_hidden(name: str) -> bool:
@@ -96,11 +101,31 @@ class FileFinder:
             candidates = candidates.by_folder.get(folder)
         return candidates.files if candidates else shorter
 
+    def _likeliest(self, files: list[str]) -> list[str]:
+        """Of several with one name: the images, and those in the folder of the table's split."""
+        split = split_in(self._sheet.path.name)
+        for is_likely in (
+            lambda path: path.suffix.lower() not in BESIDE_IMAGES,
+            lambda path: not any(map(mentions_masks, path.parts[:-1])),
+            lambda path: split and split in map(split_of, path.parts[:-1]),
+        ):
+            if len(files) > 1:
+                files = [each for each in files if is_likely(Path(each))] or files
+        return files
+
+    def _matches(self, cell: str) -> list[str]:
+        if address := _LABEL_STUDIO.fullmatch(cell):
+            return self._search(unquote(address[1])) or self._search(Path(cell).name)
+        return self._search(cell)
+
+    def knows(self, cell: str) -> bool:
+        return os.path.isfile(os.path.join(self._root, cell)) or bool(self._matches(cell))
+
     def find(self, row: int, cell: str) -> Path:
         for text in dict.fromkeys((cell, cell.replace("\\", "/"))):
             if os.path.isfile(os.path.join(self._root, text)):
                 return self._root / text
-        matches = self._search(cell)
+        matches = self._likeliest(self._matches(cell))
         if len(matches) > 1:
             first, second = (self._root / each for each in matches[:2])
             raise self._sheet.error(row, f"{cell!r} could be {first} or {second}. Give its path.")

@@ -23,6 +23,15 @@ _SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *WORKBOOKS)
 _HEADER_WITHIN = 30  # rows; titles and notes may come first
 
 
+class _AnyName(frozenset[str]):
+    def __contains__(self, name: object) -> bool:
+        return bool(name)
+
+
+ANY_NAME = _AnyName()
+"""As `key_names`, it takes the first full row for the header."""
+
+
 class NoHeader(InvalidData):
     """The file isn't a table of the kind that was looked for."""
 
@@ -35,13 +44,20 @@ class Spreadsheet:
     columns: dict[str, list[str]]
     notes: tuple[str, ...]
     """What was left out or guessed."""
+    origins: Sequence[Path] = ()
+    """Each row's file, if several were joined."""
+
+    def _path_of(self, row: int) -> Path:
+        return self.origins[row] if self.origins else self.path
 
     def error(self, row: int, message: str) -> InvalidData:
-        return InvalidData(f"{self.path}, line {self.lines[row]}: {message}")
+        return InvalidData(f"{self._path_of(row)}, line {self.lines[row]}: {message}")
 
     def note(self, rows: Sequence[int], what: str) -> list[str]:
         """About those rows, if there are any."""
-        return _note(self.path, [self.lines[row] for row in rows], what)
+        return (
+            _note(self._path_of(rows[0]), [self.lines[row] for row in rows], what) if rows else []
+        )
 
     def find(self, chosen: str | None, usual: Collection[str], option: str) -> str | None:
         """The chosen column; without a choice, the one that has a usual name."""
@@ -57,6 +73,25 @@ class Spreadsheet:
                 f"{self.path} has no column {chosen!r}. Its columns: {', '.join(self.columns)}."
             )
         return found[0] if found else None
+
+
+def joined(sheets: Sequence[Spreadsheet]) -> Spreadsheet:
+    """Return the rows of all, in turn. A column that one lacks is blank there."""
+    if len(sheets) == 1:
+        return sheets[0]
+    names = {fold(name): name for sheet in reversed(sheets) for name in sheet.columns}
+    columns: dict[str, list[str]] = {name: [] for name in names.values()}
+    for sheet in sheets:
+        own = {fold(name): cells for name, cells in sheet.columns.items()}
+        for key, name in names.items():
+            columns[name] += own.get(key, [""] * len(sheet.lines))
+    return Spreadsheet(
+        sheets[0].path,
+        [line for sheet in sheets for line in sheet.lines],
+        columns,
+        tuple(note for sheet in sheets for note in sheet.notes),
+        [sheet.path for sheet in sheets for _ in sheet.lines],
+    )
 
 
 def is_table(path: Path) -> bool:

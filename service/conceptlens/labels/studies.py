@@ -1,27 +1,31 @@
-"""What two published layouts leave to the paths: MIMIC's images of a study, CheXpert's patients."""
+"""What published layouts leave to the paths: the images of a study, and which belong together."""
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InvalidData
 from ..util.text import counted
+from .dataset import Dataset
 from .paths import files_below
 from .spreadsheet import Spreadsheet
+from .words import BESIDE_IMAGES
 
 STUDY_NAME = "studyid"
 
-_PATIENT_FOLDER = re.compile(r"(?:^|[/\\])(patient\d+)[/\\]", re.IGNORECASE)
-_BESIDE_IMAGES = (".html", ".txt")  # a download's listings and the reports
+_GROUP_IN_A_PATH = re.compile(
+    r"(?:^|[/\\])(?:(patient\d+)[/\\]|([^/\\]+)\.rf\.[0-9a-f]{32}\.)", re.IGNORECASE
+)
+"""A patient's folder, as CheXpert has; or the original of an image that Roboflow augmented."""
 
 
 def by_image(sheet: Spreadsheet, column: str) -> tuple[Spreadsheet, list[Path]]:
     """From a row for each study to a row for each image in its folder, `s` and the study's id."""
     in_folder = defaultdict(list)
     for file in files_below(sheet.path.parent):
-        if file.suffix not in _BESIDE_IMAGES:
+        if file.suffix not in BESIDE_IMAGES:
             in_folder[file.parent.name.removeprefix("s")].append(file)
     studies = [in_folder[study.removeprefix("s")] for study in sheet.columns[column]]
     rows = [row for row, files in enumerate(studies) for _ in files]
@@ -47,11 +51,11 @@ def by_image(sheet: Spreadsheet, column: str) -> tuple[Spreadsheet, list[Path]]:
     return expanded, [file for files in studies for file in files]
 
 
-def patients_in(paths: Sequence[str]) -> list[str] | None:
-    """Each path's folder like `patient00001`, if every path has one."""
-    patients = []
+def with_groups_from_paths(dataset: Dataset, paths: Iterable[str]) -> Dataset:
+    """Group the images by what their paths share, if every path tells its group."""
+    groups = []
     for path in paths:
-        if not (match := _PATIENT_FOLDER.search(path)):
-            return None
-        patients.append(match[1].casefold())
-    return patients
+        if not (match := _GROUP_IN_A_PATH.search(path)):
+            return dataset
+        groups.append((match[1] or match[2]).casefold())
+    return replace(dataset, groups=groups).noting("Groups are taken from the paths.")

@@ -3,29 +3,17 @@
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from ..errors import InvalidData
-from ..util.text import counted
-from . import cells
-from .dataset import NO_FINDING, SPLITS, Columns, Dataset, fold, refuse_unknown_labels
+from . import cells, columns
+from .dataset import SPLITS, Columns, Dataset, Source, fold, refuse_unknown_labels
 from .paths import FileFinder
-from .spreadsheet import Spreadsheet, read_spreadsheet
-from .studies import STUDY_NAME, by_image, patients_in
-
-FILE_NAMES = (
-    *("file", "path", "image", "filename", "filepath"),
-    *("imagepath", "imagefile", "imagename", "imageindex", "imageid"),
-)
-_FURTHER_KEYS = ("dicomid", STUDY_NAME)
-"""In MIMIC's tables. Each counts only where there is no better column of files."""
-_LABEL_NAMES = ("label", "labels", "class", "findinglabels", "findings", "diagnosis")
-_GROUP_NAMES = ("patient", "patientid", "subject", "subjectid")
-_SPLIT_NAMES = ("split", "subset", "partition")
-RESERVED_NAMES = (*FILE_NAMES, *_LABEL_NAMES, "group", *_GROUP_NAMES, *_SPLIT_NAMES)
+from .spreadsheet import Spreadsheet, joined
+from .studies import STUDY_NAME, by_image, with_groups_from_paths
 
 
 class NotExclusive(InvalidData):
@@ -44,57 +32,93 @@ def reading_for(labels: Sequence[str]) -> Iterator[None]:
         raise
 
 
-def file_headers(chosen: str | None) -> Sequence[str]:
-    """What the column of files may be called, folded."""
-    return [fold(chosen)] if chosen else (*FILE_NAMES, *_FURTHER_KEYS)
+@dataclass(frozen=True)
+class Table:
+    """A label table that is open, but whose cells aren't understood yet."""
+
+    sheet: Spreadsheet
+    file_column: str
+    split: str = ""
+    """That of all its rows, if it is one of several tables."""
+
+    @classmethod
+    def open(cls, path: Path, chosen: Columns) -> "Table":
+        return cls(*columns.open_table(path, chosen))
 
 
-def file_column(sheet: Spreadsheet, chosen: str | None) -> str:
-    """Of a sheet that was read by `file_headers`."""
-    usual = (FILE_NAMES, *([name] for name in _FURTHER_KEYS))
-    return next(filter(None, (sheet.find(chosen, names, "--file-column") for names in usual)))
-
-
-def further_columns(dataset: Dataset, chosen: Columns) -> list[str]:
-    """Those that hold neither the file, a label, the group nor the split."""
-    named = (chosen.file, chosen.group, chosen.split, *chosen.labels, *dataset.labels)
-    taken = {*RESERVED_NAMES, NO_FINDING, *(fold(name) for name in named if name)}
-    return [name for name in dataset.columns if fold(name) not in taken]
-
-
-def read_table(
-    path: Path, chosen: Columns, need_labels: bool = True, not_labels: Collection[str] = ()
-) -> Dataset:
-    """No 0/1 column is a label unasked if it is among `not_labels`, or without `need_labels`."""
-    sheet = read_spreadsheet(path, file_headers(chosen.file), chosen.encoding)
-    file = file_column(sheet, chosen.file)
-    if fold(file) == STUDY_NAME and not chosen.file:
-        sheet, files = by_image(sheet, file)
-        notes = list(sheet.notes)
+def _with_files(
+    table: Table, chosen: Columns
+) -> tuple[Spreadsheet, list[Path], list[tuple[Path, ...]]]:
+    """Return a row for each image, with its file and its masks."""
+    sheet = table.sheet
+    if fold(table.file_column) == STUDY_NAME and not chosen.file:
+        sheet, files = by_image(sheet, table.file_column)
     else:
         finder = FileFinder(sheet)
-        files = finder.column(file)
-        notes = [*sheet.notes, *finder.notes()]
-    group = sheet.find(chosen.group, ["group"], "--group-column")
-    group = group or sheet.find(None, _GROUP_NAMES, "--group-column")
-    split = sheet.find(chosen.split, _SPLIT_NAMES, "--split-column")
+        files = finder.column(table.file_column)
+        sheet = replace(sheet, notes=(*sheet.notes, *finder.notes()))
+    name = columns.mask_column(sheet)
+    listed = sheet.columns[name] if name else [""] * len(files)
+    masks: list[tuple[Path, ...]] = [(sheet.path.parent / cell,) if cell else () for cell in listed]
+    return sheet, files, masks
 
-    blank = [""] * len(files)
-    groups = [cells.known(cell).casefold() for cell in sheet.columns[group]] if group else blank
-    if not group and (patients := patients_in(sheet.columns[file])):
-        groups = patients
-        notes.append(f"Groups are taken from the paths: {counted(len(set(groups)), 'patient')}.")
-    images = Dataset.unlabelled(files, groups, read_splits(sheet, split) if split else blank)
-    dataset = replace(images, columns=sheet.columns, weight_column=chosen.weight).noting(*notes)
-    if need_labels or chosen.labels or sheet.find(None, _LABEL_NAMES, "--label-column"):
-        spoken_for = {name for name in sheet.columns if fold(name) in map(fold, not_labels)}
-        if chosen.weight:
-            spoken_for |= {
-                name
-                for name in sheet.columns
-                if fold(name.partition(".")[0]) == fold(chosen.weight)
-            }
-        dataset = _with_labels(dataset, sheet, chosen, taken={file, group, split, *spoken_for})
+
+def read_tables(
+    tables: Sequence[Table],
+    chosen: Columns,
+    need_labels: bool = True,
+    not_labels: Collection[str] = (),
+    expected: Collection[str] = (),
+) -> Dataset:
+    """Read one table, or one for each split.
+
+    No 0/1 column is a label unasked if it is among `not_labels`, or without `need_labels`.
+    `expected` are the labels of a model that the data is for.
+    """
+    parts = [_with_files(table, chosen) for table in tables]
+    sheet = joined([part[0] for part in parts])
+    files = [file for part in parts for file in part[1]]
+    file = next(name for name in sheet.columns if fold(name) == fold(tables[0].file_column))
+    group = columns.group_column(sheet, chosen.group)
+    split = sheet.find(chosen.split, columns.SPLIT_NAMES, "--split-column")
+    mask = columns.mask_column(sheet)
+    weights = [
+        n
+        for n in sheet.columns
+        if chosen.weight and fold(n.partition(".")[0]) == fold(chosen.weight)
+    ]
+    measured = [name for name in sheet.columns if fold(name) in map(fold, not_labels)]
+
+    groups = [cells.known(cell).casefold() for cell in sheet.columns[group]] if group else None
+    splits = [table.split for table, part in zip(tables, parts, strict=True) for _ in part[1]]
+    dataset = replace(
+        Dataset.unlabelled(
+            files, groups or [""] * len(files), read_splits(sheet, split) if split else splits
+        ),
+        masks=[each for part in parts for each in part[2]],
+        columns=sheet.columns,
+        weight_column=chosen.weight,
+        notes=sheet.notes,
+    )
+    if not group:
+        dataset = with_groups_from_paths(dataset, sheet.columns[file])
+    labels: list[str] = []
+    if need_labels or chosen.labels or sheet.find(None, columns.LABEL_NAMES, "--label-column"):
+        taken = {file, group, split, mask, *weights, *measured}
+        labels, as_flags = columns.label_columns(sheet, chosen, taken, expected)
+        dataset = _with_labels(dataset, sheet, chosen, labels, as_flags, expected)
+    roles: dict[str, Sequence[str | None]] = {
+        "images": [file],
+        "labels": labels,
+        "groups": [group],
+        "splits": [split],
+        "masks": [mask],
+        "weights": weights,
+        "measurements": measured,
+    }
+    used = {role: list(filter(None, names)) for role, names in roles.items() if any(names)}
+    place = " and ".join(str(table.sheet.path) for table in tables)
+    dataset = replace(dataset, source=Source(place, used))
     first = _first_mentions(sheet, dataset)
     if len(first) == len(files):
         return dataset
@@ -103,24 +127,32 @@ def read_table(
 
 
 def _with_labels(
-    dataset: Dataset, sheet: Spreadsheet, chosen: Columns, taken: set[str | None]
+    dataset: Dataset,
+    sheet: Spreadsheet,
+    chosen: Columns,
+    names: list[str],
+    as_flags: bool,
+    expected: Collection[str],
 ) -> Dataset:
-    names, as_flags = _label_columns(sheet, chosen, taken)
     if as_flags:
         labels = names
-        targets = cells.from_flags(sheet, names, 0 if chosen.blank == "absent" else np.nan)
+        absent = (
+            chosen.blank == "absent" if chosen.blank else cells.blanks_mean_absent(sheet, names)
+        )
+        targets = cells.from_flags(sheet, names, 0 if absent else np.nan)
+        for name in (name for name in sheet.columns if fold(name) == "unlabeled"):  # Roboflow's
+            targets[cells.from_flags(sheet, [name])[:, 0] == 1] = np.nan
         dataset = dataset.noting(*cells.unknown_flags(sheet, names, targets))
     else:
         column = sheet.columns[names[0]]
-        distinct = {cell: cells.split_list(cell) for cell in set(column)}
-        lists = [distinct[cell] for cell in column]
+        no_answer = {cell for cell in set(column) if cells.says_unknown(cell)}
+        no_answer -= {cell for cell in no_answer if fold(cell) in map(fold, expected)}
+        texts = ["" if cell in no_answer else cell for cell in column]
+        lists, notes = cells.label_lists(texts, chosen.separator, expected, sheet.error)
         labels, targets = cells.from_names(lists)
-        dataset = dataset.noting(*cells.merged_spellings(lists, labels))
+        dataset = dataset.noting(*notes, *cells.merged_spellings(lists, labels))
         bracketed = [row for row, cell in enumerate(column) if cell[:2] in ("['", '["', "[]")]
-        if bracketed:
-            dataset = dataset.noting(*sheet.note(bracketed, "the labels are read as a list"))
-        else:
-            cells.refuse_other_separators(sheet, names[0], labels)
+        dataset = dataset.noting(*sheet.note(bracketed, "the labels are read as a list"))
     labelled = ~np.isnan(targets).all(1)
     not_one = np.flatnonzero(labelled & (targets.sum(1) != 1))
     task = chosen.task or ("multilabel" if len(not_one) or as_flags and len(labels) == 1 else None)
@@ -129,35 +161,9 @@ def _with_labels(
     elif len(not_one):
         cause = "the model's or the config's task is exclusive, so it needs exactly one label."
         raise NotExclusive(str(sheet.error(not_one[0], cause)), labels)
-
-    if as_flags and not chosen.labels:
-        dataset = dataset.noting(f"These 0/1 columns are taken as labels: {', '.join(labels)}.")
     return replace(
         dataset, labels=labels, targets=targets, task=task or "exclusive", exhaustive=not as_flags
     )
-
-
-def _label_columns(
-    sheet: Spreadsheet, chosen: Columns, taken: set[str | None]
-) -> tuple[list[str], bool]:
-    """The columns, and whether they hold 0 and 1 rather than names."""
-    names = [sheet.find(name, (), "--label-column") or name for name in chosen.labels]
-    if not names and (name := sheet.find(None, _LABEL_NAMES, "--label-column")):
-        return [name], False
-    if len(names) == 1:
-        flags = cells.looks_like_flags(sheet.columns[names[0]])
-        return names, flags and fold(names[0]) not in _LABEL_NAMES
-    names = names or [
-        name
-        for name, column in sheet.columns.items()
-        if name not in taken and cells.looks_like_flags(column)
-    ]
-    if not names:
-        raise InvalidData(
-            f"{sheet.path} has no column named label, and no 0/1 columns. Choose from"
-            f" {', '.join(sheet.columns)} with --label-column."
-        )
-    return sorted(names, key=fold), True
 
 
 def read_splits(sheet: Spreadsheet, name: str) -> list[str]:

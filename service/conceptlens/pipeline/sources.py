@@ -13,9 +13,9 @@ from urllib.parse import quote
 from ..dicom.credentials import Credentials, Tls
 from ..errors import InvalidData, InvalidRequest, NotFound, UnreadableImage
 from ..images.reader import read_file
+from ..labels.columns import file_column, file_headers
 from ..labels.paths import FileFinder, is_lost
 from ..labels.spreadsheet import NoHeader, is_table, read_spreadsheet
-from ..labels.table import file_column, file_headers
 from ..limits import MAX_BYTES, MAX_TABLE_BYTES, check_bytes
 from ..util.machine import blame_the_machine
 from ..util.text import counted

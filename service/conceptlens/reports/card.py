@@ -24,12 +24,7 @@ def _table(rows: Table) -> str:
 
 def _use(manifest: Manifest) -> list[str]:
     use = manifest.intended_use
-    preprocessing = manifest.preprocessing
     parent = manifest.lineage.parent
-    colours = "grey" if preprocessing.channels == 1 else "colour"
-    framing = (
-        "the whole image" if preprocessing.margins == "kept" else "the image without flat margins"
-    )
     rows = [
         ["Property", "Value"],
         ["Version", manifest.version()],
@@ -38,10 +33,7 @@ def _use(manifest: Manifest) -> list[str]:
         ["Backbone", manifest.backbone or ""],
         ["Made from", f"{parent.name} {parent.version}" if parent else ""],
         ["Feedback", "; ".join(parent.feedback) if parent else ""],
-        [
-            "Input",
-            f"{framing}, resized to {preprocessing.size} x {preprocessing.size} px, {colours}",
-        ],
+        ["Input", manifest.preprocessing.in_words()],
         ["Modality", ", ".join(use.modality)],
         ["Body part", ", ".join(use.body_part)],
         ["View", ", ".join(use.view)],
@@ -59,8 +51,9 @@ def _performance(manifest: Manifest) -> list[str]:
         method += " The model was calibrated on those, so these figures flatter it."
     return [
         "## Performance",
-        f"{method} {tables.INTERVALS} PPV and NPV are the shares of the model's yes and of its no"
-        " that are right, at these images' prevalence.",
+        f"{method} PPV and NPV are the shares of the model's yes and of its no that are right, at"
+        " these images' prevalence.",
+        "\n".join(f"- {_plain(each)}" for each in tables.remarks(metrics.scores)),
         _table(tables.summary(metrics.scores, manifest.task)),
         _table(tables.by_label(metrics.scores, manifest.task)),
         *_calibration(manifest),

@@ -132,16 +132,19 @@ def _confusion(
     evaluation: Evaluation, outcomes: Outcomes, names: list[str]
 ) -> tuple[list[str], list[tuple[str, list[int]]]]:
     """The columns' names, and a named row of counts for each label that the data knows."""
-    truth, said = outcomes.targets, outcomes.decisions
+    truth, said = outcomes.targets, outcomes.reported()
     if evaluation.task == "exclusive":
         numbers = [str(number + 1) for number in range(truth.shape[1])]
-        counts = ((truth == 1).T.astype(int) @ said).tolist()
-        return numbers, [
+        counts = ((truth == 1).T.astype(int) @ np.column_stack([said, ~said.any(1)])).tolist()
+        return [*numbers, "No answer"], [
             (f"{n}. {name}", row) for n, name, row in zip(numbers, names, counts, strict=True)
         ]
-    cells = [((truth == y) & (said == p)).sum(0) for y, p in ((1, 1), (1, 0), (0, 1), (0, 0))]
+    cleared = outcomes.reported_absent()
+    cells = [((truth == y) & answer).sum(0) for y in (1, 0) for answer in (said, cleared)]
+    cells.append((np.isfinite(truth) & ~said & ~cleared).sum(0))
     rows = zip(names, np.array(cells).T.tolist(), strict=True)
-    return ["Found", "Missed", "False alarm", "Rightly absent"], [r for r in rows if any(r[1])]
+    columns = ["Found", "Missed", "False alarm", "Rightly absent", "No answer"]
+    return columns, [row for row in rows if any(row[1])]
 
 
 def _true_labels(dataset: Dataset, row: int) -> str:
@@ -172,13 +175,11 @@ def _example(encoded: EncodedDataset, row: int, value: str) -> Example:
 
 def _mistakes(model: Model, encoded: EncodedDataset, outcomes: Outcomes) -> list[Mistake]:
     """The wrong calls with the highest probabilities, and the misses with the lowest."""
-    probabilities, said = outcomes.probabilities, outcomes.decisions
+    probabilities, said = outcomes.probabilities, outcomes.reported()
     kinds = {"Wrongly": np.where(said & (outcomes.targets == 0), probabilities, -1)}
     if model.manifest.task == "multilabel":
-        counted = np.array(
-            [each.reported and not each.unreliable for each in model.manifest.labels]
-        )
-        kinds["Missed"] = np.where(~said & (outcomes.targets == 1) & counted, 1 - probabilities, -1)
+        missed = outcomes.reported_absent() & (outcomes.targets == 1)
+        kinds["Missed"] = np.where(missed, 1 - probabilities, -1)
     mistakes = []
     for kind, confidence in kinds.items():
         for row in np.argsort(-confidence.max(1))[: _MISTAKES // len(kinds)]:

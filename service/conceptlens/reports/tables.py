@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from ..bundle.manifest import Task
 from ..bundle.measures import Interval, Scores
 from ..evaluation.pointing import Pointing
+from ..evaluation.scores import LEAST_TO_JUDGE
 from ..util.text import Table, label_text
 
-INTERVALS = (
-    "Intervals are 95%, from resampling whole groups (patients). One that reaches 0 or 1 is widened"
-    " to Wilson's for the number of groups."
-)
+_POORLY_CALIBRATED = 0.1
 
 MEASURES = {
     "mean_auroc": "Mean AUROC",
     "accuracy": "Accuracy",
+    "accuracy_if_always_answered": "Accuracy if it always answered",
+    "not_assessed": "Share not assessed",
+    "unfamiliar": "Share flagged as unfamiliar",
     "normals_flagged": "Share of normal images with a finding",
     "findings_per_image": "Findings per image",
     "findings_right": "Share of findings that are right",
@@ -43,25 +44,55 @@ def summary(scores: Scores, task: Task) -> Table:
     exclusive = task == "exclusive"
     accuracy = "Top-1 accuracy" if exclusive else "Accuracy per label, at the thresholds"
     calibration = "top label" if exclusive else "mean over labels"
-    practical = {
-        "normals_flagged": (scores.normals_flagged, scores.normals_flagged_interval),
-        "findings_per_image": (scores.findings_per_image, None),
-        "findings_right": (scores.findings_right, None),
-        "any_finding_auroc": (scores.any_finding_auroc, None),
-    }
-    shown = list(practical)
+
+    def row(name: str, title: str | None = None) -> list[str]:
+        value, interval = getattr(scores, name), getattr(scores, f"{name}_interval")
+        return [title or MEASURES[name], figure(value, interval)]
+
+    practical = ["normals_flagged", "findings_per_image", "findings_right", "any_finding_auroc"]
     if exclusive:
-        shown = [] if scores.normals_flagged is None else ["normals_flagged"]
+        practical = [] if scores.normals_flagged is None else ["normals_flagged"]
     return [
         ["Measure", "Value"],
-        ["Images (groups)", f"{scores.images:,} ({scores.groups:,})"],
-        ["Mean AUROC", figure(scores.mean_auroc, scores.mean_auroc_interval)],
-        *([MEASURES[name], figure(*practical[name])] for name in shown),
-        [accuracy, figure(scores.accuracy, scores.accuracy_interval)],
+        ["Images", f"{scores.images:,}"],
+        row("mean_auroc"),
+        *map(row, practical),
+        row("accuracy", accuracy),
+        row("accuracy_if_always_answered", "The same if it always answered"),
         ["The same for a constant predictor", figure(scores.constant_accuracy)],
-        [f"Calibration error ({calibration})", figure(scores.calibration_error)],
-        ["Flagged as unfamiliar", f"{scores.unfamiliar:.1%}"],
+        row("calibration_error", f"Calibration error ({calibration})"),
+        row("not_assessed"),
+        row("unfamiliar"),
     ]
+
+
+def remarks(scores: Scores) -> list[str]:
+    """Return what a reader must know to take these figures rightly."""
+    resampled = f"the {scores.groups:,} groups in which the images are known to belong together."
+    if scores.groups == scores.images:
+        resampled = (
+            "single images, because none are known to belong together. If a patient or specimen"
+            " gave several, the intervals are too narrow."
+        )
+    texts = [
+        f"Intervals are 95%, from resampling {resampled}",
+        "Figures about decisions are of what the model reports: an image that isn't assessed, or a"
+        " label that is uncertain, counts as no right answer.",
+    ]
+    if scores.too_rare:
+        texts.append(
+            f"Too rare to judge, and so in no mean: {', '.join(scores.too_rare)}. Fewer than"
+            f" {LEAST_TO_JUDGE} images or groups have each, or lack it."
+        )
+    if (scores.calibration_error or 0) > _POORLY_CALIBRATED:
+        least = scores.calibration_error_interval[0] if scores.calibration_error_interval else 0
+        why = (
+            "They are off on these images"
+            if least > 0
+            else "These images are too few to check them"
+        )
+        texts.append(f"Don't take the probabilities at face value. {why}.")
+    return texts
 
 
 def by_label(scores: Scores, task: Task) -> Table:

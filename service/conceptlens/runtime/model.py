@@ -43,7 +43,8 @@ class PreparedImage:
     pixels: Pixels
     header: DicomHeader | None = None
     region: Region = WHOLE
-    """The part of the image that the pixels show."""
+    picture: Region = WHOLE
+    """Both as in `Framed`."""
 
 
 class Model:
@@ -82,8 +83,8 @@ class Model:
 
     def read(self, image: ImageInput | OpenedImage) -> PreparedImage:
         opened = open_image(image)
-        pixels, region = opened.framed(self.manifest.preprocessing)
-        return PreparedImage(pixels, opened.header, region)
+        pixels, region, picture = opened.framed(self.manifest.preprocessing)
+        return PreparedImage(pixels, opened.header, region, picture)
 
     def blank_image(self) -> PreparedImage:
         """A black image, to try the model on."""

@@ -39,6 +39,8 @@ class TrainConfig(Strict):
     """On a GPU that has bfloat16."""
     margins: Literal["auto", "trimmed", "kept"] = "auto"
     """`auto` trims flat margins, unless most images are a small thing on a flat ground."""
+    proportions: Literal["auto", "kept", "stretched"] = "auto"
+    """`auto` keeps them, by padding, if the images differ in them."""
     columns: Columns = Columns()
     split: SplitConfig = SplitConfig()
     augment: AugmentConfig = AugmentConfig()

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from conceptlens.bundle.manifest import IntendedUse
 from conceptlens.bundle.splits import SplitRecord, digests_of
+from conceptlens.evaluation.intended_use import objection_to
 from conceptlens.images import Preprocessing
 from conceptlens.labels import Columns, Dataset
+from conceptlens.labels.columns import further_columns
 from conceptlens.labels.loading import ImageStream, Skipped
 from conceptlens.labels.measurements import sampling_weights
-from conceptlens.labels.table import further_columns
 from conceptlens.util.files import as_cell, replacing, write_csv
 from conceptlens.util.progress import Progress
 
@@ -20,33 +22,6 @@ from .augment import AugmentConfig
 from .cache import ANCESTORS_KEY, INDEX_FILE, PIXELS_FILE, WEIGHTS_KEY, TrainingData
 from .splitting import ADDED, SplitConfig, with_splits
 from .writing import label_cell
-
-_SAMPLE = 200
-_LEAST_FILLED = 0.75  # of the frame, along its better filled side
-
-
-def choose_preprocessing(dataset: Dataset, size: int, colour: str, margins: str) -> Preprocessing:
-    """A sample of the images settles what is `auto`.
-
-    They are grey unless more than one in twenty has colour. Their margins are trimmed unless those
-    are most of a typical image: then a thing's size and place in the frame would be lost.
-    """
-    coloured, trimmed = colour == "rgb", margins == "trimmed"
-    if "auto" in (colour, margins):
-        rows = np.unique(np.linspace(0, len(dataset.files) - 1, _SAMPLE).astype(np.intp))
-        preprocessing = Preprocessing(size=64, channels=3, margins="trimmed")
-        stream = ImageStream(dataset.select(rows), preprocessing)
-        has_colour = [
-            (np.ptp(pixels, axis=2) > 8).mean() > 0.01 for chunk in stream for pixels in chunk
-        ]
-        if colour == "auto":
-            coloured = bool(np.mean(has_colour) > 0.05)
-        if margins == "auto":
-            left, top, right, bottom = np.array(stream.regions).T
-            trimmed = bool(np.median(np.maximum(right - left, bottom - top)) > _LEAST_FILLED)
-    return Preprocessing(
-        size=size, channels=3 if coloured else 1, margins="trimmed" if trimmed else "kept"
-    )
 
 
 def build_cache(
@@ -58,14 +33,17 @@ def build_cache(
     augment: AugmentConfig,
     progress: Progress,
     earlier: SplitRecord,
+    use: IntendedUse,
 ) -> Dataset:
     """Also writes split.csv and skipped.csv. Returns the readable images, with their splits."""
-    stream = ImageStream(data.dataset, preprocessing, progress)
+    stream = ImageStream(
+        data.dataset, preprocessing, progress, objection_to(data.dataset, use, by_tags=True)
+    )
     known: list[str] = []
     with replacing(run / PIXELS_FILE) as temporary, temporary.open("wb") as file:
         for chunk in stream:
             augment.refuse_flips_for(stream.modalities)
-            file.write(np.stack(chunk).tobytes())
+            file.write(chunk.tobytes())
             known += earlier.splits_of(digests_of(chunk)).tolist() if earlier.digests else []
         readable = stream.readable()
         dataset = with_splits(readable, split, data.taught_files, known)

@@ -14,6 +14,7 @@ from conceptlens.errors import InvalidData
 from conceptlens.labels import Dataset
 from conceptlens.util.arrays import Flags
 from conceptlens.util.schema import Strict
+from conceptlens.util.text import counted
 
 ADDED = "+"
 """Before a split's name, marks an image that feedback adds. It has no say in the others' splits."""
@@ -38,6 +39,7 @@ def with_splits(
     Images that feedback has `taught` with are never held out, and neither are their groups.
     `known` has the split that each image had for the model's ancestors, if it had one.
     """
+    dataset = _with_copies_together(dataset)
     given = {split for split in dataset.splits if not split.startswith(ADDED)}
     if not any(dataset.groups):
         dataset = dataset.noting(
@@ -62,6 +64,24 @@ def with_splits(
             f"{crossing} groups have images in more than one split, which flatters the figures."
         )
     return dataset
+
+
+def _with_copies_together(dataset: Dataset) -> Dataset:
+    """Move the copies of a picture to the first of their splits, from training to test."""
+    splits = list(dataset.splits)
+    for rows in dataset.copied():
+        rows = [row for row in rows if splits[row] in SPLITS]
+        first = min((splits[row] for row in rows), key=SPLITS.index, default="")
+        for row in rows:
+            splits[row] = first
+    moved = sum(new != old for new, old in zip(splits, dataset.splits, strict=True))
+    if not moved:
+        return dataset
+    note = f"Moved to the split of their copies: {counted(moved, 'image')}."
+    if "test" in dataset.splits and "test" not in splits and "val" not in splits:
+        splits = [each if each.startswith(ADDED) else "" for each in splits]
+        note += " That leaves none held out, so the splits are made anew."
+    return replace(dataset, splits=splits).noting(note)
 
 
 def _with_inherited(dataset: Dataset, known: Sequence[str]) -> tuple[Dataset, Flags]:

@@ -17,7 +17,7 @@ from conceptlens.concepts import Concepts
 from conceptlens.errors import InvalidData, InvalidRequest
 from conceptlens.evaluation.calibration import calibrated
 from conceptlens.evaluation.encoding import encode_all
-from conceptlens.evaluation.familiarity import fit_familiarity
+from conceptlens.evaluation.familiarity import familiar_to, fit_familiarity
 from conceptlens.evaluation.orientation import MOST_IMAGES, fit_tests
 from conceptlens.reports.publish import check_destination, publish
 from conceptlens.runtime.model import Model
@@ -138,7 +138,9 @@ def _fitted(bundle: Bundle, run: Run[Any], cache: Cache, out_of_fold: OutOfFold 
         return bundle
     rows = cache.labelled("val")
     logits = model.classifier.head.logits(val.codes[np.isin(val_rows, rows)])
+    familiar = familiar_to(bundle, val.features[np.isin(val_rows, rows)])
     if out_of_fold:
+        familiar = np.append(familiar, np.ones(len(out_of_fold.rows), bool))
         rows = np.append(rows, out_of_fold.rows)
         logits = np.vstack([logits, out_of_fold.logits])
     fair = cache.fair(rows)
@@ -150,6 +152,7 @@ def _fitted(bundle: Bundle, run: Run[Any], cache: Cache, out_of_fold: OutOfFold 
         logits,
         cache.targets[rows],
         cache.groups[rows],
+        familiar[fair],
         out_of_fold=int((~np.isin(rows, val_rows)).sum()),
         sampling=cache.weights(rows),
         known_to_be_reliable=() if out_of_fold else labels_known_to_be_reliable(run),

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from conceptlens.bundle.manifest import Manifest
 from conceptlens.labels import Dataset, read_dataset
 from conceptlens.labels.measurements import numbers_in
 
@@ -17,11 +18,12 @@ def measurements(cache: Cache) -> NDArray[np.float32]:
     return cache.arrays["measured"]
 
 
-def read_images(path: Path, config: ClapTraining, has_parent: bool) -> TrainingData:
+def read_images(path: Path, config: ClapTraining, parent: Manifest | None) -> TrainingData:
     """A concept that a parent model already measures needs no column."""
     names = config.clap.measured
-    dataset = read_dataset(path, config.columns, keep_unlabelled=True, not_labels=names)
-    if has_parent:
+    expected = [label.name for label in parent.labels] if parent else []
+    dataset = read_dataset(path, config.columns, True, not_labels=names, expected=expected)
+    if parent:
         dataset = dataset.with_columns(names)
 
     def arrays(images: Dataset) -> MethodArrays:

@@ -48,7 +48,7 @@ class ClapMethod(Method[ClapTraining]):
         return {"clap": {"measured": columns}}
 
     def read(self, data: Path, config: ClapTraining, parent: Manifest | None) -> TrainingData:
-        return read_images(data, config, has_parent=parent is not None)
+        return read_images(data, config, parent)
 
     def check_learnable(self, run: Run[ClapTraining], cache: Cache) -> None:
         if run.record.lineage.parent:

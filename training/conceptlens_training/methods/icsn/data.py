@@ -12,12 +12,13 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from conceptlens.errors import InvalidData, NotFound
-from conceptlens.labels import Dataset, cells
+from conceptlens.labels import Columns, Dataset, cells
+from conceptlens.labels.columns import RESERVED_NAMES, file_headers
 from conceptlens.labels.dataset import fold
 from conceptlens.labels.discover import tables_in
 from conceptlens.labels.paths import FileFinder
 from conceptlens.labels.spreadsheet import Spreadsheet, read_spreadsheet
-from conceptlens.labels.table import RESERVED_NAMES, file_headers, read_splits, read_table
+from conceptlens.labels.table import Table, read_splits, read_tables
 
 from ...data.cache import TrainingData
 from .config import IcsnTraining
@@ -76,23 +77,26 @@ class PairTable:
         return replace(self, concepts=list(concepts), shared=shared)
 
 
-def read_pair_table(path: Path, encoding: str | None = None) -> PairTable:
-    sheet = read_spreadsheet(path, _FIRST, encoding)
+def read_pair_table(path: Path, chosen: Columns | None = None) -> PairTable:
+    chosen = chosen or Columns()
+    sheet = read_spreadsheet(path, _FIRST, chosen.encoding)
     first, second = (sheet.find(None, names, "other names") for names in (_FIRST, _SECOND))
     if not first or not second:
         raise InvalidData(f"{path} needs the columns file_a and file_b.")
     split = sheet.find(None, ["split"], "other names")
-    concepts, shared = _shared(sheet, taken={first, second, split})
+    concepts, shared = _shared(sheet, {first, second, split}, chosen.separator)
     finder = FileFinder(sheet)
     splits = read_splits(sheet, split) if split else [""] * len(shared)
     firsts, seconds = finder.column(first), finder.column(second)
     return PairTable(firsts, seconds, concepts, shared, splits, (*sheet.notes, *finder.notes()))
 
 
-def _shared(sheet: Spreadsheet, taken: set[str | None]) -> tuple[list[str], NDArray[np.float32]]:
+def _shared(
+    sheet: Spreadsheet, taken: set[str | None], separator: str | None
+) -> tuple[list[str], NDArray[np.float32]]:
     if listed := sheet.find(None, ["shared", "sharedconcepts", "concepts"], "other names"):
-        concepts, shared = cells.from_names(list(map(cells.split_list, sheet.columns[listed])))
-        cells.refuse_other_separators(sheet, listed, concepts)
+        names, _ = cells.label_lists(sheet.columns[listed], separator, (), sheet.error)
+        concepts, shared = cells.from_names(names)
         shared = np.nan_to_num(shared)  # a blank shares nothing
     else:
         flags = (name for name, column in sheet.columns.items() if cells.looks_like_flags(column))
@@ -107,11 +111,13 @@ def _shared(sheet: Spreadsheet, taken: set[str | None]) -> tuple[list[str], NDAr
 
 
 def _from_pair_table(
-    path: Path, labelled: Dataset | None, inherited: Sequence[str], encoding: str | None
+    path: Path, labelled: Dataset | None, inherited: Sequence[str], chosen: Columns
 ) -> TrainingData:
-    table = read_pair_table(path, encoding)
+    table = read_pair_table(path, chosen)
     table = table.for_concepts(inherited, path) if inherited else table
     dataset = labelled.joined(table.images()) if labelled else table.images()
+    place = f"{labelled.source.place} and {path}" if labelled else str(path)
+    dataset = replace(dataset, source=replace(dataset.source, place=place))
     listed = np.nan_to_num(table.shared, nan=-1).tobytes()
     return TrainingData(
         dataset, table.concepts, lambda readable: table.among(readable.files).arrays(), listed
@@ -180,16 +186,21 @@ def read_pairs(data: Path, config: IcsnTraining, inherited: Sequence[str]) -> Tr
             f"iCSN needs one table of pairs (file_a, file_b, shared) or one of attributes (file and"
             f" a column for each concept). In {data}: {found}."
         )
-    dataset = read_table(others[0], config.columns, need_labels=False) if others else None
+    dataset = None
+    if others:
+        dataset = read_tables(
+            [Table.open(others[0], config.columns)], config.columns, need_labels=False
+        )
     if pair_tables:
-        return _from_pair_table(pair_tables[0], dataset, inherited, encoding)
+        return _from_pair_table(pair_tables[0], dataset, inherited, config.columns)
     assert dataset is not None
     concepts = list(inherited or config.icsn.attributes) or _attribute_columns(
         dataset, config, others[0]
     )
     dataset = dataset.with_columns(inherited)  # a concept that was taught later may have no column
     listed = repr([dataset.column(name) for name in concepts]).encode()
-    dataset = dataset.noting(f"Pairs are drawn from these attributes: {', '.join(concepts)}.")
+    taken = dataset.source.columns | {"the attributes that pairs share": concepts}
+    dataset = replace(dataset, source=replace(dataset.source, columns=taken))
     return TrainingData(
         dataset, concepts, lambda readable: _draw_pairs(readable, concepts).arrays(), listed
     )

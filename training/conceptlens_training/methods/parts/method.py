@@ -70,7 +70,8 @@ class PartsMethod(Method[PartsTraining]):
 
     def read(self, data: Path, config: PartsTraining, parent: Manifest | None) -> TrainingData:
         need_extra("train", "A parts model", "transformers")
-        return TrainingData(read_dataset(data, config.columns))
+        expected = [label.name for label in parent.labels] if parent else []
+        return TrainingData(read_dataset(data, config.columns, expected=expected))
 
     def with_boxes(
         self, data: TrainingData, table: Path, preprocessing: Preprocessing, config: PartsTraining

@@ -10,18 +10,22 @@ function figures({ task, metrics: { scores, split } }) {
   if (!scores) return null;
   const figure = (name, value, note) =>
     h("div.card.figure", h("h3", name), h("strong", value), hint(note));
-  const interval = scores.mean_auroc_interval?.map((end) => end.toFixed(3)).join(" to ");
+  const interval = (name) => {
+    const ends = scores[`${name}_interval`]?.map((end) => end.toFixed(3));
+    return ends ? `95% interval: ${ends.join(" to ")}.` : "";
+  };
+  const rare = scores.too_rare.length ? ` Too rare to count: ${scores.too_rare.join(", ")}.` : "";
   return h(
     "div.figures",
     scores.mean_auroc !== null &&
-      figure("Mean AUROC", scores.mean_auroc.toFixed(3), interval && `95% interval: ${interval}`),
+      figure("Mean AUROC", scores.mean_auroc.toFixed(3), interval("mean_auroc") + rare),
     scores.accuracy !== null &&
       figure(
         task === "exclusive" ? "Accuracy" : "Accuracy per label",
         scores.accuracy.toFixed(3),
-        `A constant answer gets ${scores.constant_accuracy.toFixed(3)}`,
+        `${interval("accuracy")} A constant answer gets ${scores.constant_accuracy.toFixed(3)}.`,
       ),
-    figure("Flagged as unfamiliar", percent(scores.unfamiliar), "Of the measured images"),
+    figure("Flagged as unfamiliar", percent(scores.unfamiliar), interval("unfamiliar")),
     figure("Measured on", count(scores.images, "image"), `Split: ${split}`),
   );
 }

@@ -73,7 +73,8 @@ export function regions(parts, region) {
     const d = loops.map((loop) => `${pathThrough(loop)}Z`).join("");
     paths.push(h("path.halo", { d }), h("path.region", { d, ...attributes }));
     if (!freeRows.size) continue;
-    const [x, peakY] = inImage(region, peak(cells));
+    // A peak may lie in the padding around the image.
+    const [x, peakY] = inImage(region, peak(cells)).map((share) => Math.min(Math.max(share, 0), 1));
     const row = rowForName([...freeRows], allLoops, peakY);
     freeRows.delete(row);
     const y = (row + 0.5) / NAME_ROWS;
