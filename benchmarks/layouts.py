@@ -1,6 +1,6 @@
 """Times the reading of the large chest X-ray sets' tables, at their real sizes and a tenth.
 
-    python benchmarks/layouts.py WORK
+    python benchmarks/layouts.py WORK [--million]
 
 The layouts are the published ones. The content is made up, and the image files are empty.
 """
@@ -68,9 +68,12 @@ def write_nih(folder: Path, images: int) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="a new folder; it is deleted afterwards")
-    work = parser.parse_args().work
+    parser.add_argument("--million", action="store_true", help="only NIH's, with a million rows")
+    arguments = parser.parse_args()
+    work = arguments.work
     sets = {write_nih: 112_120, write_padchest: 160_861, write_chexpert: 223_414}
-    for write, images in (sets | {write_mimic: 377_110}).items():
+    sets = {write_nih: 1_000_000} if arguments.million else sets | {write_mimic: 377_110}
+    for write, images in sets.items():
         seconds = []
         for count in (images // 10, images):
             work.mkdir()

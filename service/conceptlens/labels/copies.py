@@ -7,7 +7,7 @@ from PIL import Image
 from ..images import Pixels
 from ..util.arrays import Indexes
 
-_SIDE = 16
+_SIDE, _COLOUR_SIDE = 16, 4
 _NEAR = 0.06  # of a thumbnail's contrast, as a root mean square difference
 _GAP = 2.5  # times that: with any other image so close, being near shows nothing
 _NEIGHBOURS = 9
@@ -15,15 +15,28 @@ _DIRECTIONS = 10
 _AT_ONCE = 4096
 
 
+def _block_means(images: Pixels, side: int) -> Pixels:
+    """Reduce a batch to that side. The last few rows and columns are dropped if they don't fit."""
+    count, size, _, channels = images.shape
+    step = size // side
+    bands = images[:, : side * step].reshape(count, side, step, -1).sum(2, dtype=np.uint16)
+    columns = bands.reshape(count, side, size, channels)[:, :, : side * step]
+    sums = sum(columns[:, :, offset::step].astype(np.uint32) for offset in range(step))
+    return np.asarray((sums + step**2 // 2) // step**2, np.uint8)
+
+
 def thumbnails(images: Pixels) -> Pixels:
-    """Return a row of numbers for each image of a batch."""
-    count, size = images.shape[:2]
-    column = Image.fromarray(images.reshape(count * size, size, -1).squeeze())
-    if size % _SIDE:
-        small = column.resize((_SIDE, count * _SIDE), Image.Resampling.BOX)
-    else:
-        small = column.reduce(size // _SIDE)
-    return np.asarray(small).reshape(count, -1)
+    """Return a row for each image of a batch: its brightness, and more coarsely its colour.
+
+    Compression keeps colours far less well than brightness.
+    """
+    count, small = len(images), _block_means(images, _SIDE)
+    if small.shape[3] == 1:
+        return small.reshape(count, -1)
+    column = Image.fromarray(small.reshape(-1, _SIDE, 3)).convert("YCbCr")
+    small = np.asarray(column).reshape(small.shape)
+    colours = _block_means(small[..., 1:], _COLOUR_SIDE)
+    return np.hstack([small[..., 0].reshape(count, -1), colours.reshape(count, -1)])
 
 
 def linked(count: int, first: Indexes, second: Indexes) -> Indexes:
@@ -36,8 +49,8 @@ def linked(count: int, first: Indexes, second: Indexes) -> Indexes:
 
 
 def _contrast(small: Pixels) -> NDArray[np.float32]:
-    by_channel = small.reshape(len(small), _SIDE**2, -1).transpose(0, 2, 1).astype(np.float32)
-    return np.sqrt(np.ascontiguousarray(by_channel).var(2).sum(1) * _SIDE**2)
+    """The length of each thumbnail's deviation from its mean brightness."""
+    return small[:, : _SIDE**2].std(1, dtype=np.float32) * _SIDE
 
 
 def _near_pairs(small: Pixels) -> tuple[Indexes, Indexes]:
