@@ -1,4 +1,5 @@
 import gc
+import importlib
 import os
 import shutil
 import tarfile
@@ -58,11 +59,14 @@ def pytest_collection_modifyitems(items):
         if item.path.parent.name == "training" or TRAINED & set(item.fixturenames):
             item.add_marker(pytest.mark.training)
     long_files = {item.path for item in items if item.get_closest_marker("training")}
-    items.sort(key=lambda item: item.path not in long_files)
+    items.sort(key=lambda item: (item.path not in long_files, item.path.parent.name != "training"))
 
 
 def pytest_collection_finish(session):
-    forked.preload(for_training=any(item.get_closest_marker("training") for item in session.items))
+    trains = any(item.get_closest_marker("training") for item in session.items)
+    forked.preload(for_training=trains)
+    if trains:
+        importlib.import_module("quick_exports")
     gc.freeze()  # collections would walk through all that was imported, time and again
 
 

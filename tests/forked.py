@@ -10,7 +10,9 @@ import os
 import subprocess
 import sys
 import tempfile
+from multiprocessing import forkserver
 from pathlib import Path
+from unittest import mock
 
 _FOR_SERVING = [
     "conceptlens.cli",
@@ -21,8 +23,7 @@ _FOR_SERVING = [
 _FOR_TRAINING = [
     "conceptlens_training.train",
     "conceptlens_training.export.bundle",
-    "torch._dynamo",
-    "torch.onnx._internal.exporter._core",
+    "quick_exports",
     "torch.utils.tensorboard",
     "transformers.models.resnet.modeling_resnet",
 ]
@@ -49,6 +50,8 @@ def _be_the_command(arguments, folder, environment, streams):
 def start(arguments, streams, cwd=None, env=None):
     """A running command. What it prints goes to `stdout` and `stderr` in the folder `streams`."""
     given = list(map(str, arguments)), cwd or Path.cwd(), dict(env or os.environ), streams
+    with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):  # for the preloading
+        forkserver.ensure_running()
     process = _forks.Process(target=_be_the_command, args=given)
     process.start()
     return process

@@ -2,7 +2,7 @@
 
 import { getJson, modelPath } from "./api.js";
 import { h } from "./dom.js";
-import { count, percent } from "./format.js";
+import { count } from "./format.js";
 import { heading, hint, loaded } from "./parts.js";
 import { agreementCard } from "./worklist/agreement.js";
 
@@ -25,7 +25,7 @@ function figures({ task, metrics: { scores, split } }) {
         scores.accuracy.toFixed(3),
         `${interval("accuracy")} A constant answer gets ${scores.constant_accuracy.toFixed(3)}.`,
       ),
-    figure("Flagged as unfamiliar", percent(scores.unfamiliar), interval("unfamiliar")),
+    figure("Share unfamiliar", scores.unfamiliar.toFixed(3), interval("unfamiliar")),
     figure("Measured on", count(scores.images, "image"), `Split: ${split}`),
   );
 }

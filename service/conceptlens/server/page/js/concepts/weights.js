@@ -9,8 +9,10 @@ export const usedSlots = (concept) =>
   concept.slots.filter((slot) => slot.share > 0 || !(slot.free || slot.forbidden));
 
 /** One scale for all the model's concepts or slots, so that they can be compared. */
-const largestWeight = (weighted) =>
-  Math.max(1e-6, ...weighted.flatMap(({ weights }) => Object.values(weights).map(Math.abs)));
+function largestWeight(model) {
+  const weighted = model.concepts.flatMap((each) => (each.slots ? usedSlots(each) : each));
+  return Math.max(1e-6, ...weighted.flatMap(({ weights }) => Object.values(weights).map(Math.abs)));
+}
 
 function weightCells(weight, largest) {
   const end = 0.5 + weight / largest / 2;
@@ -27,7 +29,7 @@ function weightCells(weight, largest) {
 }
 
 export function conceptWeights(model, concept, unit) {
-  const largest = largestWeight(model.concepts);
+  const largest = largestWeight(model);
   const weight = (label) => concept.weights[label.name];
   const labels = model.labels.filter(weight).sort((a, b) => weight(b) - weight(a));
   return [
@@ -46,7 +48,7 @@ export function conceptWeights(model, concept, unit) {
 }
 
 export function slotWeights(model, concept) {
-  const largest = largestWeight(model.concepts.flatMap(usedSlots));
+  const largest = largestWeight(model);
   const row = (slot) => [
     [
       h("span.id", slot.slot),

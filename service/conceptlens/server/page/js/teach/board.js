@@ -82,6 +82,7 @@ export function slotBoard(model, concept, signal) {
 
   const prototypes = concept.slots.map(
     (slot) =>
+      concept.can_be_drawn &&
       usedSlots(concept).includes(slot) &&
       drawn(
         model,
