@@ -98,7 +98,15 @@ def test_splits_and_wrappers_are_no_classes(tmp_path, pattern):
     assert sorted(dataset.splits) == ["test"] * 8 + ["train"] * 8
 
 
-@pytest.mark.parametrize("names", [("train_images", "test_images"), ("images_001", "images_002")])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train_images", "test_images"),
+        ("images_001", "images_002"),
+        ("patient1", "patient2"),
+        ("fold0", "fold1"),
+    ],
+)
 def test_folders_that_only_hold_images_are_refused_without_a_table(tmp_path, names):
     save(tmp_path, [f"{name}/{n}.png" for name in names for n in range(3)])
     with pytest.raises(InvalidData, match="neither a table"):
@@ -116,6 +124,31 @@ def test_a_competitions_folder_is_read_by_its_training_table(tmp_path, header):
     dataset = read_dataset(tmp_path)
     assert counts(dataset) == {"0": 4, "1": 4, "2": 4} and not any(dataset.splits)
     assert {file.parent.name for file in dataset.files} == {"train_images"}
+
+
+@pytest.mark.parametrize("patient", ["{p}", "Patient_{p}"])
+def test_a_folder_for_each_patient_gives_the_groups(tmp_path, patient):
+    save(tmp_path, [f"{patient.format(p=100 + p)}/{c}/1.png" for p in range(12) for c in "01"])
+    dataset = read_dataset(tmp_path)
+    assert counts(dataset) == {"0": 12, "1": 12} and len(set(dataset.groups)) == 12
+
+
+def test_a_table_that_lists_a_folder_gives_way_to_its_masks_and_its_classes(tmp_path):
+    images, masks = each_of("{c}/{n}.png"), each_of("{c}/{n}_mask.png")
+    save(tmp_path, images)
+    save(tmp_path, masks, mask)
+    for column, cell in (("label", lambda path: path.split("/")[0]), ("width", lambda path: 96)):
+        write(tmp_path / "files.csv", ["path", column], *([e, cell(e)] for e in images + masks))
+        dataset = read_dataset(tmp_path)
+        assert counts(dataset) == {"benign": 4, "malignant": 4} and all(dataset.masks)
+
+
+def test_label_studios_export(tmp_path):
+    save(tmp_path, [f"photos/leaf {n}.png" for n in range(12)])
+    choices = ["scab", "rust", '{"choices": ["scab", "rust"]}']
+    rows = ([n, 1, choices[n % 3], f"/data/upload/3/{n:08x}-leaf%20{n}.png"] for n in range(12))
+    write(tmp_path / "project-3.csv", ["annotation_id", "annotator", "choice", "image"], *rows)
+    assert counts(read_dataset(tmp_path)) == {"rust": 8, "scab": 8}
 
 
 def test_roboflows_export_has_a_table_in_each_split(tmp_path):

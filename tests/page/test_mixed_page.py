@@ -18,14 +18,11 @@ def test_each_view_shows_each_concept_as_its_type(visit, mixed_bundle, tmp_path)
         what_if = user.see("What if?")
         for name in ("size", "stain"):
             expect(what_if).to_contain_text(name)
-        page.screenshot(path="/tmp/mixed-case.png", full_page=True)
 
         user.go("Concepts")
         for name in ("c0", "c20", "c21"):
             expect(page.locator("main")).to_contain_text(name)
-        page.screenshot(path="/tmp/mixed-concepts.png", full_page=True)
         user.go("Teach")
         expect(page.get_by_role("group", name="Concept").get_by_role("button")).to_have_count(1)
         slot = user.region(f"Slot {prediction['concepts'][-1]['slot']}")
         expect(slot.locator(".tile")).to_have_attribute("title", "cell.jpg")
-        page.screenshot(path="/tmp/mixed-teach.png", full_page=True)

@@ -37,6 +37,10 @@ _LEAST_ROWS = 10  # with fewer, a column may be constant by chance
 _MOST_CLASSES = 50
 
 
+class NoLabelColumn(InvalidData):
+    """The table lists images, but nothing in it looks like their labels."""
+
+
 def file_headers(chosen: str | None) -> Sequence[str]:
     """What the column of files may be called, folded."""
     return [fold(chosen)] if chosen else (*FILE_NAMES, *_FURTHER_KEYS)
@@ -148,6 +152,8 @@ def label_columns(
     if not usual and any(fold(name) in expected for name in flags):
         return sorted(flags, key=fold), True
 
+    if len(sheet.lines) >= _LEAST_ROWS and all(len(set(free[name])) == 1 for name in flags):
+        flags = []  # such as the number of the one annotator
     if any(fold(name) in _PLAINEST_LABEL_NAMES for name in usual):
         candidates = usual
     elif usual or len(flags) < 2:
@@ -170,7 +176,7 @@ def label_columns(
             )
         return candidates, False
     if not flags:
-        raise InvalidData(
+        raise NoLabelColumn(
             f"{sheet.path} has no column named label, and no 0/1 columns. Choose from"
             f" {', '.join(sheet.columns)} with --label-column."
         )

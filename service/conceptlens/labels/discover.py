@@ -10,7 +10,7 @@ import numpy as np
 
 from ..cases.folder import is_store
 from ..errors import InvalidData, NotFound
-from .columns import LABEL_NAMES, file_headers, label_columns
+from .columns import LABEL_NAMES, NoLabelColumn, file_headers, label_columns
 from .dataset import Columns, Dataset, Source, fold
 from .folders import NoClasses, read_folders
 from .paths import files_below, is_hidden
@@ -75,11 +75,18 @@ def _read_folder(
             if not tables:
                 raise
     notes: list[str] = []
-    if len(tables) > 1:
-        tables, notes = _one_for_each_split(folder, tables, chosen, expected)
-    if len(tables) == 1:  # so that training holds out a test split of its own
-        tables = [replace(tables[0], split="")]
-    return read_tables(tables, chosen, not_labels=not_labels, expected=expected).noting(*notes)
+    try:
+        if len(tables) > 1:
+            tables, notes = _one_for_each_split(folder, tables, chosen, expected)
+        if len(tables) == 1:  # so that training holds out a test split of its own
+            tables = [replace(tables[0], split="")]
+        return read_tables(tables, chosen, not_labels=not_labels, expected=expected).noting(*notes)
+    except NoLabelColumn as refusal:
+        with contextlib.suppress(NoClasses):
+            dataset = read_folders(folder, chosen, expected)
+            if len(dataset.labels) > 1:
+                return dataset.noting(f"{tables[0].sheet.path.name} has no labels, and is ignored.")
+        raise refusal
 
 
 def read_dataset(

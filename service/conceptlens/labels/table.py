@@ -11,6 +11,7 @@ import numpy as np
 from ..errors import InvalidData
 from . import cells, columns
 from .dataset import SPLITS, Columns, Dataset, Source, fold, refuse_unknown_labels
+from .masks import find_masks
 from .paths import FileFinder
 from .spreadsheet import Spreadsheet, joined
 from .studies import STUDY_NAME, by_image, with_groups_from_paths
@@ -120,10 +121,25 @@ def read_tables(
     place = " and ".join(str(table.sheet.path) for table in tables)
     dataset = replace(dataset, source=Source(place, used))
     first = _first_mentions(sheet, dataset)
-    if len(first) == len(files):
+    if len(first) < len(files):
+        again = sorted(set(range(len(files))) - set(first))
+        dataset = dataset.select(first).noting(*sheet.note(again, "left out, listing a file again"))
+    lists_masks = any("mask" in cell.casefold() for cell in sheet.columns[file])
+    return _without_masks(dataset) if lists_masks else dataset
+
+
+def _without_masks(dataset: Dataset) -> Dataset:
+    """A table that was made by listing a folder has rows for its masks too."""
+    root = Path(os.path.commonpath([file.absolute().parent for file in dataset.files]))
+    masks = find_masks(root, [file.absolute() for file in dataset.files])
+    if not masks.of_image:
         return dataset
-    again = sorted(set(range(len(files))) - set(first))
-    return dataset.select(first).noting(*sheet.note(again, "left out, listing a file again"))
+    images = dataset.select(
+        [r for r, f in enumerate(dataset.files) if f.absolute() not in masks.files]
+    )
+    return replace(
+        images, masks=[tuple(masks.of_image.get(f.absolute(), ())) for f in images.files]
+    )
 
 
 def _with_labels(

@@ -16,6 +16,8 @@ _CONTAINERS = {
     *("image", "images", "img", "imgs", "data", "dataset", "files"),
     *("jpg", "jpeg", "png", "tif", "tiff", "dicom", "dcm"),
 }
+_OWNERS = {"patient", "case", "subject", "participant", "slide", "study", "exam", "specimen"}
+_BATCHES = {"batch", "fold", "part", "run", "session"}
 _FILLERS = {"set", "part", "input", "seg", "split", "resized", "v"}
 
 
@@ -41,7 +43,13 @@ def split_of(folder: str) -> str:
 def is_container(folder: str) -> bool:
     """Return whether a folder's name says only that it holds images, as `images_001` does."""
     words = set(words_of(folder))
-    return bool(words & _CONTAINERS) and words <= _CONTAINERS | _FILLERS
+    is_a_batch = words <= _BATCHES and bool(words) and folder[-1].isdigit()
+    return is_a_batch or (bool(words & _CONTAINERS) and words <= _CONTAINERS | _FILLERS)
+
+
+def is_a_patients(folder: str) -> bool:
+    """Return whether a folder is named like `patient001` or `Case 7`."""
+    return folder[-1].isdigit() and set(words_of(folder)) in ({word} for word in _OWNERS)
 
 
 @lru_cache(maxsize=4096)
