@@ -118,6 +118,7 @@ def test_a_corrected_patient_takes_the_case_and_its_verdict_along(bench, encode,
     assert opening(right) == "Finding: bright."
     assert predecessors(right) == predecessors(withdrawn) == [wrong.SOPInstanceUID]
     assert [(each.id, each.name, each.state) for each in bench.cases()] == [(1, "B1", "agreed")]
+    assert not evidence(withdrawn)
     assert_valid([withdrawn], tmp_path)
 
 

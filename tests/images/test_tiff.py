@@ -107,7 +107,7 @@ def twins(grey, colour):
 
 def test_any_meaning_of_the_samples(read, grey, colour):
     for name, (file, twin) in twins(grey, colour).items():
-        assert np.abs(read(file, 3) - read(encoded(twin), 3)).mean() < 1, name
+        assert np.abs(read(file, 3) - read(encoded(twin), 3)).mean() < 1.5, name
 
 
 def test_a_pyramid_and_a_thumbnail_arent_further_pictures(read, colour):

@@ -74,13 +74,15 @@ def test_the_card_is_true_on_the_test_split(real_data, name):
     for field in ("accuracy", "mean_auroc", "calibration_error", "unfamiliar"):
         assert getattr(scores, field) == pytest.approx(getattr(card, field), abs=0.003)
     normal = next((label.auroc for label in scores.labels if label.name == "normal"), 0)
+    ranked = scores.accuracy_if_always_answered
+    assert scores.not_assessed < 0.04
     assert {
-        "tomato": scores.accuracy >= 0.96,
+        "tomato": ranked >= 0.96,
         "pneumonia": normal >= 0.98,
         "chestxray14": scores.mean_auroc >= 0.65,
         "chest": scores.mean_auroc >= 0.7 and (scores.normals_flagged or 0) <= 0.25,
-        "leaves": scores.accuracy >= 0.955,
-        "blood": scores.accuracy >= 0.98,
+        "leaves": ranked >= 0.955,
+        "blood": ranked >= 0.98,
     }[name]
 
 

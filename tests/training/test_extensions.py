@@ -165,9 +165,9 @@ def test_measurements_are_read_as_people_write_them_or_refused(table, tmp_path, 
     config = ClapTraining(clap={"measured": ["Size"]})
     if expected is None:
         with pytest.raises(InvalidData, match=f"{cells[0]!r} for 0.png"):
-            read_images(tmp_path / "t.csv", config, has_parent=False)
+            read_images(tmp_path / "t.csv", config, parent=None)
         return
-    source = read_images(tmp_path / "t.csv", config, has_parent=False)
+    source = read_images(tmp_path / "t.csv", config, parent=None)
     assert source.dataset.labels == ["sick"]
     np.testing.assert_equal(source.arrays(source.dataset)["measured"][:, 0], expected)
 

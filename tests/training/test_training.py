@@ -233,7 +233,7 @@ def test_the_written_split_reads_back_whatever_other_columns_hold(discs, tmp_pat
     (tmp_path / "t.csv").write_text("\n".join(["file,findings,who,visit,note", *rows]))
     chosen = Columns(group="who")
     given = read_dataset(tmp_path / "t.csv", chosen, keep_unlabelled=True)
-    _write_split(tmp_path / "split.csv", given, chosen)
+    _write_split(tmp_path / "split.csv", given)
     text = (tmp_path / "split.csv").read_text()
     assert "Roe" not in text and ",=1" not in text
     again = read_dataset(tmp_path / "split.csv", keep_unlabelled=True)

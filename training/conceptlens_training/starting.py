@@ -173,7 +173,6 @@ def _prepare(
             data,
             record.preprocessing,
             config.split,
-            config.columns,
             config.augment,
             progress,
             SplitRecord.read(parent.bundle.splits if parent else None),

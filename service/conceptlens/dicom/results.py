@@ -187,6 +187,8 @@ class Results:
             report.CurrentRequestedProcedureEvidenceSequence[
                 0
             ].ReferencedSeriesSequence = _by_series(named)
+        else:  # highdicom has listed the stand-in for the study, which is no image
+            report.pop("CurrentRequestedProcedureEvidenceSequence", None)
         return self._with_header(report)
 
     def capture(self, picture: Image.Image) -> Dataset:

@@ -142,9 +142,13 @@ def scale(values: NDArray[Any], rule: Rule, declared: int = 0) -> NDArray[np.uin
 
 
 def opacity(alpha: NDArray[Any]) -> NDArray[np.uint8]:
-    """An alpha channel of any depth, in 8 bits. Its highest value says how deep it is."""
+    """An alpha channel in 8 bits. Its highest value is opaque if that is a depth's, as 4095 is."""
     if alpha.dtype == np.uint8:
         return np.ascontiguousarray(alpha)
     top = float(alpha.max())
-    ends = (0, 1 if top <= 1 else 2 ** bits_for(top) - 1)
+    if alpha.dtype.kind not in "iu":
+        top = 1 if top <= 1 else 255
+    elif top not in (1, 255, 1023, 4095, 16383):
+        top = 65535
+    ends = (0, top)
     return np.concatenate([stretched(alpha[rows], ends) for rows in strips(*alpha.shape)])

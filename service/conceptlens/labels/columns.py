@@ -94,9 +94,10 @@ def group_column(sheet: Spreadsheet, chosen: str | None) -> str | None:
     )
 
 
-def further_columns(dataset: Dataset, chosen: Columns) -> list[str]:
+def further_columns(dataset: Dataset) -> list[str]:
     """Those that hold neither the file, a label, the group nor the split."""
-    named = (*chosen.labels, *dataset.labels, *dataset.source.taken_columns())
+    roles = ("images", "labels", "groups", "splits")
+    named = [*dataset.labels, *(n for role in roles for n in dataset.source.columns.get(role, ()))]
     taken = {*RESERVED_NAMES, NO_FINDING, *map(fold, named)}
     return [name for name in dataset.columns if fold(name) not in taken]
 

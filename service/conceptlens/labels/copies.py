@@ -8,7 +8,7 @@ from ..images import Pixels
 from ..util.arrays import Indexes
 
 _SIDE, _COLOUR_SIDE = 16, 4
-_NEAR = 0.06  # of a thumbnail's contrast, as a root mean square difference
+_NEAR = 0.03  # of a thumbnail's contrast, as a root mean square difference
 _GAP = 2.5  # times that: with any other image so close, being near shows nothing
 _NEIGHBOURS = 9
 _DIRECTIONS = 10

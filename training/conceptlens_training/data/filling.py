@@ -11,7 +11,7 @@ from conceptlens.bundle.manifest import IntendedUse
 from conceptlens.bundle.splits import SplitRecord, digests_of
 from conceptlens.evaluation.intended_use import objection_to
 from conceptlens.images import Preprocessing
-from conceptlens.labels import Columns, Dataset
+from conceptlens.labels import Dataset
 from conceptlens.labels.columns import further_columns
 from conceptlens.labels.loading import ImageStream, Skipped
 from conceptlens.labels.measurements import sampling_weights
@@ -29,7 +29,6 @@ def build_cache(
     data: TrainingData,
     preprocessing: Preprocessing,
     split: SplitConfig,
-    columns: Columns,
     augment: AugmentConfig,
     progress: Progress,
     earlier: SplitRecord,
@@ -48,7 +47,7 @@ def build_cache(
         readable = stream.readable()
         dataset = with_splits(readable, split, data.taught_files, known)
 
-    _write_split(run / "split.csv", dataset, columns)
+    _write_split(run / "split.csv", dataset)
     _write_skipped(run / "skipped.csv", stream.skipped)
     arrays: dict[str, Any] = {
         "targets": dataset.targets,
@@ -78,10 +77,10 @@ def _label_names(labels: Sequence[str], targets: NDArray[np.float32]) -> str:
     return "" if np.isnan(targets).all() else as_cell(label_cell(holds))
 
 
-def _write_split(path: Path, dataset: Dataset, chosen: Columns) -> None:
+def _write_split(path: Path, dataset: Dataset) -> None:
     """A label table that `evaluate` and `calibrate` read. Groups are numbers, not patient ids."""
     header = dataset.labels
-    further = further_columns(dataset, chosen)
+    further = further_columns(dataset)
     cells = [["" if np.isnan(y) else str(int(y)) for y in row] for row in dataset.targets]
     if header and (dataset.exhaustive or dataset.task == "exclusive"):
         # Beside a column of names, no further column can be taken for a label.
