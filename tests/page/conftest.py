@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from conceptlens_training.data.ecr import Thing, draw
-from helpers import serving
+from helpers import eventually, serving
 
 FLAGS = [
     "--disable-gpu",
@@ -71,8 +71,16 @@ class Reviewer:
     def drop(self, folder):
         mouse = self.page.context.new_cdp_session(self.page)
         data = {"items": [], "files": [str(folder)], "dragOperationsMask": 1}
-        for step in ("dragEnter", "dragOver", "drop"):
-            mouse.send("Input.dispatchDragEvent", {"type": step, "x": 600, "y": 300, "data": data})
+        self.settle()
+        self.page.evaluate("addEventListener('drop', () => (window.dropped = true), true)")
+
+        def is_dropped():  # Chromium discards a drop if what is under the mouse has just changed
+            for step in ("dragEnter", "dragOver", "drop"):
+                event = {"type": step, "x": 600, "y": 300, "data": data}
+                mouse.send("Input.dispatchDragEvent", event)
+            return self.page.evaluate("window.dropped")
+
+        eventually(is_dropped)
 
     def commands(self):
         """Those below the feedback, without the program's name."""

@@ -34,7 +34,7 @@ def test_the_second_softmax_has_the_papers_ceiling():
 
 def test_pairs_without_labels_give_a_model_of_concepts_alone(ecr, tmp_path):
     settings = {"slots": {"colour": 5, "shape": 7, "size": 3}, "continuous": 1}
-    trained("icsn", ecr / "plain/pairs.csv", tmp_path / "run", steps=160, seed=1, icsn=settings)
+    trained("icsn", ecr / "plain/pairs.csv", tmp_path / "run", steps=320, icsn=settings)
     model = conceptlens.load(exported(tmp_path / "run", tmp_path / "bundle"))
     image, info = ecr / "plain/images/00000.png", model.info()
     prediction = model.predict(image)

@@ -86,7 +86,7 @@ def _pairs(x: Floats, y: Floats) -> list[tuple[float, float]]:
 def _roc_plots(evaluation: Evaluation, outcomes: Outcomes, names: list[str]) -> list[Plot]:
     plots = []
     for index, each in enumerate(evaluation.scores.labels):
-        if each.auroc is not None and each.sensitivity is not None and each.specificity is not None:
+        if each.auroc is not None:
             _, false, true = roc_curve(
                 outcomes.targets[:, index],
                 outcomes.probabilities[:, index],
@@ -94,8 +94,10 @@ def _roc_plots(evaluation: Evaluation, outcomes: Outcomes, names: list[str]) -> 
             )
             step = 1 + len(true) // (10 * _CURVE_POINTS)
             points = [(0.0, 0.0), *_pairs(false[::step], true[::step]), (1.0, 1.0)]
-            operating = (1 - each.specificity, each.sensitivity)
-            plots.append(Plot(f"{names[index]}: {each.auroc:.3f}", points, [operating]))
+            operating = []  # a label that is never reported has no such point
+            if each.sensitivity is not None and each.specificity is not None:
+                operating = [(1 - each.specificity, each.sensitivity)]
+            plots.append(Plot(f"{names[index]}: {each.auroc:.3f}", points, operating))
     return plots
 
 
