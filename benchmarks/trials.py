@@ -35,7 +35,7 @@ def cached(kind: Kind, data: Path, folder: Path) -> Path:
     if not (folder / "cache/index.npz").exists():
         config = read_config(kind, None, {})
         images = METHODS[kind].read(data, config, None)
-        with running(new_run(folder, kind, images, config, None), images, None, Silent()):
+        with running(*new_run(folder, kind, images, config, None, Silent()), None, Silent()):
             pass
     return folder
 

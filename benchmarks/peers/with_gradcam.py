@@ -12,7 +12,8 @@ from PIL import Image
 from shared import PORT, TUNING
 
 from conceptlens_training.backbones.backbone import Backbone
-from conceptlens_training.backbones.hugging_face import DEFAULT_BACKBONE, fetch
+from conceptlens_training.backbones.hugging_face import DEFAULT_BACKBONE
+from conceptlens_training.backbones.libraries import fetch
 from conceptlens_training.data.cache import to_tensor
 
 
