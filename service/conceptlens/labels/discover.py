@@ -49,9 +49,13 @@ def _one_for_each_split(
     by_split = {split: replace(t, split=split) for split, t in zip(splits, tables, strict=True)}
     first, *others = (by_split[each] for each in ("train", "val", "test") if each in by_split)
     labels = set(map(fold, label_columns(first.sheet, chosen, [first.file_column], expected)[0]))
-    bare = [each for each in others if labels.isdisjoint(map(fold, each.sheet.columns))]
-    notes = [f"{each.sheet.path.name} has no labels, so its images are left out." for each in bare]
-    return [first, *(each for each in others if all(each is not b for b in bare))], notes
+    labelled, notes = [first], []
+    for table in others:
+        if labels.isdisjoint(map(fold, table.sheet.columns)):
+            notes.append(f"{table.sheet.path.name} has no labels, so its images are left out.")
+        else:
+            labelled.append(table)
+    return labelled, notes
 
 
 def _read_folder(
