@@ -15,7 +15,8 @@ RUN apt-get update && apt-get install -y --no-install-recommends fonts-dejavu-co
     && rm -rf /var/lib/apt/lists/*
 RUN useradd --create-home --uid 10001 conceptlens
 ENV PATH=/opt/conceptlens/bin:/usr/local/bin:/usr/bin:/bin NVIDIA_DRIVER_CAPABILITIES=compute,utility
-ENV CONCEPTLENS_CONTAINER=true
+# Google Kubernetes Engine mounts the driver there.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 CONCEPTLENS_CONTAINER=true
 USER 10001
 WORKDIR /home/conceptlens
 EXPOSE 3000

@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 SPECS := pyproject.toml requirements.txt constraints.txt
 
-.PHONY: serve test check pytest lint bento
+.PHONY: serve test check pytest lint gpu-check bento
 
 serve: .venv/serving
 	$(BIN)/conceptlens serve $(ARGS)
@@ -23,6 +23,10 @@ lint: .venv/developing
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# It needs no installation, no network and no BentoML: only a Python with the other libraries.
+gpu-check:
+	PYTHONPATH=service:training $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m conceptlens doctor
 
 bento: .venv/serving
 	$(BIN)/conceptlens bento $(ARGS)

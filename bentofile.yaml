@@ -22,5 +22,7 @@ envs:
   - name: BENTOML_DO_NOT_TRACK
     value: "true"
   # For the container that `bentoml containerize` makes. Elsewhere the service stays on loopback.
+  - name: LD_LIBRARY_PATH # Google Kubernetes Engine mounts the GPU's driver there
+    value: /usr/local/nvidia/lib64
   - name: BENTOML_HOST
     value: 0.0.0.0

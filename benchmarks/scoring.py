@@ -1,15 +1,14 @@
 """`conceptlens score` beside the script that a user would write. See docs/results.md.
 
-    python benchmarks/scoring.py speed FULL_SIZE WORK
+    python benchmarks/scoring.py speed FULL_SIZE WORK ROUNDS
     python benchmarks/scoring.py memory WORK
 
-FULL_SIZE holds the folders dicom, pneumonia, tomato and chestxray14, with images as their makers
-released them. Each contender is a whole command, start-up included, on all cores.
+FULL_SIZE holds the folders dicom and tomato, with images as their makers released them.
+Each contender is a whole command, start-up included, on all cores.
 """
 
 import argparse
 import csv
-import os
 import shutil
 import subprocess
 import sys
@@ -22,25 +21,25 @@ from pathlib import Path
 
 from conceptlens.util.machine import usable_cores
 
-CORES, ROUNDS = usable_cores(), 3
-EXPORTED = Path(__file__).parents[1] / "exported"
-KINDS = {  # folder, model, channels, files
-    "JPEG DICOM, 1024 px": ("dicom", "chestxray14", 1, 1500),
-    "JPEG X-rays": ("pneumonia", "pneumonia", 1, 2500),
-    "JPEG leaves, 256 px": ("tomato", "tomato", 3, 10000),
-    "PNG X-rays, 1024 px": ("chestxray14", "chestxray14", 1, 1200),
+CORES = usable_cores()
+KINDS = {  # folder, model, files
+    "JPEG leaves, 256 px": ("tomato", "leaves", 6000),
+    "JPEG DICOM, 1024 px": ("dicom", "chest", 3000),
 }
 
 
-def usual_script(folder: Path, model: str, channels: int, out: Path) -> None:
-    """pydicom or Pillow in a DataLoader, the bundle's graphs, and the probabilities in a CSV."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+def usual_script(folder: Path, out: Path) -> None:
+    """pydicom or Pillow in a DataLoader, ResNet-18 in PyTorch, and the probabilities in a CSV.
+
+    The network is cut after its third stage, and its head is untrained, which costs the same.
+    """
     import numpy as np
-    import onnxruntime
     import pydicom
+    import torch
     from PIL import Image
     from pydicom.pixels import apply_modality_lut, apply_voi_lut
     from torch.utils.data import DataLoader
+    from torchvision.models import resnet18
 
     files = sorted(path for path in folder.rglob("*") if path.is_file())
 
@@ -55,36 +54,32 @@ def usual_script(folder: Path, model: str, channels: int, out: Path) -> None:
                 image = Image.fromarray(pixels)
             else:
                 image = Image.open(files[index])
-            image = image.convert("L" if channels == 1 else "RGB").resize((64, 64), Image.LANCZOS)
-            return str(files[index]), np.array(image).reshape(64, 64, channels)
+            return str(files[index]), np.array(image.resize((224, 224)).convert("RGB"))
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # its default spins against the loader, and is slower
-    encoder, head = (
-        onnxruntime.InferenceSession(EXPORTED / model / name, options, ["CPUExecutionProvider"])
-        for name in ("encoder.onnx", "head.onnx")
-    )
-    with out.open("w", newline="") as file:
-        for names, pixels in DataLoader(Images(), batch_size=32, num_workers=CORES):
-            (code,) = encoder.run(["code"], {"pixels": pixels.numpy()})
-            (logits,) = head.run(["logits"], {"code": code})
-            csv.writer(file).writerows([n, *row] for n, row in zip(names, logits, strict=True))
+    network = resnet18().eval().to(memory_format=torch.channels_last)
+    network.layer4, network.fc = torch.nn.Identity(), torch.nn.Linear(256, 10)
+    with out.open("w", newline="") as file, torch.inference_mode():
+        for names, pixels in DataLoader(Images(), batch_size=8, num_workers=CORES):
+            chances = network(pixels.permute(0, 3, 1, 2) / 255).softmax(1).tolist()
+            csv.writer(file).writerows([n, *row] for n, row in zip(names, chances, strict=True))
 
 
-def _decode(channels: int, path: Path) -> None:
-    from conceptlens.images import Preprocessing, open_image
+def _seconds_to_encode(name: str, files: list[Path]) -> float:
+    from conceptlens.runtime.model import load_model
 
-    open_image(path).pixels(Preprocessing(size=64, channels=channels))
-
-
-def decode_only(folder: Path, channels: int) -> float:
-    """Seconds for our reader alone, without start-up."""
-    files = [path for path in folder.rglob("*") if path.is_file()]
-    _decode(channels, files[0])
+    model = load_model(name, threads=1)
     started = time.perf_counter()
-    with ProcessPoolExecutor(CORES) as pool:
-        list(pool.map(partial(_decode, channels), files, chunksize=32))
+    for file in files:
+        model.encode([model.read(file)])
     return time.perf_counter() - started
+
+
+def limit_of(folder: Path, model: str) -> float:
+    """Return the seconds of our reader and the encoder alone, on all cores, without start-up."""
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    shares = [files[core::CORES] for core in range(CORES)]
+    with ProcessPoolExecutor(CORES) as pool:
+        return max(pool.map(partial(_seconds_to_encode, model), shares))
 
 
 def repeated(originals: list[Path], count: int, folder: Path) -> Path:
@@ -116,24 +111,20 @@ def timed(command: list[str]) -> float:
     return time.perf_counter() - started
 
 
-def speed(full_size: Path, work: Path) -> None:
-    print("| Files | Count | Ours, files/s | The script | Ratio | Share of the decode-only limit |")
-    for kind, (name, model, channels, count) in KINDS.items():
+def speed(full_size: Path, work: Path, rounds: int) -> None:
+    print("| Files | Count | Ours, files/s | The script | Ratio | Share of the limit |")
+    for kind, (name, model, count) in KINDS.items():
         originals = sorted(path for path in (full_size / name).iterdir() if path.suffix != ".csv")
         folder = repeated(originals, count, work / name)
-        limit = decode_only(folder, channels)  # also brings the files into the page cache
-        rounds = []
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
+            limit = limit_of(folder, model)
             with tempfile.TemporaryDirectory() as scratch:
                 ours = timed(score_command(folder, model, scratch))
-                arguments = [folder, model, channels, Path(scratch, "theirs.csv")]
-                theirs = timed([sys.executable, __file__, "script", *map(str, arguments)])
-            rounds.append((theirs / ours, ours, theirs))
-        rounds.sort()
-        ratio, ours, theirs = rounds[ROUNDS // 2]
-        spread = f"{ratio:.2f}x ({rounds[0][0]:.2f} to {rounds[-1][0]:.2f})"
-        figures = f"{count / ours:.0f} | {count / theirs:.0f} | {spread} | {limit / ours:.0%}"
-        print(f"| {kind} | {count:,} | {figures} |", flush=True)
+                theirs = timed(
+                    [sys.executable, __file__, "script", str(folder), f"{scratch}/t.csv"]
+                )
+            rates = f"{count / ours:.0f} | {count / theirs:.0f}"
+            print(f"| {kind} | {count:,} | {rates} | {theirs / ours:.1f} | {limit / ours:.0%} |")
 
 
 def memory(work: Path) -> None:
@@ -161,9 +152,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     commands = parser.add_subparsers(required=True)
     for name, function, types in (
-        ("speed", speed, {"full_size": Path, "work": Path}),
+        ("speed", speed, {"full_size": Path, "work": Path, "rounds": int}),
         ("memory", memory, {"work": Path}),
-        ("script", usual_script, {"folder": Path, "model": str, "channels": int, "out": Path}),
+        ("script", usual_script, {"folder": Path, "out": Path}),
     ):
         command = commands.add_parser(name)
         command.set_defaults(function=function)

@@ -2,7 +2,7 @@
 
     pip install litserve mosec    # and wrk, from your system's packages
     python benchmarks/serving.py tomato IMAGES
-    python benchmarks/serving.py leaves IMAGES --peers gradcam mosec --also LEAVES-IN-8-BITS
+    python benchmarks/serving.py leaves IMAGES --peers gradcam mosec --also ANOTHER-BUNDLE
 
 The servers take turns, in several rounds, and each one's middle round counts. A peer runs under
 each of its tunings, and every figure is its best.
@@ -29,12 +29,14 @@ import conceptlens
 from conceptlens.runtime.model import load_model
 from conceptlens.util.machine import usable_cores
 from conceptlens.util.terminal import show_table
+from conceptlens_training.backbones.sources import DEFAULT_BACKBONE
 from load import Bodies, Running, Timing, free_port, running, workers_of, wrk
 
 IMAGES, CONNECTIONS, LIMIT_BATCH = 10, 32, 16
 OURS = "ConceptLens"
 READERS = dict.fromkeys(("bentoml", "litserve", "mosec"), ("usual reader", "our reader"))
-READERS["gradcam"] = ("usual reader",)
+BACKBONES = {"ResNet-18": "microsoft/resnet-18", "our backbone": DEFAULT_BACKBONE}
+READERS["gradcam"] = tuple(BACKBONES)
 
 
 def tunings(workers: int) -> dict[str, list[dict[str, object]]]:
@@ -115,7 +117,7 @@ class Contest:
             command = [sys.executable, Path(__file__).with_name("peers") / f"with_{peer}.py"]
             bodies = bodies if peer == "mosec" else bodies.as_forms()
             environment |= {
-                "PEER_TUNING": json.dumps(tuning),
+                "PEER_TUNING": json.dumps(tuning | {"backbone": BACKBONES.get(reader)}),
                 "PEER_MODEL": self.model,
                 "PEER_READER": reader,
                 "PEER_PORT": str(port),
@@ -128,7 +130,7 @@ class Contest:
         answer = answer[0] if isinstance(answer, list) else answer
         if peer == "gradcam":
             assert answer["map"]
-        else:
+        elif peer != OURS or not reader:
             assert answer["predicted"] == self.expected["predicted"]
             assert [len(each["contributions"]) for each in answer["labels"]] == [
                 len(each["contributions"]) for each in self.expected["labels"]
@@ -151,7 +153,8 @@ class Contest:
             ["Start to first answer", f"{server.start_seconds:.1f} s"],
             ["Memory of a worker, after the load", f"{memory:.0f} MiB"],
         ]
-        concept = self.expected["concepts"][0]["id"]
+        amounts = ours.bodies.post_first(ours.url).json()["labels"][0]["contributions"]
+        concept = max(amounts, key=amounts.get)
         slider = f"{root}intervene?set={concept}:0.3&picture=true&caption=false&size=224"
         one_image = Bodies(self.bodies.contents[:1])
         moved, asked = (wrk(url, one_image, 1, seconds).median for url in (slider, ours.url))
@@ -189,7 +192,8 @@ class Contest:
                         seconds = options.seconds if connections > 1 else 1
                         timings[number, connections].append(each.time(connections, seconds))
                     limits += [self.limit()] if connections > 1 else []
-            others = self.beyond_predictions(entrants[0])
+            ours = [each for each in entrants if each.name.startswith(OURS)]
+            others = [[[each.name, ""], *self.beyond_predictions(each)] for each in ours]
 
         def best(name: str, connections: int) -> list[Timing]:
             """The rounds of its best tuning."""
@@ -208,7 +212,8 @@ class Contest:
             rows.append([name, *cells[0], *cells[1], ratio([each.rate for each in rounds])])
         rows.append(["no HTTP", "", "", "", f"{np.median(limits):.0f}", "", "", ratio(limits)])
         show_table(rows)
-        show_table([[OURS, self.model], *others])
+        for table in others:
+            show_table(table)
 
 
 def main() -> None:

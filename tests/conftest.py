@@ -45,7 +45,7 @@ ages = [18, 90]
 TRAINED = {"discs_run", "signs"}
 SLOW_FILES = {
     *("page", "packaging", "test_published_tables", "test_notebook", "test_memory"),
-    *("test_nothing_lost", "test_dicomweb", "test_dicom_results", "test_shared_encoders"),
+    *("test_nothing_lost", "test_dicomweb", "test_dicom_results", "test_gpu_process"),
     *("test_access", "test_clients", "test_contract", "test_versions", "test_monitoring"),
     *("test_overload", "test_listener", "test_review"),
 }

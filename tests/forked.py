@@ -25,6 +25,7 @@ _FOR_TRAINING = [
     "conceptlens_training.export.bundle",
     "quick_exports",
     "torch.utils.tensorboard",
+    "timm",
     "transformers.models.resnet.modeling_resnet",
 ]
 _forks = multiprocessing.get_context("forkserver")

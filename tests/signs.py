@@ -25,6 +25,7 @@ WITH_PICTURES = f"""{SETTINGS}
 painter_steps = 200
 sketcher_steps = 250
 width = 8
+painter_width = 8
 candidates = 8
 learning_rate = 0.004
 """
@@ -65,7 +66,13 @@ def write_backbone(folder, kind="resnet"):
     import transformers
 
     stages = {"hidden_sizes": [16, 32, 32, 32], "depths": [1, 1, 1, 1]}
+    tokens = {"hidden_size": 32, "num_attention_heads": 2, "patch_size": 8, "image_size": 64}
+    tokens |= {"num_hidden_layers": 2, "intermediate_size": 64}
+    both = {"vision_config": tokens, "text_config": {**tokens, "vocab_size": 8}}
     config = {
+        "vit": lambda: transformers.ViTConfig(**tokens),
+        "siglip": lambda: transformers.SiglipConfig(**both),
+        "clip": lambda: transformers.CLIPConfig(**both),
         "resnet": lambda: transformers.ResNetConfig(embedding_size=16, **stages),
         "convnext": lambda: transformers.ConvNextConfig(**stages),
         "dinov2": lambda: transformers.Dinov2Config(
@@ -77,3 +84,10 @@ def write_backbone(folder, kind="resnet"):
     normalisation = {"image_mean": [0.5] * 3, "image_std": [0.25] * 3}
     (folder / "preprocessor_config.json").write_text(json.dumps(normalisation))
     return folder
+
+
+def write_timm_backbone(folder, architecture="mobilenetv3_small_100"):
+    """One of timm's networks with random weights, saved as timm publishes its own."""
+    from conceptlens_training.checkup import write_untrained_backbone
+
+    return write_untrained_backbone(folder, architecture)

@@ -1,4 +1,4 @@
-"""What a user would otherwise deploy: the same layers in PyTorch, with Grad-CAM, in BentoML.
+"""What a user would otherwise deploy: a backbone in PyTorch, with Grad-CAM, in BentoML.
 
 Its head is untrained, which costs the same. The gradient goes back only as far as the last map.
 """
@@ -12,7 +12,6 @@ from PIL import Image
 from shared import PORT, TUNING
 
 from conceptlens_training.backbones.backbone import Backbone
-from conceptlens_training.backbones.hugging_face import DEFAULT_BACKBONE
 from conceptlens_training.backbones.libraries import fetch
 from conceptlens_training.data.cache import to_tensor
 
@@ -21,7 +20,7 @@ from conceptlens_training.data.cache import to_tensor
 class Peer:
     def __init__(self) -> None:
         torch.set_num_threads(1)
-        backbone = Backbone(*fetch(DEFAULT_BACKBONE), (), 224)
+        backbone = Backbone(*fetch(TUNING["backbone"]), (), 224)
         self.backbone = backbone.to(memory_format=torch.channels_last)
         self.head = torch.nn.Linear(backbone.channels[-1], 10)
 

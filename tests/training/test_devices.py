@@ -6,7 +6,9 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from conceptlens.errors import DeviceUnavailable
 from conceptlens_training import checkup, train
+from conceptlens_training.starting import choose_device
 from helpers import command
 from pretend_gpu import GPU, PretendGpu
 
@@ -59,3 +61,11 @@ def test_the_doctor_passes_every_area():
     report = json.loads(command("doctor", "--json").stdout)
     passed = {each["area"] for each in report["checks"] if each["state"] == "ok"}
     assert report["ok"] and passed == {"machine", "decoder", "model", "training"}
+
+
+def test_more_processes_than_gpus_stop_at_once_with_both_counts(monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    with pytest.raises(DeviceUnavailable, match="4 processes .* 2 GPUs"):
+        choose_device("auto")
+    assert choose_device("cpu").type == "cpu"

@@ -76,6 +76,24 @@ def test_a_traversal_runs_from_none_to_much_and_has_no_posterior(painting, rust)
             painting.traverse(RUST, rust, **option)
 
 
+def test_a_frames_numbers_are_those_of_its_picture(painting, rust):
+    """Adding another label's part covers the rust, though the sweep holds the rust fixed."""
+    other = next(each.id for each in painting.info().concepts if each.weights["blight"] > 0)
+    for concept in (rust, other):
+        for frame in painting.traverse(RUST, concept, steps=4).concepts[0].frames:
+            seen = {each.name: each.probability for each in painting.predict(frame._image).labels}
+            assert frame.probabilities == pytest.approx(seen, abs=1e-4)
+
+
+def test_a_sweeps_inner_frames_change_only_what_painting_each_would(painting, rust):
+    frames = painting.traverse(RUST, rust, steps=6, size=96).concepts[0].frames
+    for frame in frames:
+        alone = np.asarray(redrawn(painting, RUST, {rust: frame.value})).astype(int)
+        in_the_sweep, own = np.asarray(frame._image), np.asarray(RUST).astype(int)
+        assert not (np.abs(in_the_sweep - own).max(2) > 8)[(alone == own).all(2)].mean() > 0.02
+        assert np.abs(in_the_sweep - own).sum() >= 0.3 * np.abs(alone - own).sum()
+
+
 def test_samples_get_their_label_and_are_no_training_image(painting, signs):
     info = painting.info()
     assert info.samples and set(info.samples) <= set(SIGNS)

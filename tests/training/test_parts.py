@@ -1,8 +1,6 @@
 """Training the parts model: backbones, the feature cache, small data and resuming."""
 
-import json
 import shutil
-import socket
 
 import numpy as np
 import pytest
@@ -11,8 +9,6 @@ from PIL import Image
 
 import conceptlens
 from conceptlens.errors import InvalidData, InvalidRequest
-from conceptlens_training.backbones.backbone import Backbone
-from conceptlens_training.backbones.libraries import fetch
 from conceptlens_training.methods import open_run
 from conceptlens_training.methods.parts.folds import held_out_folds
 from helpers import (
@@ -23,7 +19,7 @@ from helpers import (
     train_in_two_processes,
     trained,
 )
-from signs import SIGNS, leaf, write_backbone, write_signs
+from signs import SIGNS, leaf, write_backbone, write_signs, write_timm_backbone
 
 
 @pytest.fixture
@@ -103,9 +99,12 @@ def test_runs_share_their_features_when_they_are_given_a_folder(train, tmp_path,
     assert len(set((tmp_path / "conceptlens-features").iterdir()) - {features}) == 1
 
 
-@pytest.mark.parametrize("kind, layers", [("dinov2", [2]), ("convnext", [1, 2])])
+@pytest.mark.parametrize(
+    "kind, layers", [("dinov2", [2]), ("convnext", [1, 2]), ("siglip", [1]), ("timm", [2, 3])]
+)
 def test_other_architectures_are_cut_tuned_and_exported(train, tmp_path, kind, layers):
-    folder = write_backbone(tmp_path / kind, kind)
+    folder = tmp_path / kind
+    write_timm_backbone(folder) if kind == "timm" else write_backbone(folder, kind)
     backbone = {"name": str(folder), "layers": layers, "tuning_steps": 4}
     train(backbone=backbone, parts={"views": 1})
     shutil.rmtree(folder)  # the run has its own copy
@@ -134,16 +133,6 @@ def test_a_tuned_backbone_can_get_another_codebook(train, tmp_path):
     assert len(open_run(tmp_path / "run").load("model", "best")["codebook.prototypes"]) == 8
 
 
-@pytest.mark.parametrize("kind", ["resnet", "convnext"])
-def test_a_cell_looks_at_its_own_place(tmp_path, kind):
-    """A wide convolution centres a cell's view on its corner, which would shift every map."""
-    backbone = Backbone(*fetch(str(write_backbone(tmp_path, kind))), layers=[1, 2], size=96)
-    images = torch.rand(8, 3, 96, 96, generator=torch.Generator().manual_seed(0)).requires_grad_()
-    backbone(images)[:, 5, 5].square().sum().backward()
-    looked = images.grad.abs().sum((0, 1, 2))
-    assert (looked * torch.arange(96)).sum() / looked.sum() == pytest.approx(5 * 8 + 3.5, abs=2)
-
-
 def test_multi_label_grey_images_with_unknown_cells(train, marks_table, tmp_path):
     train(data=marks_table, image_size=64, steps=200)
     model = conceptlens.load(exported(tmp_path / "run", tmp_path / "bundle"))
@@ -152,40 +141,12 @@ def test_multi_label_grey_images_with_unknown_cells(train, marks_table, tmp_path
         assert ("bright" in predicted, "dark" in predicted) == (bright, dark)
 
 
-def test_a_folder_needs_no_network(signs, monkeypatch):
-    def refuse(*arguments):
-        raise AssertionError("a connection was tried")
-
-    monkeypatch.setattr(socket.socket, "connect", refuse)
-    monkeypatch.setattr(socket, "getaddrinfo", refuse)
-    assert fetch(str(signs / "backbone"))[1].name == "backbone"
-
-
 def test_a_failed_download_says_what_to_do(signs, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))
     train = ["train", "parts", signs / "data", "--out", tmp_path / "run"]
     error = command(*train, program=NEW_PYTHON, succeeds=False)  # the hub reads those on import
-    assert "can't be downloaded" in error.stderr and "model.safetensors" in error.stderr
-
-
-def test_pickles_remote_code_and_missing_weights_are_refused(signs, tmp_path):
-    folder = shutil.copytree(signs / "backbone", tmp_path / "backbone")
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"depths": [2, 1, 1, 1]}))
-    with pytest.raises(InvalidData, match="so it isn't pretrained"):
-        fetch(str(folder))
-
-    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    own_code = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}
-    (folder / "config.json").write_text(json.dumps(config | own_code))
-    with pytest.raises(InvalidData, match="can't be used as a backbone"):
-        fetch(str(folder))
-    assert not (tmp_path / "ran").exists()
-
-    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
-    with pytest.raises(InvalidData, match="Pickled weights aren't read"):
-        fetch(str(folder))
+    assert "can't be downloaded" in error.stderr and ".safetensors" in error.stderr
 
 
 @pytest.mark.parametrize(

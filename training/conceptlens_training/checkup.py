@@ -11,17 +11,20 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import timm
 import torch
-import transformers
+import torch.nn.functional as F
+from safetensors.torch import save_file
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from conceptlens.choices import Kind
+from conceptlens.choices import Device, Kind
 from conceptlens.errors import DeviceUnavailable
 from conceptlens.util.progress import Progress
 
 from .data.ecr import write_ecr
+from .export.bundle import export
 from .starting import choose_device
 from .train import train
 
@@ -89,25 +92,31 @@ class _Silent:
         return lambda done, total: None
 
 
-def _tiny_backbone(folder: Path) -> str:
-    """With random weights, so that nothing is downloaded."""
-    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16, 16], depths=[1] * 3)
-    transformers.logging.disable_progress_bar()
-    transformers.AutoModel.from_config(config).save_pretrained(folder)
-    normalisation = {"image_mean": [0.5] * 3, "image_std": [0.25] * 3}
-    (folder / "preprocessor_config.json").write_text(json.dumps(normalisation))
-    return str(folder)
+def write_untrained_backbone(folder: Path, architecture: str = "mobilenetv3_small_100") -> Path:
+    """Write one of timm's networks with random weights, so that nothing is downloaded."""
+    torch.manual_seed(0)
+    network = timm.create_model(architecture, pretrained=False)
+    settings: Any = network.pretrained_cfg
+    side = settings["input_size"][1]
+    images = F.interpolate(torch.randn(8, 3, 16, 16), side) + 0.1 * torch.randn(8, 3, side, side)
+    torch.optim.swa_utils.update_bn([images], network)
+    folder.mkdir()
+    save_file(network.state_dict(), folder / "model.safetensors")
+    normalisation = {"mean": [0.5] * 3, "std": [0.25] * 3}
+    config = {"architecture": architecture, "pretrained_cfg": normalisation}
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
 
 
 def _settings(kind: Kind, folder: Path) -> dict[str, Any]:
     """Every stage of that kind, small and short."""
-    common = {"steps": _STEPS, "batch_size": 8, "image_size": 64, "mixed_precision": False}
+    common = {"steps": _STEPS, "batch_size": 8, "image_size": 64}
     if kind == "clap":
         editor = {"width": 8, "batch_size": 8, "steps_ratio": 1}
         return common | {"clap": {"width": 8}, "editor": editor}
     if kind == "icsn":
         return common | {"icsn": {"width": 8}}
-    backbone = {"name": _tiny_backbone(folder / "backbone"), "layers": [1, 2]}
+    backbone = {"name": str(write_untrained_backbone(folder / "backbone")), "layers": [2, 3]}
     return common | {
         "backbone": backbone | {"tuning_steps": _STEPS, "context": 16},
         "parts": {"prototypes": 8, "embedding": 8},
@@ -115,24 +124,30 @@ def _settings(kind: Kind, folder: Path) -> dict[str, Any]:
     }
 
 
-def train_briefly(kind: Kind, folder: Path) -> Path:
-    """On the best device. It gives the run."""
+def train_briefly(kind: Kind, folder: Path, device: Device = "cpu") -> Path:
+    """Return the run."""
     write_ecr(folder / "data", "plain", 0, _IMAGES, _IMAGES, lambda done, total: None)
     table = folder / "data" / ("pairs.csv" if kind == "icsn" else "labels.csv")
-    train(kind, table, folder / "run", None, _settings(kind, folder), None, "auto", _Silent())
+    train(kind, table, folder / "run", None, _settings(kind, folder), None, device, _Silent())
     return folder / "run"
 
 
-def check_training(kind: Kind) -> str:
-    """What was checked. It raises if the training fails, or the GPU computes something else."""
-    on_gpu = choose_device("auto").type == "cuda"
+def check_training(kind: Kind, device: Device) -> str:
+    """Return what was checked. Raise if training fails, or the GPU computes something else.
+
+    What a GPU has trained is also exported, which compares its ONNX graphs with torch.
+    """
+    on_gpu = choose_device(device).type == "cuda"
     comparison = ComparedWithCpu()
     start = time.perf_counter()
-    with tempfile.TemporaryDirectory() as folder, comparison if on_gpu else nullcontext():
-        train_briefly(kind, Path(folder))
-    done = f"{_STEPS} steps of each stage took {time.perf_counter() - start:.0f} s"
+    with tempfile.TemporaryDirectory() as folder:
+        with comparison if on_gpu else nullcontext():
+            run = train_briefly(kind, Path(folder), device)
+        done = f"{_STEPS} steps of each stage took {time.perf_counter() - start:.0f} s"
+        if on_gpu and kind == "parts":
+            export(run, Path(folder, "bundle"), None, False, _Silent())
     if not on_gpu:
-        return f"{done} on the CPU. Torch has no GPU to compare it with."
+        return f"{done} on the CPU. There is no GPU to compare it with."
     gpu = torch.cuda.get_device_name()
     if comparison.differing:
         operations = ", ".join(sorted(comparison.differing))

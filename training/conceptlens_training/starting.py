@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from filelock import FileLock, Timeout
 
@@ -15,26 +16,28 @@ from conceptlens.bundle.lineage import Lineage, Mode, Parent
 from conceptlens.bundle.splits import SplitRecord
 from conceptlens.choices import Device, Kind
 from conceptlens.errors import DeviceUnavailable, InvalidData, InvalidRequest
-from conceptlens.labels.loading import choose_preprocessing
+from conceptlens.images import Preprocessing
+from conceptlens.labels.loading import ImageStream, choose_preprocessing, sample_of
 from conceptlens.labels.summary import describe, describe_preprocessing
 from conceptlens.util.files import PRIVATE, PUBLIC, make_folder
 from conceptlens.util.progress import Reporter
+from conceptlens.util.text import counted
 
 from .core import processes
 from .core.config import TrainConfig
 from .core.run import RECORD, Run, RunRecord
-from .data.cache import Cache, TrainingData, check_both_answers, is_cached
+from .data.cache import Cache, TrainingData, check_both_answers, is_cached, to_tensor
 from .data.filling import build_cache
+from .data.shortcuts import has_plain_ground
 from .methods import METHODS, open_run
 from .parents import ParentModel
 from .support import what_the_data_supports
 
 _ALWAYS_OPEN = {"about", "intended_use", "compile", "mixed_precision", "columns"}
 """Settings that may change when a run is resumed. What `columns` decide is checked as data."""
-"""Settings that may change while a run is under way."""
 
 
-def _why_no_gpu() -> str | None:
+def why_no_gpu() -> str | None:
     if not torch.cuda.is_available():
         return "torch finds no GPU that it can use"
     try:
@@ -48,10 +51,48 @@ def _why_no_gpu() -> str | None:
 def choose_device(device: Device) -> torch.device:
     if device == "cpu":
         return torch.device("cpu")
-    reason = _why_no_gpu()
+    wanted, present = int(os.environ.get("LOCAL_WORLD_SIZE", "1")), torch.cuda.device_count()
+    if 0 < present < wanted:  # those on the CPU and those on a GPU would wait for each other
+        raise DeviceUnavailable(
+            f"torchrun started {wanted} processes on this computer, which has"
+            f" {counted(present, 'GPU')}. Give it --nproc-per-node {present}, or give --device cpu."
+        )
+    reason = why_no_gpu()
+    if reason and present and "LOCAL_RANK" in os.environ:
+        raise DeviceUnavailable(f"All processes must be on one kind of device, and {reason}.")
     if reason and device == "cuda":
         raise DeviceUnavailable(f"CUDA was asked for, and {reason}.")
     return torch.device("cpu" if reason else "cuda")
+
+
+def _without_a_plain_ground(
+    config: TrainConfig, data: TrainingData, preprocessing: Preprocessing, reporter: Reporter
+) -> TrainConfig:
+    """Return the settings with the background among the shortcuts, if it is a plain ground."""
+    small = preprocessing.model_copy(update={"size": 64})
+    pixels = np.concatenate(list(ImageStream(sample_of(data.dataset, 64), small)))
+    if not has_plain_ground(to_tensor(pixels)):
+        return config
+    if os.environ.get("RANK", "0") == "0":
+        reporter.note(
+            "The images show an object on a plain ground, which is kept out of the decision. If the"
+            " ground matters, set shortcuts = [] under [augment]."
+        )
+    augment = config.augment.model_copy(update={"shortcuts": ("background",)})
+    return config.model_copy(update={"augment": augment})
+
+
+def earlier_defaults(folder: Path, kind: Kind) -> dict[str, Any]:
+    """Return the settings that are fixed in a run which an earlier release began in that folder.
+
+    They stand in for today's defaults, so that the run's own command resumes it.
+    """
+    if not (folder / RECORD).exists():
+        return {}
+    old = open_run(folder)
+    if old.record.content or old.record.kind != kind or not old.has_started():
+        return {}
+    return old.config.stored(without=_ALWAYS_OPEN | METHODS[kind].open_settings(old)).values
 
 
 def new_run(
@@ -87,6 +128,8 @@ def new_run(
         preprocessing = choose_preprocessing(
             data.dataset, config.image_size, config.colour, config.margins, config.proportions
         )
+    if not parent and "shortcuts" not in config.augment.model_fields_set and kind != "icsn":
+        config = _without_a_plain_ground(config, data, preprocessing, reporter)
     if boxes:
         data = METHODS[kind].with_boxes(data, boxes, preprocessing, config)
     if lineage.mode != "pictures":

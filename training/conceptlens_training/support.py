@@ -24,8 +24,8 @@ def what_the_data_supports(labels: Sequence[str], cache: Cache, calibration: Row
     validation = cache.labelled("val")
     if out_of_fold := len(calibration) - len(validation):
         notes.append(
-            f"Some labels have fewer than {LEAST_POSITIVES} validation images, so export will also"
-            f" calibrate on {out_of_fold:,} training images, each predicted out of fold."
+            f"Some labels have fewer than {LEAST_POSITIVES} validation images, so the model will"
+            f" also be calibrated on {out_of_fold:,} training images, each predicted out of fold."
         )
     counts = (cache.targets[calibration] == 1).sum(0)
     if counts.min() < LEAST_POSITIVES:

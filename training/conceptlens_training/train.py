@@ -13,7 +13,7 @@ from .core.config import TrainConfig
 from .data.cache import TrainingData
 from .methods import METHODS, read_config
 from .parents import ParentModel, open_parent
-from .starting import choose_device, new_run, running
+from .starting import choose_device, earlier_defaults, new_run, running
 
 
 def _read_for_parent(
@@ -56,7 +56,7 @@ def train(
     torch_device = choose_device(device)
     parent = open_parent(start, None) if start else None
     if parent is None:
-        config = read_config(kind, config_file, flags, note=reporter.note)
+        config = read_config(kind, config_file, flags, earlier_defaults(out, kind), reporter.note)
         training_data = method.read(data, config, None)
     else:
         if parent.manifest.kind != kind:

@@ -79,6 +79,16 @@ class Shortcut(Strict):
     """Top-1 for exclusive classes; mean AUROC for multi-label."""
 
 
+class LabChange(Strict):
+    """How the model does when images are changed in a way in which laboratories differ."""
+
+    name: str
+    images: int
+    score: float | None
+    """Top-1 if it always answered, for exclusive classes; mean AUROC for multi-label."""
+    unfamiliar: float
+
+
 class ConceptQuality(Strict):
     id: str
     visible_change: float
@@ -147,3 +157,4 @@ class Measures(Strict):
     samples: tuple[SampleQuality, ...] = ()
     swap_test: SwapTest | None = None
     shortcuts: tuple[Shortcut, ...] = ()
+    lab_changes: tuple[LabChange, ...] = ()

@@ -1,11 +1,13 @@
 """`conceptlens doctor`: whether this machine reads, predicts and trains rightly, and how fast."""
 
 import io
+import os
 import platform
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from importlib.metadata import version
+from importlib.metadata import distributions
+from pathlib import Path
 from typing import Any, Literal
 
 import imagecodecs
@@ -20,11 +22,13 @@ from ..bundle.store import shipped
 from ..choices import Device
 from ..errors import ConceptLensError
 from ..images import open_image
+from ..runtime.gpus import visible_gpus
 from ..runtime.model import Model, load_model
 from ..runtime.reference import warm_and_check
-from ..runtime.sessions import CUDA_BATCHES, ort, why_no_cuda
+from ..runtime.sessions import CUDA, CUDA_BATCHES, cause_of, ort, why_builds_clash, why_no_cuda
 from ..util.machine import usable_cores
 from ..util.schema import Result
+from ..version import __version__
 
 _SIDE = 64
 _MOST_ERROR = 3.0  # grey levels, on average: some of the formats are lossy
@@ -52,23 +56,39 @@ def attempt(area: Any, name: str, work: Callable[[], str]) -> Check:
         return Check(area=area, name=name, state="ok", detail=work())
     except Exception as error:
         known = isinstance(error, ConceptLensError)
-        detail = str(error) if known else f"{type(error).__name__}: {error}"
-        return Check(area=area, name=name, state="failed", detail=" ".join(detail.split())[:400])
+        detail = cause_of(error) if known else f"{type(error).__name__}: {cause_of(error)}"
+        return Check(area=area, name=name, state="failed", detail=detail)
+
+
+def has_a_gpu() -> bool:
+    """A container may have the device, and lack the driver's library that would count it."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not is_hidden and bool(visible_gpus() or any(Path("/dev").glob("nvidia[0-9]*")))
 
 
 def machine_checks() -> Iterator[Check]:
     system = f"{platform.system()} {platform.machine()}, {usable_cores()} usable cores"
-    versions = ", ".join(f"{name} {version(name)}" for name in ("conceptlens", "bentoml"))
     providers = ", ".join(ort.get_available_providers())
     facts = {
         "system": system,
-        "software": f"Python {platform.python_version()}, {versions}",
+        "software": f"Python {platform.python_version()}, ConceptLens {__version__}",
         "providers": f"ONNX Runtime {ort.__version__}: {providers}",
     }
     for name, detail in facts.items():
         yield Check(area="machine", name=name, state="ok", detail=detail)
-    if reason := why_no_cuda():
-        yield Check(area="machine", name="CUDA", state="skipped", detail=f"Not used: {reason}.")
+    if bentoml := next(iter(distributions(name="bentoml")), None):
+        yield Check(area="machine", name="BentoML", state="ok", detail=bentoml.version)
+    else:
+        detail = "It isn't installed, so this machine can't serve."
+        yield Check(area="machine", name="BentoML", state="skipped", detail=detail)
+    if clash := why_builds_clash():
+        yield Check(area="machine", name="ONNX Runtime", state="failed", detail=f"{clash}.")
+    elif reason := why_no_cuda():
+        # The build for CPUs was somebody's choice. With the other, a GPU that is there must work.
+        is_a_fault = CUDA in ort.get_available_providers() and has_a_gpu()
+        state: Any = "failed" if is_a_fault else "skipped"
+        detail = f"No model is run on a GPU: {reason}."
+        yield Check(area="machine", name="CUDA", state=state, detail=detail)
 
 
 def _ramp() -> NDArray[np.uint8]:

@@ -20,16 +20,18 @@ app = typer.Typer()
 
 
 def _training_checks() -> Iterator["Check"]:
-    from .checks import Check, attempt
+    from .checks import Check, attempt, has_a_gpu
 
-    if not all(find_spec(name) for name in ("torch", "transformers")):
+    if not all(find_spec(name) for name in ("torch", "timm")):
         detail = "The extra named train isn't installed."
         yield Check(area="training", name="torch", state="skipped", detail=detail)
         return
     from conceptlens_training.checkup import check_training
 
     for kind in get_args(Kind):
-        yield attempt("training", kind, partial(check_training, kind))
+        yield attempt(
+            "training", kind, partial(check_training, kind, "cuda" if has_a_gpu() else "cpu")
+        )
 
 
 @app.command()
@@ -45,6 +47,8 @@ def doctor(as_json: Json = False) -> None:
     else:
         rows = [[each.area, each.name, each.state, each.detail] for each in checks]
         show_table([["Area", "Check", "State", "Detail"], *rows])
+    if skipped := [each.name for each in checks if each.state == "skipped"]:
+        note(f"Not covered: {', '.join(skipped)}.")
     note(f"Failed: {', '.join(failed)}." if failed else "No check failed.")
     if failed:
         raise typer.Exit(1)

@@ -35,6 +35,10 @@ class Concept(Strict):
     def result_fields(self, value: float, scores: list[float], names: Annotations) -> Fields:
         """Return its own fields of a `ConceptResult`. `scores` has a number for each column."""
 
+    def is_a_sign(self) -> bool:
+        """Return whether a reason may name it, as something that a reader can see in the image."""
+        return True
+
     def info_fields(self) -> Fields:
         """Return the fields of a `ConceptInfo` that don't follow from its domain."""
         return {}

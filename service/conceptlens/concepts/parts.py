@@ -20,12 +20,17 @@ class PartConcept(Concept):
     """The activation's standard deviation over all training images, for drift."""
     share_offset: float = Field(gt=0)
     """The bundle's graphs compute the activation as sqrt(share + this) - sqrt(this)."""
+    visible: bool = True
+    """False if covering its cells hardly lowers it. A reason then doesn't name it."""
+
+    def is_a_sign(self) -> bool:
+        return self.visible
 
     def domain(self) -> Interval:
         return Interval(0, self.high, can_be_absent=True, mean=self.mean, spread=self.spread)
 
     def identity(self) -> list[object]:
-        return [self.id, self.high]
+        return [self.id, self.high] + [False] * (not self.visible)
 
     def share(self, activation: float) -> float:
         """Return the share of the image that the part covers at that activation."""

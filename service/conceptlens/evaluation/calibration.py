@@ -2,13 +2,14 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..bundle.graphs import Head
-from ..bundle.lineage import OperatingPoints
-from ..bundle.manifest import Task
+from ..bundle.lineage import OperatingPoint, OperatingPoints
+from ..bundle.manifest import Manifest, Task
 from ..bundle.measures import LabelScores
 from ..bundle.store import Bundle
 from ..concepts import Concepts
@@ -89,6 +90,18 @@ def _why_unreliable(scores: LabelScores, was_reliable: bool) -> str | None:
     return None
 
 
+def _without_signless_labels(manifest: Manifest) -> OperatingPoints:
+    """Return operating points that leave out each finding for which no visible sign speaks."""
+    concepts = Concepts(manifest.concepts)
+    is_sign = concepts.membership() @ [concept.is_a_sign() for concept in concepts]
+    if manifest.task != "multilabel" or manifest.head is None or is_sign.all():
+        return OperatingPoints()
+    has_a_sign = (np.array(manifest.head.weights) * is_sign).any(1)
+    signless = compress(manifest.labels, ~has_a_sign)
+    unreported = OperatingPoint(measure="unreported")
+    return OperatingPoints(by_label={label.name: unreported for label in signless})
+
+
 def calibrated(
     bundle: Bundle,
     logits: Floats,
@@ -137,7 +150,8 @@ def calibrated(
         labels.append(label.model_copy(update=update))
     lineage = bundle.manifest.lineage
     points = lineage.operating_points.changed_by(given or OperatingPoints())
-    labels = with_operating_points(labels, task, outcomes, points, may_refuse=given is not None)
+    in_force = _without_signless_labels(bundle.manifest).changed_by(points)
+    labels = with_operating_points(labels, task, outcomes, in_force, may_refuse=given is not None)
     lineage = lineage.model_copy(update={"operating_points": points})
     metrics = bundle.manifest.metrics.model_copy(
         update={"calibration_images": len(logits), "out_of_fold_images": out_of_fold}

@@ -83,19 +83,23 @@ def _draw_sweep(
 ) -> DrawnSweep:
     sweep = sweeping.sweep(model, canvas.encoding, id, steps, span)
     images = canvas.draw(sweep.variants, view)
-    probabilities = model.classifier.classify(sweep.variants.code).probabilities.tolist()
+    codes, followed = sweep.variants.code, None
+    if id in model.concepts.ids:
+        # A repainted part covers other parts, so such a frame is scored as the picture that it is.
+        repaints = model.need_painter().repaints_regions
+        scored = list(range(len(codes))) if repaints else [0, -1]
+        pictures = [images[row] for row in scored]
+        if view == "change":  # those frames are maps
+            pictures = canvas.draw(canvas.encoding.with_codes(codes[scored]))
+        found = model.encode([model.read(picture) for picture in pictures]).code
+        index = model.concepts.index(id)
+        followed = sweeping.followed(model, index, codes[[0, -1]], found[[0, -1]])
+        codes = found if repaints else codes
+    probabilities = model.classifier.classify(codes).probabilities.tolist()
     drawn = [
         Step(value, dict(zip(model.classifier.labels, row, strict=True)), image)
         for value, row, image in zip(sweep.values, probabilities, images, strict=True)
     ]
-    if id not in model.concepts.ids:
-        return DrawnSweep(id, sweep.current, drawn, followed=None)
-
-    asked = sweep.variants.code[[0, -1]]
-    if view == "change":  # those frames are maps
-        images = canvas.draw(canvas.encoding.with_codes(asked))
-    found = model.encode([model.read(images[0]), model.read(images[-1])]).code
-    followed = sweeping.followed(model, model.concepts.index(id), asked, found)
     return DrawnSweep(id, sweep.current, drawn, followed)
 
 
@@ -116,7 +120,8 @@ class Frame(Result):
     value: int | float
     """The activation, for a measured concept too; or the slot."""
     probabilities: dict[str, float]
-    """The head's, for the concepts as they are set in this frame."""
+    """For a parts model, what it says of this very picture. For the others, the head's for the
+    concepts as they are set in this frame."""
     _image: Image.Image = PrivateAttr()
     _caption: bool = PrivateAttr()
 
@@ -251,7 +256,9 @@ def _legend(model: Model, sweeps: list[DrawnSweep], view: View) -> str:
     if not ids:
         return f"{_VIEW_NOTES[view].format('style latent')} {_STYLE_NOTE}"
     sentences = [_VIEW_NOTES[view].format("concept"), *_how_to_read(model, ids)]
-    if model.classifier.labels:
+    if model.need_painter().repaints_regions:
+        sentences.append("Bars are what the model says when it is given that picture.")
+    elif model.classifier.labels:
         sentences.append("Bars are the probabilities for those values.")
     return " ".join(sentences)
 

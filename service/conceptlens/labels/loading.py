@@ -132,6 +132,11 @@ class ImageStream:
         return dataset.noting(*notes, *describe_copies(dataset))
 
 
+def sample_of(dataset: Dataset, most: int = _SAMPLE) -> Dataset:
+    """Return at most that many of the images, evenly spaced."""
+    return dataset.select(np.unique(np.linspace(0, len(dataset.files) - 1, most).astype(np.intp)))
+
+
 def choose_preprocessing(
     dataset: Dataset,
     size: int,
@@ -145,9 +150,7 @@ def choose_preprocessing(
     are most of a typical image: then a thing's size and place in the frame would be lost. They are
     padded if their proportions differ, for stretching would then turn round into oval.
     """
-    sample = dataset.select(
-        np.unique(np.linspace(0, len(dataset.files) - 1, _SAMPLE).astype(np.intp))
-    )
+    sample = sample_of(dataset)
 
     def look(trimmed: bool) -> tuple[ImageStream, Pixels]:
         padded = Preprocessing(

@@ -19,7 +19,6 @@ from ..choices import Device
 from ..dicom.credentials import Sender
 from ..dicom.targets import open_target
 from ..errors import ConceptLensError, InvalidRequest, MachineFault, NotFound
-from ..pipeline.encoders import gpu_count, with_encoders
 from ..pipeline.processes import ScoringProcess, Stopped
 from ..pipeline.records import WorkerSpec
 from ..runtime.model import Model
@@ -125,7 +124,6 @@ def _start_workers(
     )
     shutil.rmtree(folder.model, ignore_errors=True)
     replace(model.bundle, examples={}).write(folder.model)
-    spec = stack.enter_context(with_encoders(spec, gpu_count(spec)))
     processes = [ScoringProcess(spec) for _ in range(settings.workers or usable_cores())]
     for process in processes:
         stack.callback(process.close)

@@ -3,9 +3,11 @@
 import contextlib
 import itertools
 import json
+import shutil
 import threading
 from collections.abc import Sequence
 
+from ..engine.gpu_process import meeting_folder
 from ..errors import ConceptLensError
 from ..util.workers import WorkerCrashed, WorkerProcess, WorkerRefused
 from .records import FileResult, Item, WorkerSpec
@@ -24,9 +26,7 @@ class ScoringProcess:
 
     def __init__(self, spec: WorkerSpec) -> None:
         self.spec = spec
-        self._encoder = (
-            spec.encoders[next(_numbers) % len(spec.encoders)] if spec.encoders else None
-        )
+        self._number = next(_numbers)
         self._closed = False
         self._turn = threading.Lock()
         self._worker: WorkerProcess | None = None
@@ -65,6 +65,7 @@ class ScoringProcess:
         self._closed = True
         if worker := self._worker:
             worker.kill()
+        shutil.rmtree(meeting_folder(self.spec.id), ignore_errors=True)
 
     def _check_not_closed(self) -> None:
         if self._closed:
@@ -89,7 +90,7 @@ class ScoringProcess:
     def _ask(self, items: Sequence[Item]) -> list[FileResult]:
         assert self._worker is not None
         request = json.dumps(
-            {"spec": self.spec.model_dump(), "items": items, "encoder": self._encoder}
+            {"spec": self.spec.model_dump(), "items": items, "number": self._number}
         )
         try:
             reply = self._worker.ask(request.encode())

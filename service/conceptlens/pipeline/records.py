@@ -50,8 +50,6 @@ class WorkerSpec(Request):
     file_seconds: float
     for_studies: bool = False
     """Whether each case also gets what its study's result will need."""
-    encoders: tuple[str, ...] = ()
-    """The addresses of the processes that run the encoder, if the workers don't."""
 
     @classmethod
     def for_model(cls, model: Model, **fields: Any) -> Self:

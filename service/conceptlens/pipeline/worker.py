@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections import ChainMap
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -14,6 +13,7 @@ from ..cases.folder import StoreFolder
 from ..dicom import UID_TAGS
 from ..dicom.identifiers import is_our_own_result, patient_of
 from ..drawing.layout import SYNTHETIC
+from ..engine.gpu_process import graph_opener
 from ..errors import (
     ConceptLensError,
     MachineFault,
@@ -31,6 +31,7 @@ from ..runtime.intended_use import check_use, contradictions
 from ..runtime.model import load_model
 from ..runtime.reference import warm_and_check
 from ..runtime.results import Notice
+from ..runtime.sessions import CUDA
 from ..util.arrays import Floats
 from ..util.machine import blame_the_machine
 from ..util.text import printable
@@ -51,21 +52,17 @@ def _is_our_own(image: OpenedImage) -> bool:
 
 
 class Scorer:
-    def __init__(self, spec: WorkerSpec, encoder: str | None) -> None:
+    def __init__(self, spec: WorkerSpec, number: int) -> None:
         silence_decoders()
         self._spec = spec
-        self._model = load_model(spec.bundle, spec.device, spec.annotations, 1, spec.copy_of_bundle)
+        opener = graph_opener(spec.id, number, spec.device)
+        self._model = load_model(
+            spec.bundle, spec.device, spec.annotations, 1, spec.copy_of_bundle, opener
+        )
         version = self._model.id.version
         if version != spec.model_version:
             raise Unsupported(f"{spec.bundle} has changed to version {version} meanwhile.")
         warm_and_check(self._model, only=self._model.graphs.opened)
-        if encoder:
-            from .encoders import RemoteEncoder
-
-            self._model.encoder.graphs = ChainMap(
-                {"encoder": RemoteEncoder(encoder)},
-                self._model.graphs,  # type: ignore[arg-type]
-            )
         self._source = open_source(spec)
         self._outputs = Outputs(spec)
         self._keeper = None
@@ -152,7 +149,7 @@ class Scorer:
                     return self._result("skipped", reason, image.dataset), None
                 decoded = decode(image)
         except ConceptLensError as error:
-            if content and self._spec.encoders and isinstance(error, MachineFault):
+            if content and self._model.provider == CUDA and isinstance(error, MachineFault):
                 raise  # it may be the GPU, which would fail every file
             status: Status = "skipped" if isinstance(error, NotAnImage) else "failed"
             return self._result(status, str(error), read_tags(content))._replace(
@@ -183,13 +180,13 @@ def _filled(
 
 
 @cache
-def _scorer(spec: str, encoder: str | None) -> Scorer:
-    return Scorer(WorkerSpec.model_validate(json.loads(spec)), encoder)
+def _scorer(spec: str, number: int) -> Scorer:
+    return Scorer(WorkerSpec.model_validate(json.loads(spec)), number)
 
 
 def handle(request: bytes) -> bytes:
     """From a job and some of its items to their results, all as JSON."""
     message = json.loads(request)
-    scorer = _scorer(json.dumps(message["spec"]), message["encoder"])
+    scorer = _scorer(json.dumps(message["spec"]), message["number"])
     results = scorer.score([Item(*fields) for fields in message["items"]])
     return json.dumps(results).encode()

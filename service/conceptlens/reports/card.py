@@ -144,6 +144,20 @@ def _shortcuts(manifest: Manifest) -> list[str]:
     ]
 
 
+def _other_labs(manifest: Manifest) -> list[str]:
+    changes = manifest.metrics.lab_changes
+    if not changes:
+        return []
+    measure = "Top-1 if it always answered" if manifest.task == "exclusive" else "Mean AUROC"
+    rows = [[each.name, figure(each.score), f"{each.unfamiliar:.1%}"] for each in changes]
+    return [
+        "## At other laboratories",
+        f"{changes[0].images:,} of the images were changed in each of the ways in which labs"
+        " differ. These are simulations: a real laboratory differs in more, and in all at once.",
+        _table([["Change", measure, "Unfamiliar"], *rows]),
+    ]
+
+
 def _limits(manifest: Manifest, concepts: ConceptTables) -> list[str]:
     limits = [
         *manifest.about.limits,
@@ -176,6 +190,7 @@ def render_card(bundle: Bundle, names: Annotations) -> str:
         *_concepts(concepts),
         *_faithfulness(manifest),
         *_shortcuts(manifest),
+        *_other_labs(manifest),
         *_limits(manifest, concepts),
         "## Data",
         about.credit or "No credit for the training data was given.",

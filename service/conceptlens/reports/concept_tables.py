@@ -15,7 +15,8 @@ Blocks = list[Table | str]
 _PARTS_LEGEND = (
     "*Speaks for* gives the weights, in logits for one unit of activation. *Found in* is the share"
     " of the training images that have the concept. *Covered* is the share of its activation that"
-    " goes when its own cells are painted over, and when as many other cells are."
+    " goes when its own cells are painted over, and when as many other cells are. One with"
+    " *no visible sign* hardly needs its own cells in the training images, so no reason names it."
 )
 _PAINTED_LEGEND = (
     "*Painted* is what the model finds in its own pictures, saved as JPEG: of a concept that was"
@@ -76,6 +77,8 @@ class ConceptTables:
             covered = "-"
             if quality := qualities.get(concept.id):
                 covered = f"{quality.lost_with_own:z.0%}, {quality.lost_with_others:z.0%}"
+            if not self._concepts.get(concept.id).is_a_sign():
+                covered += " (no visible sign)"
             found_in = f"{self._concepts.get(concept.id).drift_bins()['present']:.0%}"
             rows.append(
                 [*self._first_cells(concept), "; ".join(supported) or "-", found_in, covered]

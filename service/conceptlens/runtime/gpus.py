@@ -1,4 +1,4 @@
-"""Spreads the workers over the GPUs."""
+"""Counts the GPUs, and gives a process one of them."""
 
 import os
 
@@ -17,7 +17,7 @@ def visible_gpus() -> list[str]:
         return []
 
 
-def take_gpu(worker: int) -> None:
-    """Hides all GPUs but this worker's. It must come before CUDA's first use in the process."""
+def take_gpu(number: int) -> None:
+    """Hide all GPUs but that one. This must come before CUDA's first use in the process."""
     if gpus := visible_gpus():
-        os.environ[_VISIBLE] = gpus[worker % len(gpus)]
+        os.environ[_VISIBLE] = gpus[number % len(gpus)]

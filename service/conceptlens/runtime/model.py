@@ -31,7 +31,7 @@ from .intended_use import check_use
 from .names import ConceptNames
 from .painters import Painter, painter_of
 from .results import ModelId, ModelInfo, Notice, Prediction
-from .sessions import Graphs
+from .sessions import Graph, Graphs, OpenGraph
 
 Input = TypeVar("Input")
 
@@ -59,12 +59,14 @@ class Model:
         annotations: AnnotationStore | None = None,
         device: Device = "cpu",
         threads: int = 0,
+        open_graph: OpenGraph = Graph,
     ) -> None:
         self.bundle = bundle
         self.manifest = bundle.manifest
         self.folder = folder
         self.id = ModelId(name=name, version=self.manifest.version(), kind=self.manifest.kind)
-        self.graphs = Graphs(bundle.files, device, threads, self.manifest.preprocessing.size)
+        side = self.manifest.preprocessing.size
+        self.graphs = Graphs(bundle.files, device, threads, side, open_graph)
         self.provider = self.graphs["encoder"].provider
         self.concepts = Concepts(self.manifest.concepts)
         self.encoder = ENCODERS[self.manifest.kind](self.graphs)
@@ -225,6 +227,7 @@ def load_model(
     annotations: str | os.PathLike[str] | None = None,
     threads: int = 0,
     copy: str | os.PathLike[str] | None = None,
+    open_graph: OpenGraph = Graph,
 ) -> Model:
     """Open a bundle folder or a shipped model. `annotations` is a folder for its names.
 
@@ -237,7 +240,13 @@ def load_model(
     store = AnnotationStore.of(bundle.manifest, folder, elsewhere)
     store.read()  # a damaged file should stop the start, not a request
     return Model(
-        bundle, folder.name, folder=folder, annotations=store, device=device, threads=threads
+        bundle,
+        folder.name,
+        folder=folder,
+        annotations=store,
+        device=device,
+        threads=threads,
+        open_graph=open_graph,
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from ..bundle.store import Bundle, prototype_file, sample_file
 from ..choices import View
@@ -117,12 +118,39 @@ class PartsPainter:
         parts = [index for index, domain in enumerate(concepts.domains) if domain.can_be_absent]
         self._columns = [concepts.columns[index].start for index in parts]
         self.concepts = frozenset(concepts.ids[index] for index in parts)
-        self.graphs = _drawing_graphs(graphs, "painter")
+        self.graphs = _drawing_graphs(graphs, "painter", "planner")
+
+    def _painted(self, pixels: Pixels, encoding: Encoding, codes: Floats) -> Floats:
+        copies, patches = (
+            np.repeat(pixels[None], len(codes), axis=0),
+            encoding.with_codes(codes).patches,
+        )
+        return self.graphs["painter"](pixels=copies, patches=patches, code=codes)["change"]
 
     def change(self, pixels: Pixels, encoding: Encoding, variants: Encoding) -> Floats:
-        copies, codes = np.repeat(pixels[None], len(variants.code), axis=0), variants.code
-        inputs = {"pixels": copies, "patches": variants.patches, "code": codes[:, self._columns]}
-        return self.graphs["painter"](**inputs)["change"]
+        """Of a sweep of one part, only the two ends are painted.
+
+        A larger change only ever adds cells to a smaller one, so every other frame is a piece of an
+        end. The planner says which.
+        """
+        codes = variants.code[:, self._columns]
+        moves = codes - encoding.code[self._columns]
+        if len(codes) <= 2 or moves.any(0).sum() != 1 or "planner" not in self.graphs:
+            return self._painted(pixels, encoding, codes)
+        moves = moves.sum(1)
+        ends = np.where(moves < 0, moves.argmin(), moves.argmax())
+        painted = np.unique(ends[moves != 0])
+        changes = dict(zip(painted, self._painted(pixels, encoding, codes[painted]), strict=True))
+        brushes = self.graphs["planner"](patches=variants.patches, code=codes)["brush"]
+        pieces = np.zeros((len(codes), *pixels.shape), np.float32)
+        for row in np.flatnonzero(moves):
+            share = Image.fromarray(brushes[row] / np.maximum(brushes[ends[row]], 1e-6))
+            share = share.resize(pixels.shape[:2], Image.Resampling.BILINEAR)
+            is_an_end = row == ends[row]
+            pieces[row] = changes[ends[row]] * (
+                is_an_end or np.asarray(share)[..., None].clip(0, 1)
+            )
+        return pieces
 
     def reconstruct(self, variants: Encoding) -> Floats:
         raise Unsupported("This model repaints parts of the image. It has no reconstruction.")

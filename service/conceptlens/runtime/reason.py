@@ -47,11 +47,14 @@ def give_reason(
     unreliable = [label.name for label in manifest.labels if label.unreliable]
     clauses = []
     for label in reported[:_MOST_LABELS]:
-        phrases = concepts.phrases(_supporting(contributions[label]), values, names)
+        supporting = _supporting(contributions[label])
+        signs = [index for index in supporting if concepts[index].is_a_sign()]
+        phrases = concepts.phrases(signs, values, names)
+        otherwise = "no visible sign" if supporting else "no concept speaks for it"
         subject = label.replace("_", " ")
         if label in assessment.uncertain:
             subject += " (unreliable)" if label in unreliable else " (uncertain)"
-        clauses.append(f"{subject}: {_listed(phrases) or 'no concept speaks for it'}")
+        clauses.append(f"{subject}: {_listed(phrases) or otherwise}")
     if len(reported) > _MOST_LABELS:
         clauses.append(f"and {len(reported) - _MOST_LABELS} more")
     sentence = "; ".join(clauses)

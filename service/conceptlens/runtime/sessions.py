@@ -2,11 +2,13 @@
 
 import ctypes
 import os
+import re
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import redirect_stdout
 from functools import cache
+from importlib.metadata import distributions
 from typing import Any, get_args
 
 import numpy as np
@@ -33,25 +35,63 @@ sizes has its own session, and batches are padded to one of them."""
 CPU_BATCH_PIXELS = 64 * 64**2
 _CUDA_BATCH_PIXELS = 32 * 224**2
 
+_CAPABILITY_MAJOR = 75  # the driver's number for that attribute; the minor one follows
+_CAPABILITIES = {(7, 5), (9, 0), (12, 0)}  # and all of 8.x
+
 _TINY_GRAPHS = ("head", "familiarity")  # faster on one CPU thread than anywhere else
 
 # TF32 would break agreement with the CPU; an exhaustive search would slow the start.
 _CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
 
 
+def _why_the_card_is_unsupported(driver: ctypes.CDLL) -> str | None:
+    """ONNX Runtime's Linux wheel holds code only for some generations of card."""
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    for number, attribute in ((major, _CAPABILITY_MAJOR), (minor, _CAPABILITY_MAJOR + 1)):
+        driver.cuDeviceGetAttribute(ctypes.byref(number), attribute, 0)
+    is_known_wheel = sys.platform == "linux" and ort.__version__.startswith("1.32.")
+    capability = (major.value, minor.value)
+    if not is_known_wheel or capability in _CAPABILITIES or major.value in (0, 8):
+        return None
+    return (
+        f"ONNX Runtime {ort.__version__} has no code for this card, whose compute capability is"
+        f" {major.value}.{minor.value}. It runs on 7.5, 8.x, 9.0 and 12.0"
+    )
+
+
+def why_builds_clash() -> str | None:
+    """Both builds of ONNX Runtime own the same folder, and pip installs one over the other."""
+    builds = ("onnxruntime", "onnxruntime-gpu")
+    if all(any(distributions(name=name)) for name in builds):
+        return (
+            "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other."
+            " Uninstall both, and then install onnxruntime-gpu alone"
+        )
+    return None
+
+
 @cache
 def why_no_cuda() -> str | None:
     if CUDA not in ort.get_available_providers():
-        return "this build of ONNX Runtime has no CUDA provider"
+        return why_builds_clash() or "this build of ONNX Runtime has no CUDA provider"
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
-        return "no NVIDIA driver is installed"
+        return "no NVIDIA driver is installed, or LD_LIBRARY_PATH lacks its folder"
     if driver.cuInit(0):
         return "the NVIDIA driver shows this process no GPU"
+    if reason := _why_the_card_is_unsupported(driver):
+        return reason
     with redirect_stdout(sys.stderr):  # it prints what it misses
         ort.preload_dlls()
     return None
+
+
+def cause_of(error: BaseException) -> str:
+    """Return an error's message in one short line. ONNX Runtime puts pages of C++ before it."""
+    text = " ".join(str(error).split())
+    failure = re.search(r"\b(CUDA|CUDNN|CUDNN_FE|CUBLAS|CURAND|CUFFT) failure\b", text)
+    return text[failure.start() if failure else 0 :][:400]
 
 
 class Graph:
@@ -64,6 +104,7 @@ class Graph:
         if device not in get_args(Device):
             raise InvalidRequest(f"The device must be auto, cpu or cuda, not {device!r}.")
         ort.disable_telemetry_events()
+        ort.set_default_logger_severity(3)
         self._name = name
         self._content = content
         self._threads = threads or usable_cores()
@@ -73,6 +114,8 @@ class Graph:
         self._padded: dict[int, ort.InferenceSession] = {}
         self._cuda_lock = threading.Lock()
         self.why_cpu = "the CPU was asked for" if device == "cpu" else why_no_cuda()
+        if not self.why_cpu and b"QuantizeLinear" in content:  # CUDA would convolve in floats
+            self.why_cpu = "the model was exported with --int8, which is meant for CPUs"
         self._session = self._open([_CPU])
         self._outputs = [output.name for output in self._session.get_outputs()]
         self.inputs: dict[str, tuple[list[int], str]] = {
@@ -97,7 +140,7 @@ class Graph:
             session = ort.InferenceSession(self._content, options, providers, enable_fallback=0)
         except Exception as error:  # ONNX Runtime's errors share no base class
             kind = DeviceUnavailable if batch else InvalidBundle
-            raise kind(f"{self._name} can't be loaded: {error}") from error
+            raise kind(f"{self._name} can't be loaded: {cause_of(error)}") from error
         session.disable_fallback()  # ONNX Runtime 1.22 ignores the argument
         return session
 
@@ -118,7 +161,7 @@ class Graph:
             self._run_padded(zeros)
         except Exception as error:
             self._padded.clear()
-            return " ".join(str(error).split())[:300]
+            return cause_of(error)
         return None
 
     def __call__(self, **inputs: NDArray[Any]) -> Arrays:
@@ -155,16 +198,28 @@ def batch_size(arrays: Arrays) -> int:
     return len(next(iter(arrays.values())))
 
 
+OpenGraph = Callable[[str, bytes, Device, int, int], Graph]
+"""It takes what `Graph` takes."""
+
+
 class Graphs(Mapping[str, Graph]):
     """A bundle's graphs, by the stems of their files. Each is opened when it is first used."""
 
-    def __init__(self, files: Mapping[str, bytes], device: Device, threads: int, side: int) -> None:
+    def __init__(
+        self,
+        files: Mapping[str, bytes],
+        device: Device,
+        threads: int,
+        side: int,
+        open_graph: OpenGraph = Graph,
+    ) -> None:
         """`threads` is for each run; 0 is all cores."""
         onnx = (name for name in files if name.endswith(".onnx"))
         self._contents = {name.removesuffix(".onnx"): files[name] for name in onnx}
         self._device = device
         self._threads = threads
         self._side = side
+        self._open = open_graph
         self._lock = threading.Lock()
         self.opened: dict[str, Graph] = {}
 
@@ -177,7 +232,7 @@ class Graphs(Mapping[str, Graph]):
                 device: Device = "cpu" if tiny else self._device
                 threads = 1 if tiny else self._threads
                 content, side = self._contents[stem], 1 if tiny else self._side
-                self.opened[stem] = Graph(f"{stem}.onnx", content, device, threads, side)
+                self.opened[stem] = self._open(f"{stem}.onnx", content, device, threads, side)
         return self.opened[stem]
 
     def __contains__(self, stem: object) -> bool:

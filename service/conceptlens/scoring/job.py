@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock, Timeout
 
 from ..errors import InvalidData, InvalidRequest
-from ..pipeline.encoders import gpu_count
 from ..pipeline.processes import Stopped
 from ..pipeline.records import FileResult, Item, WorkerSpec
 from ..pipeline.sources import IF_DELETED, Source, open_source
@@ -201,7 +200,7 @@ def _score(
     if cluster:
         scored = score_on_cluster(spec, chunks, cluster)
     else:
-        scored = score_here(spec, chunks, workers, gpu_count(spec))
+        scored = score_here(spec, chunks, workers)
     committed = time.monotonic()
     try:
         for items, results in _while_in_reach(scored):

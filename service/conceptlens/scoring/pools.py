@@ -9,7 +9,6 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from ..pipeline.encoders import with_encoders
 from ..pipeline.processes import ScoringProcess, Stopped
 from ..pipeline.records import FileResult, Item, WorkerSpec
 from ..util.extras import need_extra
@@ -43,23 +42,20 @@ def _close_processes(spec: WorkerSpec) -> None:
             process.close()
 
 
-def score_here(
-    spec: WorkerSpec, chunks: Iterator[Sequence[Item]], workers: int, gpus: int
-) -> Scored:
-    with with_encoders(spec, gpus) as shared:
-        pool = ThreadPoolExecutor(workers)
-        running: dict[Future[list[FileResult]], Sequence[Item]] = {}
-        try:
-            while True:
-                for chunk in islice(chunks, 4 * workers - len(running)):
-                    running[pool.submit(_score, shared, chunk)] = chunk
-                if not running:
-                    return
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    yield running.pop(future), future.result()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-            _close_processes(shared)
+def score_here(spec: WorkerSpec, chunks: Iterator[Sequence[Item]], workers: int) -> Scored:
+    pool = ThreadPoolExecutor(workers)
+    running: dict[Future[list[FileResult]], Sequence[Item]] = {}
+    try:
+        while True:
+            for chunk in islice(chunks, 4 * workers - len(running)):
+                running[pool.submit(_score, spec, chunk)] = chunk
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                yield running.pop(future), future.result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        _close_processes(spec)
 
 
 def score_on_cluster(spec: WorkerSpec, chunks: Iterator[Sequence[Item]], address: str) -> Scored:

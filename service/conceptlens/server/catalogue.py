@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from ..bundle.store import shipped
+from ..engine.gpu_process import graph_opener
 from ..errors import InvalidRequest, NotFound
 from ..runtime.model import Model, load_model
 from ..runtime.reference import warm_and_check
+from ..runtime.sessions import Graph
 from .settings import Settings
 
 _FIRST = "leaves"  # the review page opens on the first model, and anyone can judge a leaf
@@ -14,7 +16,8 @@ _FIRST = "leaves"  # the review page opens on the first model, and anyone can ju
 def load_checked(source: str, settings: Settings, whole: bool, copy: Path | None = None) -> Model:
     """Unless the `whole` is checked, the graphs that only draw stay closed until they are used."""
     # One thread for each run: requests and workers share out the cores between them.
-    model = load_model(source, settings.device, settings.annotations, 1, copy)
+    opener = graph_opener(*settings.shared_gpus, settings.device) if settings.shared_gpus else Graph
+    model = load_model(source, settings.device, settings.annotations, 1, copy, opener)
     warm_and_check(model, only=None if whole else model.graphs.opened)
     return model
 

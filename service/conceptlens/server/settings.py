@@ -28,6 +28,8 @@ class Settings(Strict):
     """Replicas share no key and no disk, so the server makes no key and has no default state."""
     keep_alive: int = Field(default=5, ge=1)
     """Seconds for which an idle connection stays open."""
+    shared_gpus: tuple[str, int] | None = Field(default=None, exclude=True)
+    """In one of several workers: the server's random id, and the worker's number."""
 
     @classmethod
     def from_environment(cls) -> "Settings":
@@ -43,6 +45,7 @@ class Settings(Strict):
 
     def to_environment(self) -> dict[str, str]:
         values = {**dict(self), "models": os.pathsep.join(self.models)}
+        del values["shared_gpus"]
         if not self.api_key_file:  # an empty one is an error
             del values["api_key_file"]
         for name in (

@@ -11,18 +11,10 @@ from torch import Tensor, nn
 from conceptlens.errors import InvalidData
 
 from ..core.layers import local_mean
+from ..core.precision import autocast
 from .context import Context
 from .libraries import LIBRARIES
 from .library import Description
-
-_MOST_STAGES = 5  # a network with more blocks than this is a transformer of equal ones
-
-
-def _usual_layers(blocks: int) -> tuple[int, ...]:
-    """Middle layers: the last ones know ImageNet's objects, and have forgotten where things are."""
-    if blocks > _MOST_STAGES:
-        return (blocks // 2,)
-    return tuple(range(1, max(2, blocks)))
 
 
 class Backbone(nn.Module):
@@ -97,15 +89,11 @@ class Backbone(nn.Module):
         return digest.digest()
 
     def _cut(self, layers: Sequence[int]) -> None:
-        name, blocks = self.description.name, self._library.blocks(self.pretrained)
-        if blocks is None:
-            raise InvalidData(f"{name} has no list of blocks at which to cut it.")
-        layers = sorted(set(layers)) or _usual_layers(len(blocks))
-        if layers[-1] > len(blocks):
-            raise InvalidData(f"backbone.layers: {name} has only {len(blocks)} blocks.")
-        self._library.choose_outputs(self.pretrained, layers)
-        del blocks[layers[-1] :]
-        self._blocks = list(blocks)
+        count = self._library.block_count(self.pretrained)
+        layers = sorted(set(layers)) or self._library.usual_layers(self.pretrained)
+        if layers[-1] > count:
+            raise InvalidData(f"backbone.layers: {self.description.name} has only {count} blocks.")
+        self._blocks = self._library.cut(self.pretrained, layers)
 
     @property
     def takes_any_size(self) -> bool:
@@ -118,8 +106,16 @@ class Backbone(nn.Module):
         return [*blocks, self.context] if self.context else blocks
 
     def train(self, mode: bool = True) -> Self:
-        """It stays in evaluation mode: small batches would spoil its batch norms' statistics."""
-        return super().train(False)
+        """Only the blocks that are being tuned let their batch norms follow the new images."""
+        super().train(False)
+        for block in self._blocks:
+            block.train(mode and any(each.requires_grad for each in block.parameters()))
+        return self
+
+    def autocast(self, wanted: bool) -> torch.autocast:
+        """Return the context for running it. A CPU's depthwise convolutions lose by bfloat16."""
+        convolutions = (each for each in self.modules() if isinstance(each, nn.Conv2d))
+        return autocast(self.mean.device, wanted, all(each.groups == 1 for each in convolutions))
 
     def maps(self, images: Tensor) -> list[Tensor]:
         """Each layer's feature map, for grey or colour images in 0..1."""

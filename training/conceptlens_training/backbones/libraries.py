@@ -1,12 +1,16 @@
-"""The libraries that backbones come from. The first that takes a name is asked for it."""
+"""The libraries that backbones come from. The first that takes a model is asked for it."""
 
 from torch import nn
 
-from .hugging_face import Transformers
+from .from_timm import Timm
+from .from_transformers import Transformers
 from .library import Description, Library
+from .sources import CONFIG, Source
 
-LIBRARIES: dict[str, Library] = {"transformers": Transformers()}
+LIBRARIES: dict[str, Library] = {"timm": Timm(), "transformers": Transformers()}
 
 
 def fetch(name: str) -> tuple[nn.Module, Description]:
-    return next(each for each in LIBRARIES.values() if each.takes(name)).fetch(name)
+    source = Source.find(name)
+    config = source.settings(CONFIG)
+    return next(each for each in LIBRARIES.values() if each.takes(config)).fetch(source)

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from conceptlens.util.schema import Strict
 
+from .sources import Source
+
 
 class Description(Strict):
     """All that is needed, beside the weights, to build a backbone again without its source."""
@@ -23,20 +25,29 @@ class Description(Strict):
 
 
 class Library(Protocol):
-    def takes(self, name: str) -> bool:
-        """Return whether that name or folder is one for this library."""
+    def takes(self, config: dict[str, Any]) -> bool:
+        """Return whether a model with that `config.json` is one for this library."""
 
-    def fetch(self, name: str) -> tuple[nn.Module, Description]:
-        """Return the whole pretrained network. Read only safetensors, and run none of its code."""
+    def fetch(self, source: Source) -> tuple[nn.Module, Description]:
+        """Return the whole pretrained network. Read only safetensors, and run none of its code.
+
+        A type of network that can't serve is refused before its weights are asked for.
+        """
 
     def build(self, description: Description) -> nn.Module:
         """Return the whole network with random weights."""
 
-    def blocks(self, network: Any) -> nn.ModuleList | None:
-        """Return the network's own list of blocks, from which the upper ones are then deleted."""
+    def block_count(self, network: Any) -> int:
+        """Return the number of blocks whose outputs can describe a patch."""
 
-    def choose_outputs(self, network: Any, layers: Sequence[int]) -> None:
-        """Make `maps` give the outputs of those blocks, counted from 1."""
+    def usual_layers(self, network: Any) -> Sequence[int]:
+        """Return middle blocks: the last know ImageNet's objects, and not where things are."""
+
+    def cut(self, network: Any, layers: Sequence[int]) -> list[nn.Module]:
+        """Make `maps` give the outputs of those blocks, counted from 1, and delete the later ones.
+
+        Return the blocks that are left.
+        """
 
     def maps(self, network: Any, images: Tensor) -> list[Tensor]:
-        """Return each chosen block's output, as (images, channels, rows, columns)."""
+        """Return those outputs, each (images, channels, rows, columns), for normalised images."""

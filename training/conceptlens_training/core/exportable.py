@@ -59,5 +59,7 @@ class Exportable:
     out_of_fold: OutOfFold | None = None
     backbone: str | None = None
     """The pretrained network inside, if there is one."""
+    checked_concepts: Callable[[Model], Sequence[AnyConcept]] | None = None
+    """Gives the concepts with what only the exported model can tell of them."""
     decides_as: Bundle | None = None
     """A bundle of this very model. Its calibration, familiarity and names are kept."""

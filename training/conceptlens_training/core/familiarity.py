@@ -6,9 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+_COMPONENTS = 48
+
 
 def _pooled(x: Tensor, cells: int = 1) -> Tensor:
     """Each channel's means over a grid of cells x cells, flattened."""
+    if cells == 1:
+        return x.mean((2, 3))
     return F.avg_pool2d(x, x.shape[2] // cells).flatten(1)
 
 
@@ -17,7 +21,8 @@ def appearance_blocks(images: Tensor, stages: Sequence[Tensor]) -> list[Tensor]:
 
     `stages` are feature maps of the images. Each block is (images, features).
     """
-    grey = images.mean(1, keepdim=True)
+    first, *others = images.split(1, 1)  # ONNX Runtime averages over channels slowly
+    grey = sum(others, first) * (1 / images.shape[1])
     centred = grey - grey.mean((2, 3), keepdim=True)
     # Again, for the first mean's rounding, which a flat image's low contrast would magnify.
     centred = centred - centred.mean((2, 3), keepdim=True)
@@ -29,3 +34,15 @@ def appearance_blocks(images: Tensor, stages: Sequence[Tensor]) -> list[Tensor]:
         _pooled(centred, 8) / contrast,
         *((_pooled(stage).abs() + 0.02).log() for stage in stages),
     ]
+
+
+def left_less_right(patches: Tensor) -> Tensor:
+    """Return how the patches of each third of the rows differ between the image's two halves.
+
+    Averages over the whole image hardly change when it is mirrored. These change their sign.
+    `patches` is (images, rows, columns, embedding), with the principal components last.
+    """
+    half, strongest = patches.shape[2] // 2, patches[..., -_COMPONENTS:]
+    difference = strongest[:, :, :half].mean(2) - strongest[:, :, -half:].mean(2)
+    bands = difference.tensor_split(min(3, patches.shape[1]), dim=1)
+    return torch.cat([band.mean(1) for band in bands], 1)

@@ -11,7 +11,7 @@ from typing import Any, Final, TypeVar
 from conceptlens.bundle.manifest import TrainingSettings
 from conceptlens.errors import InvalidData
 
-SETTINGS_FORMAT: Final = 2
+SETTINGS_FORMAT: Final = 3
 RUN_FORMAT: Final = 3
 
 Record = dict[str, Any]
@@ -24,7 +24,18 @@ def _settings_from_format_1(kind: str, values: Record) -> Record:
     return {name: value for name, value in values.items() if name not in foreign}
 
 
-_SETTINGS_STEPS = {1: _settings_from_format_1}
+def _settings_from_format_2(kind: str, values: Record) -> Record:
+    """Format 2 didn't vary what laboratories vary, and its painter had the sketcher's width."""
+    if kind != "parts":
+        return values
+    pictures = values.get("pictures", {})
+    return values | {
+        "augment": {"labs": 0, **values.get("augment", {})},
+        "pictures": {"painter_width": pictures.get("width", 24), **pictures},
+    }
+
+
+_SETTINGS_STEPS = {1: _settings_from_format_1, 2: _settings_from_format_2}
 
 
 def upgrade_settings(kind: str, settings: TrainingSettings) -> Record:

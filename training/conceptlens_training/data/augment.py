@@ -11,6 +11,7 @@ from torch import Tensor
 from conceptlens.errors import InvalidData
 from conceptlens.util.schema import Strict
 
+from .labs import as_at_other_labs, random_scales, resampled
 from .shortcuts import Region, replace_region
 
 _RADIOGRAPHS = {"CR", "DX", "MG", "RG", "RF", "XA", "PX", "IO"}
@@ -29,6 +30,8 @@ class AugmentConfig(Strict):
     """Largest change of brightness and contrast."""
     noise: float = Field(default=0.0, ge=0, le=0.2)
     """Largest standard deviation of added pixel noise."""
+    labs: float = Field(default=0.0, ge=0, le=2)
+    """How strongly to vary what laboratories vary. `labs.py` lists the changes."""
     shortcuts: tuple[Region, ...] = ()
     """Regions that shouldn't decide the label. The card reports the model's reliance on each."""
     replace_shortcuts: float = Field(default=0.5, ge=0, le=1)
@@ -59,17 +62,20 @@ def _flip(images: Tensor, flips: str) -> Tensor:
     return images
 
 
-def _warp(images: Tensor, config: AugmentConfig) -> Tensor:
+def _warp(images: Tensor, config: AugmentConfig, side: int | None = None) -> Tensor:
+    """With `side`, only a random square of that many pixels is kept."""
     size = images.shape[2]
+    side = side or size
     # Whole-pixel shifts, and a quarter of the batch unscaled, keep some images as sharp as at test.
-    shift = (_uniform(images, config.shift, 2) * size).round() * 2 / size
+    reach = max(config.shift * size, (size - side) / 2)
+    shift = _uniform(images, reach, 2).round() * 2 / size
     warped = _uniform(images, 1) > -0.5
     scale = (_uniform(images, config.zoom, 2) * warped).exp()
+    if config.labs:
+        scale = scale / random_scales(images, config.labs)[:, None]
     angle = (_uniform(images, math.radians(config.rotate)) * warped)[:, 0]
     turn = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
-    matrix = torch.cat([turn * scale[:, None], shift[..., None]], 2)
-    grid = F.affine_grid(matrix, list(images.shape), align_corners=False)
-    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return resampled(images, turn * scale[:, None] * side / size, shift, side)
 
 
 def relight(images: Tensor, limit: float) -> Tensor:
@@ -112,8 +118,10 @@ def with_shortcuts_replaced(images: Tensor, config: AugmentConfig) -> Tensor:
     return images
 
 
-def augment(images: Tensor, config: AugmentConfig) -> Tensor:
-    return perturb(with_shortcuts_replaced(images, config), config)
+def augment(images: Tensor, config: AugmentConfig, side: int | None = None) -> Tensor:
+    """Apply all that the config asks for. With `side`, keep only a random square of that side."""
+    images = _warp(_flip(with_shortcuts_replaced(images, config), config.flips), config, side)
+    return as_at_other_labs(_relit_and_noisy(images, config), config.labs)
 
 
 def augment_with_maps(images: Tensor, maps: Tensor, config: AugmentConfig) -> tuple[Tensor, Tensor]:
@@ -125,4 +133,5 @@ def augment_with_maps(images: Tensor, maps: Tensor, config: AugmentConfig) -> tu
     both = torch.cat([images, origins.expand(len(images), -1, -1, -1)], 1)
     both = _warp(_flip(both, config.flips), config)
     origins = F.adaptive_avg_pool2d(both[:, -2:], maps.shape[2]).permute(0, 2, 3, 1)
-    return _relit_and_noisy(both[:, :-2], config), F.grid_sample(maps, origins, align_corners=False)
+    images = as_at_other_labs(_relit_and_noisy(both[:, :-2], config), config.labs)
+    return images, F.grid_sample(maps, origins, align_corners=False)

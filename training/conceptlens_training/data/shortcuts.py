@@ -20,6 +20,13 @@ _BORDER = 1 / 8  # of the side
 _CORNER = 1 / 4
 _WORKING_SIZE = 32  # backgrounds are found at this size
 
+# What makes a ground plain.
+_MOST_SPREAD = 0.25  # of its hue, as a share of its distance from the object's
+_LEAST_OF_THE_RIM = 0.7
+_MOST_GROUND = 0.85  # of an image; around a smaller object, its own pale parts are taken for ground
+_LEAST_PLAIN = 0.7  # of the images
+_LEAST_VARIATION = 0.01  # of its colour, between images
+
 
 def _edge_distance(size: int, like: Tensor) -> tuple[Tensor, Tensor]:
     """Each row's and each column's distance from the nearer edge, as a share of the side."""
@@ -88,3 +95,24 @@ def partners(labels: Floats) -> Iterator[tuple[int, int]]:
         others = np.flatnonzero((labels != own).any(1))
         if len(others):
             yield row, int(random.choice(others))
+
+
+def has_plain_ground(images: Tensor) -> bool:
+    """Return whether most of these images show one coloured object on a ground that may mislead.
+
+    Such a ground fills the rim, has one hue that differs from the object's, and isn't the same in
+    every image. Grey images have no hue, and what is dark in them is often anatomy.
+    """
+    if images.shape[1] != 3:
+        return False
+    ground = _background(images)
+    hue = images / (images.sum(1, keepdim=True) + 0.3)
+    hue = F.avg_pool2d(hue - hue.mean(1, keepdim=True), 3, stride=1, padding=1)
+    usual, of_the_object = _weighted_mean(hue, ground), _weighted_mean(hue, 1 - ground)
+    spread = _weighted_mean((hue - usual).square().sum(1, keepdim=True), ground).sqrt().flatten()
+    contrast = (of_the_object - usual).flatten(1).norm(dim=1)
+    in_the_rim = _weighted_mean(ground, region_mask(images, "border")).flatten()
+    is_plain = (spread < _MOST_SPREAD * contrast) & (in_the_rim > _LEAST_OF_THE_RIM)
+    is_plain &= ground.mean((1, 2, 3)) < _MOST_GROUND
+    varies = _weighted_mean(images, ground).flatten(1).std(0).max() > _LEAST_VARIATION
+    return bool(is_plain.float().mean() > _LEAST_PLAIN and varies)

@@ -29,7 +29,8 @@ from ..core.exportable import Exportable, OutOfFold
 from ..core.graph_weights import WEIGHTS, weights_beyond
 from ..core.lineage import labels_known_to_be_reliable, splits_so_far
 from ..core.run import Run
-from ..data.cache import Cache
+from ..data.cache import Cache, Rows, to_pixels
+from ..data.labs import as_at_other_labs, random_scales, zoomed
 from ..methods import METHODS, open_run
 from ..parents import remember_export
 from .examples import example_patches
@@ -40,6 +41,7 @@ from .parity import BATCH_SIZES, check_parity
 
 _LEAST_FOR_A_MEAN = 10  # images; the mean of fewer would be close to one patient's
 _MOST_FOR_FAMILIARITY = 10_000
+_MOST_VARIED = 1000
 _LEAST_FOR_A_LIMIT = 100  # validation images; with fewer, familiarity is cross-validated
 
 
@@ -115,7 +117,27 @@ def _foreign_alterations(run: Run[Any]) -> list[Transform]:
     return alterations
 
 
-def _fitted(bundle: Bundle, run: Run[Any], cache: Cache, out_of_fold: OutOfFold | None) -> Bundle:
+def _features_as_trained(
+    model: Model, run: Run[Any], cache: Cache, rows: Rows, plain: Floats
+) -> tuple[Floats, Rows]:
+    """Add to the features of those images some of their copies as other laboratories would give.
+
+    A model that has learned from such copies is familiar with them. Return each one's image too.
+    """
+    strength = run.config.augment.labs
+    if not strength:
+        return plain, rows
+    torch.manual_seed(0)
+    some = rows[:: max(2, len(rows) // _MOST_VARIED)]
+    batches = cache.batches(some, size=16)
+    scaled = (zoomed(images, random_scales(images, strength)) for images in batches)
+    varied = encode_all(model, (to_pixels(as_at_other_labs(each, strength)) for each in scaled))
+    return np.vstack([plain, varied.features]), np.append(rows, some)
+
+
+def _fitted(
+    bundle: Bundle, run: Run[Any], cache: Cache, out_of_fold: OutOfFold | None, reporter: Reporter
+) -> Bundle:
     """With familiarity fitted to the training images, and calibrated on held-out predictions."""
     model = Model(bundle, "export")
     train_rows = cache.rows("train", most=_MOST_FOR_FAMILIARITY)
@@ -125,15 +147,19 @@ def _fitted(bundle: Bundle, run: Run[Any], cache: Cache, out_of_fold: OutOfFold 
     tests, alterations = None, _foreign_alterations(run)
     if alterations and not model.encoder.features_are_errors:
         tests = fit_tests(model, cache.pixels[cache.rows("train", most=MOST_IMAGES)], alterations)
+        if dropped := [name for name in alterations if name not in tests.names]:
+            reporter.note(
+                f"The model can't tell its own images from those that are: {', '.join(dropped)}."
+                " It will assess such images. More training images may help."
+            )
+    features, sources = _features_as_trained(model, run, cache, train_rows, train.features)
+    held_out, held_sources = _features_as_trained(model, run, cache, val_rows, val.features)
     is_derived = run.record.kind == "parts" and run.record.lineage.parent
     if (out_of_fold or is_derived) and len(val_rows) < _LEAST_FOR_A_LIMIT:
-        features = np.vstack([train.features, val.features])
-        groups = cache.groups[np.append(train_rows, val_rows)]
-        bundle = fit_familiarity(model, features, groups, None, tests)
+        groups = cache.groups[np.append(sources, held_sources)]
+        bundle = fit_familiarity(model, np.vstack([features, held_out]), groups, None, tests)
     else:
-        bundle = fit_familiarity(
-            model, train.features, cache.groups[train_rows], val.features, tests
-        )
+        bundle = fit_familiarity(model, features, cache.groups[sources], held_out, tests)
     if not bundle.manifest.labels:
         return bundle
     rows = cache.labelled("val")
@@ -162,7 +188,7 @@ def _fitted(bundle: Bundle, run: Run[Any], cache: Cache, out_of_fold: OutOfFold 
 def _fitted_like(bundle: Bundle, earlier: Bundle, weights: Mapping[str, torch.Tensor]) -> Bundle:
     """With all that was fitted for an earlier bundle of the same model, and with its history."""
     files = {name: earlier.files[name] for name in ("head.onnx", "familiarity.onnx", ENCODER)}
-    kept = ("head", "labels", "concepts", "alterations", "metrics")
+    kept = ("head", "labels", "concepts", "feature_blocks", "alterations", "metrics")
     history = ("concept_space", "lineage", "training")
     files[WEIGHTS] = weights_beyond({**bundle.files, **files}, weights)
     return bundle.changed(
@@ -218,7 +244,9 @@ def export(
             files[WEIGHTS] = weights_beyond(files, exportable.weights)  # `revise` needs exact ones
             bundle = Bundle(_manifest(run, cache, exportable, files, precision), files)
             check_quantised(exact, bundle, cache, reporter)
-        bundle = _fitted(bundle, run, cache, exportable.out_of_fold)
+        if exportable.checked_concepts:
+            bundle = bundle.changed(concepts=exportable.checked_concepts(Model(bundle, out.name)))
+        bundle = _fitted(bundle, run, cache, exportable.out_of_fold, reporter)
         if earlier:
             bundle = bundle.changed(concept_space=earlier.manifest.concept_space)
     bundle = replace(bundle, splits=splits_so_far(run, cache).content())

@@ -4,11 +4,14 @@ BentoML's own `@api` methods don't suit patient data: they fetch text in a file 
 copy uploads to temporary files, and fail a whole batch for one bad image.
 """
 
+import atexit
 import gc
 import os
+import shutil
 import sys
 import threading
 import time
+import uuid
 
 import bentoml
 from bentoml._internal.utils.analytics import usage_stats
@@ -25,6 +28,7 @@ os.environ["BENTOML_DO_NOT_TRACK"] = "true"
 usage_stats.do_not_track.cache_clear()
 
 _SUPERVISOR = os.getppid()
+_SERVER_ID = "CONCEPTLENS_SERVER_ID"
 _HEALTH = {"/livez", "/readyz", "/healthz"}
 
 _settings = Settings.from_environment()
@@ -36,6 +40,12 @@ def _end_with(supervisor: int) -> None:
     while os.getppid() == supervisor:
         time.sleep(0.2)
     os._exit(1)
+
+
+def _remove_meeting_folder(server: str) -> None:
+    from ...engine.gpu_process import meeting_folder
+
+    shutil.rmtree(meeting_folder(server), ignore_errors=True)
 
 
 class _Routes:
@@ -72,6 +82,8 @@ class ConceptLens:
         os.environ.pop("BENTOML_CONTAINERIZED", None)  # or a killed worker wouldn't come back
         # For the workers. NumPy's own pool is sized for the host, and its waiting threads spin.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        os.environ[_SERVER_ID] = server = uuid.uuid4().hex
+        atexit.register(_remove_meeting_folder, server)
         try:
             for note in preflight():
                 log("info", note)
@@ -79,17 +91,18 @@ class ConceptLens:
             sys.exit(f"error: {error}")
 
     def __init__(self) -> None:
-        from ...runtime.gpus import take_gpu
         from ..app import create_app
         from .client_routes import router
         from .sockets import listens_on_loopback
 
         take_over_logging()
         threading.Thread(target=_end_with, args=[_SUPERVISOR], daemon=True).start()
-        if _settings.device != "cpu":
-            take_gpu((bentoml.server_context.worker_index or 1) - 1)
+        settings = _settings
+        if settings.workers > 1:
+            place = (os.environ[_SERVER_ID], (bentoml.server_context.worker_index or 1) - 1)
+            settings = settings.model_copy(update={"shared_gpus": place})
         try:
-            _Routes.ours = create_app(_settings, router, listens_on_loopback())
+            _Routes.ours = create_app(settings, router, listens_on_loopback())
         except ConceptLensError as error:
             log("error", str(error))
             raise

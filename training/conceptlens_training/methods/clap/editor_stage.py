@@ -126,7 +126,7 @@ class EditorStage(Stage):
         self._average = copy.deepcopy(self._editor)
         parts = {"editor": self._average, "learner": self._editor, "critic": self._critic}
         self.networks = nn.ModuleDict(parts).to(self._device)
-        self.networks.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.networks.to(memory_format=torch.channels_last)
         muon = run.config.optimizer == "muon"
         self.optimizers = {
             name: Optimizer(parts[name].parameters(), muon, weight_decay=0.01, momentum=0.6)

@@ -92,7 +92,7 @@ class ModelStage(Stage):
         self.examples = len(self._rows)
 
         self.model = new_model(run).to(device)
-        self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.model.to(memory_format=torch.channels_last)
         self.networks = self.model
         if config.compile:
             self.model.backbone.compile(dynamic=False)

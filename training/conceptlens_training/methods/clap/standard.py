@@ -66,5 +66,5 @@ class StandardClap(nn.Module):
 def trained_model(run: Run[ClapTraining], cache: Cache, device: torch.device) -> StandardClap:
     model = new_model(run).to(device)
     load_weights(model, run.load("model", "best"))
-    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(memory_format=torch.channels_last)
     return StandardClap(model, cache)

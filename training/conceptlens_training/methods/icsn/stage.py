@@ -56,7 +56,7 @@ class PairStage(Stage):
         self.batch_size = config.batch_size
         self.examples = len(self._pairs)
         self.model = model.to(device)
-        self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.model.to(memory_format=torch.channels_last)
         self.networks = self.model
         learning = [each for each in model.parameters() if each.requires_grad]
         muon = config.optimizer == "muon"

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from conceptlens.util.schema import Strict
 
-from ...backbones.hugging_face import DEFAULT_BACKBONE
+from ...backbones.sources import DEFAULT_BACKBONE
 from ...core.config import BatchSize, TrainConfig
 from ...data.augment import AugmentConfig
 
@@ -23,7 +23,7 @@ class BackboneConfig(Strict):
     context: int = Field(default=0, ge=0, le=1024)
     """The width of new layers above it that know a cell's place. The tuning trains them."""
     batch_size: BatchSize = 16
-    learning_rate: float = Field(default=5e-4, gt=0)
+    learning_rate: float = Field(default=8e-4, gt=0)
 
 
 class PartsConfig(Strict):
@@ -37,19 +37,24 @@ class PartsConfig(Strict):
     """Of two concepts of a label whose prototypes have a higher cosine, the weaker goes."""
     prototypes: int = Field(default=64, ge=4, le=1024)
     """Those that don't become concepts take up the patches that decide nothing."""
-    embedding: int = Field(default=128, ge=8, le=1024)
+    embedding: int = Field(default=96, ge=8, le=1024)
     """The length of a patch's embedding."""
-    views: int = Field(default=2, ge=1, le=16)
-    """Cached versions of each training image: itself, then flipped and relit ones."""
+    whitening: float = Field(default=0.5, ge=0, le=1)
+    """How far the embedding's components are made equal. Raise it after a long tuning, whose
+    features are mostly the labels, so that concepts go by what a patch looks like."""
+    views: int = Field(default=3, ge=1, le=16)
+    """Cached versions of each training image: itself, a flipped one, then other labs' ones."""
     description: float = Field(default=4.0, ge=0)
     """Weight of: a patch is like the prototype that it falls to."""
     consistency: float = Field(default=2.0, ge=0)
     """Weight of: a patch falls to the same prototype in two views."""
     specificity: float = Field(default=0.1, ge=0)
     """Weight of: a label's concepts are absent from images without it."""
+    plain_tissue: float = Field(default=0.0, ge=0)
+    """Weight of: what decides stands out from the object's own colour, as a lesion does."""
     boxes: float = Field(default=0.5, ge=0)
     """Weight of: a label's evidence lies in its box, where `--boxes` gives one."""
-    dropout: float = Field(default=0.15, ge=0, lt=1)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
     """The chance that a concept is hidden from the head, so that a label learns several."""
 
 
@@ -65,7 +70,9 @@ class PicturesConfig(Strict):
     candidates: int = Field(default=16, ge=1, le=256)
     """Pictures that `export` makes up for each label, to choose the samples from."""
     width: int = Field(default=24, ge=4, le=128)
-    """The channels of both networks' first layers are in proportion to this."""
+    """The channels of the sketcher's and of the critic's layers are in proportion to this."""
+    painter_width: int = Field(default=16, ge=4, le=128)
+    """The same for the painter, whose time grows with the square of it."""
     batch_size: BatchSize = 8
     learning_rate: float = Field(default=1.5e-3, gt=0)
     """Like `batch_size`, the painter's."""
@@ -76,6 +83,7 @@ class PartsAugment(AugmentConfig):
     """`auto` is `all` for colour images, and `none` for grey ones, which may be radiographs."""
     zoom: float = Field(default=0.15, ge=0, le=0.5)
     light: float = Field(default=0.15, ge=0, le=0.5)
+    labs: float = Field(default=0.5, ge=0, le=2)
 
     def refuse_flips_for(self, modalities: set[str]) -> None:
         if self.flips != "auto":
@@ -90,11 +98,11 @@ class PartsAugment(AugmentConfig):
 
 
 class PartsTraining(TrainConfig):
-    steps: int = Field(default=600, ge=0)
+    steps: int = Field(default=400, ge=0)
     """With 0 and `--from`, that model stays as it is, and only gets pictures."""
     batch_size: BatchSize = 16
     """Images. Each is taken in two of its views."""
-    learning_rate: float = Field(default=0.01, gt=0)
+    learning_rate: float = Field(default=0.02, gt=0)
     weight_decay: float = Field(default=0.0, ge=0)
     image_size: int = Field(default=224, ge=32, le=1024)
     augment: PartsAugment = PartsAugment()

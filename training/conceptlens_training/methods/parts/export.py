@@ -17,19 +17,20 @@ from conceptlens.util.progress import Reporter
 
 from ...backbones.backbone import Backbone
 from ...core.exportable import Exportable, GraphSource, Pictures
-from ...core.familiarity import appearance_blocks
+from ...core.familiarity import appearance_blocks, left_less_right
 from ...core.run import Run
 from ...data.cache import Cache, from_pixels
 from .config import PartsTraining
+from .features import cached_features, features_folder, passed_through
+from .measure import with_visibility
 from .model import SHARE_OFFSET, Parts, activation_per_share
 from .pictures.exercises import fitted_planner
 from .pictures.painter import Painter
-from .pictures.repainting import Repainting
+from .pictures.repainting import Planning, Repainting
 from .pictures.samples import chosen_pictures, made_up
 from .pictures.training import trained_painter, trained_sketcher
 from .stage import activations_of, range_top
 from .training import (
-    TrainingContext,
     backbone_weights,
     out_of_fold,
     trained_backbone,
@@ -40,16 +41,23 @@ _LEAST_SPREAD = 0.01
 
 
 class _Encoder(nn.Module):
-    def __init__(self, backbone: Backbone, model: Parts) -> None:
+    def __init__(self, backbone: Backbone, model: Parts, has_sides: bool) -> None:
+        """With `has_sides`, a mirrored image is another one, and familiarity should notice."""
         super().__init__()
+        self._has_sides = has_sides
         self.backbone = backbone
         self.projection = model.projection
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def in_blocks(self, pixels: Tensor) -> tuple[Tensor, list[Tensor]]:
         images = from_pixels(pixels)
         maps = self.backbone.maps(images)
         patches = self.projection(self.backbone.on_the_grid(maps))
-        return patches, torch.cat(appearance_blocks(images, maps), 1)
+        blocks = appearance_blocks(images, maps)
+        return patches, [*blocks, left_less_right(patches)] if self._has_sides else blocks
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        patches, blocks = self.in_blocks(pixels)
+        return patches, torch.cat(blocks, 1)
 
 
 class _Codebooks(nn.Module):
@@ -114,13 +122,17 @@ def exportable_parts(
     model = trained_model(run)
     numbers = model.concepts()
     backbone = trained_backbone(run, torch.device("cpu"))
-    context = TrainingContext.open(run, cache, backbone, reporter)
-    embedded = context.embedded(model)
+    features = cached_features(run, cache, backbone, reporter).first_views()
+    embedded = passed_through(
+        model.projection, features, torch.device("cpu"), features_folder(run.folder)
+    )
     codes = activations_of(model, embedded, cache.rows("train"))[:, numbers].numpy()
 
-    encoder = _Encoder(backbone, model).eval()
+    kept = _kept_model(run)
+    has_sides = run.config.augment.resolved(pixels.shape[3]).flips == "none"
+    encoder = _Encoder(backbone, model, has_sides).eval()
     codebooks = _Codebooks(model).eval()
-    patches, _ = encoder(pixels)
+    patches, blocks = encoder.in_blocks(pixels)
     graphs = {
         "encoder": GraphSource(encoder, {"pixels": pixels}, ["patches", "features"]),
         "codebooks": GraphSource(codebooks, {"patches": patches}, ["code", "cells"]),
@@ -134,10 +146,10 @@ def exportable_parts(
         others_code = codebooks(patches)[0].roll(1, 0)
         inputs = {"pixels": pixels, "patches": patches, "code": others_code}
         graphs["painter"] = GraphSource(repainting, inputs, ["change"], small=True)
+        plan = {"patches": patches, "code": others_code}
+        graphs["planner"] = GraphSource(Planning(model, planner), plan, ["brush"])
         capabilities.append("traverse")
 
-    kept = _kept_model(run)
-    images = from_pixels(pixels)
     head_weights = model.head.weights()[:, numbers].numpy()
     return Exportable(
         graphs=graphs,
@@ -146,10 +158,11 @@ def exportable_parts(
         logits=model.head(model.codebook(patches).activations()),
         concepts=_concepts(numbers, codes),
         capabilities=capabilities,
-        feature_blocks=[each.shape[1] for each in appearance_blocks(images, backbone.maps(images))],
+        feature_blocks=[each.shape[1] for each in blocks],
         map=MapGeometry(rows=backbone.grid, columns=backbone.grid),
         pictures=partial(_pictures, run, cache, painter) if painter else None,
-        out_of_fold=None if kept else out_of_fold(context, reporter),
+        out_of_fold=None if kept else out_of_fold(run, cache, reporter),
         decides_as=kept,
         backbone=backbone.description.name,
+        checked_concepts=partial(with_visibility, cache=cache),
     )

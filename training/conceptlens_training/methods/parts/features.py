@@ -1,8 +1,8 @@
 """The backbone's patch features of every image, cached on disk.
 
-A training image has several *views*: itself, then flipped and relit. Each view's features are
-flipped back, so a cell is the same place in all of them. Where nothing may be flipped, a view is
-moved by a part of a cell.
+A training image has several *views*: itself, then flipped and relit, and from the third on also as
+other laboratories might give it. Each view's features are flipped back, so a cell is the same
+place in all of them. Where nothing may be flipped, a view is moved by a part of a cell.
 """
 
 import hashlib
@@ -22,14 +22,14 @@ from conceptlens.util.progress import Reporter
 
 from ...backbones.backbone import Backbone
 from ...core import processes
-from ...core.precision import autocast
 from ...core.run import Run
 from ...data.augment import AugmentConfig, perturb, relight, with_shortcuts_replaced
 from ...data.cache import PIXELS_FILE, Cache, Rows
+from ...data.labs import as_at_other_labs, random_scales, zoomed
 from .config import PartsTraining
 
 _FOLDER_VARIABLE = "CONCEPTLENS_FEATURES"
-_FORMAT = 2  # part of each file's key: raise it when a view or the backbone's output changes
+_FORMAT = 3  # part of each file's key: raise it when a view or the backbone's output changes
 _BATCH = 16
 
 
@@ -48,6 +48,10 @@ class Views:
     def batches(self, rows: Rows, view: int = 0) -> Iterator[Tensor]:
         return (self.of(rows[start : start + 64], view) for start in range(0, len(rows), 64))
 
+    def first_views(self) -> "Views":
+        """Return the images as they are, without their other views. Nothing is copied yet."""
+        return Views(self.array, self.entries[:, :1])
+
     def count(self, rows: Rows) -> NDArray[np.intp]:
         """How many views each of those images has."""
         return (self.entries[rows] >= 0).sum(1)
@@ -65,16 +69,17 @@ def passed_through(
 ) -> Views:
     """The same views, after that layer. `spare` entries at the end are the caller's to fill."""
 
-    def output(start: int, end: int) -> NDArray[np.float16]:
-        chunk = torch.tensor(features.array[start:end], device=device).float()
+    def output(entries: NDArray[np.intp]) -> NDArray[np.float16]:
+        chunk = torch.from_numpy(features.array[entries]).to(device).float()
         return layer(chunk).half().cpu().numpy()
 
-    count = len(features.array)
-    array = scratch_array(folder, (count + spare, *output(0, 1).shape[1:]))
-    for start in range(0, count, 64):
-        end = min(start + 64, count)
-        array[start:end] = output(start, end)
-    return Views(array, features.entries)
+    is_used = features.entries >= 0
+    used = features.entries[is_used]
+    array = scratch_array(folder, (len(used) + spare, *output(used[:1]).shape[1:]))
+    for start in range(0, len(used), _BATCH):
+        chosen = used[start : start + _BATCH]
+        array[start : start + len(chosen)] = output(chosen)
+    return Views(array, np.where(is_used, is_used.cumsum().reshape(is_used.shape) - 1, -1))
 
 
 def features_folder(run: Path) -> Path:
@@ -85,7 +90,7 @@ def features_folder(run: Path) -> Path:
 def _key(run: Run[PartsTraining], backbone: Backbone, entries: NDArray[np.intp]) -> str:
     """A digest of everything that the features depend on."""
     config = run.config
-    augment = config.augment.model_dump(include={"flips", "light", "shortcuts"})
+    augment = config.augment.model_dump(include={"flips", "light", "labs", "shortcuts"})
     settings = (_FORMAT, augment, config.backbone.layers, config.mixed_precision, entries.shape)
     digest = hashlib.sha256(repr(settings).encode())
     digest.update(file_digest(run.folder / PIXELS_FILE).encode())
@@ -105,21 +110,34 @@ def _turn(flips: str) -> tuple[int, bool]:
 @torch.no_grad()
 def features_of(backbone: Backbone, images: Tensor, mixed_precision: bool) -> Tensor:
     """The pretrained layers' own, before any context."""
-    with autocast(images.device, mixed_precision, on_cpu=True):
+    with backbone.autocast(mixed_precision):
         return backbone.pooled(backbone.maps(images.contiguous(memory_format=torch.channels_last)))
 
 
-def _varied(backbone: Backbone, images: Tensor, augment: AugmentConfig, mixed: bool) -> Tensor:
-    """The features of another view of the images, in the images' own orientation."""
+def _varied(
+    backbone: Backbone, images: Tensor, plain: Tensor, augment: AugmentConfig, mixed: bool
+) -> Tensor:
+    """Return the features of another view of the images, in the images' own orientation and scale.
+
+    `plain` are those of the images as they are. They fill the cells that an enlarged view lacks.
+    """
     images = with_shortcuts_replaced(images, augment.model_copy(update={"replace_shortcuts": 1}))
     images = relight(images, augment.light).clamp(0, 1)
     if augment.flips == "none":
         little = 0.3 / backbone.grid
         images = perturb(images, AugmentConfig(shift=little, zoom=2 * little, rotate=2, light=0))
+    factors = random_scales(images, augment.labs)
+    if (scaled := factors != 1).any():
+        images[scaled] = zoomed(images[scaled], factors[scaled])
     turns, mirrored = _turn(augment.flips)
-    images = images.rot90(turns, (2, 3))
+    images = as_at_other_labs(images, augment.labs).rot90(turns, (2, 3))
     features = features_of(backbone, images.flip(3) if mirrored else images, mixed)
-    return (features.flip(2) if mirrored else features).rot90(-turns, (1, 2))
+    features = (features.flip(2) if mirrored else features).rot90(-turns, (1, 2))
+    if scaled.any():
+        maps = features[scaled].permute(0, 3, 1, 2)
+        back = zoomed(maps, 1 / factors[scaled], "nearest", "zeros").permute(0, 2, 3, 1)
+        features[scaled] = torch.where(back.any(3, keepdim=True), back, plain[scaled])
+    return features
 
 
 def _compute(
@@ -137,7 +155,9 @@ def _compute(
             chosen = rows[start : start + _BATCH]
             images = cache.images(chosen, device)
             if view:
-                features = _varied(backbone, images, augment, config.mixed_precision)
+                augment = augment.model_copy(update={"labs": config.augment.labs * (view > 1)})
+                plain = views.of(chosen).to(device)
+                features = _varied(backbone, images, plain, augment, config.mixed_precision)
             else:
                 features = features_of(backbone, images, config.mixed_precision)
             views.array[entries[chosen]] = features.half().cpu().numpy()

@@ -64,7 +64,7 @@ def held_out_folds(run: Run[Any], cache: Cache, tuned: bool) -> list[Rows]:
     else:
         folds = []
         numbers = _fold_numbers(cache, train)
-        while len(folds) < _FOLDS and positives.min() < _WANTED_POSITIVES:
+        while len(folds) < _FOLDS and positives.min() < LEAST_POSITIVES:
             folds.append(train[numbers == len(folds)])
             positives = positives + _positives(cache, folds[-1])
     return [fold for fold in folds if 0 < len(fold) < len(everything)]

@@ -19,12 +19,12 @@ _VIEW_NOISE = 15.0  # how strongly directions that change between views are damp
 
 
 def _fit_projection(
-    projection: Projection, first: Tensor, second: Tensor, channels: Sequence[int]
+    projection: Projection, first: Tensor, second: Tensor, channels: Sequence[int], power: float
 ) -> None:
     """`first` and `second` are the same patches in two views: (patches, channels).
 
     Each layer gets the same say. Directions that differ between the views are damped, which joins
-    an edge with the same edge turned. The principal components of the rest are half whitened.
+    an edge with the same edge turned. The principal components of the rest are partly whitened.
     """
     centre = first.mean(0)
     layers = (first - centre).split(list(channels), dim=1)
@@ -42,7 +42,7 @@ def _fit_projection(
     damping = directions * variances.rsqrt()
     variances, directions = torch.linalg.eigh(damping.T @ covariance @ damping)
     kept = projection.matrix.shape[1]
-    whitening = variances[-kept:].clamp(min=1e-6 * float(variances[-1]) + 1e-12) ** -0.25
+    whitening = variances[-kept:].clamp(min=1e-6 * float(variances[-1]) + 1e-12) ** (-power / 2)
     projection.centre[:] = centre
     projection.matrix[:] = scale[:, None] * (damping @ directions[:, -kept:] * whitening).float()
 
@@ -77,11 +77,13 @@ def initial_model(
     rows: Rows,
     targets: Tensor,
     ignored: Tensor,
+    plain: Tensor | None,
     config: PartsConfig,
 ) -> Parts:
     """`rows` are the labelled images to learn from. The rest have a row for each cached image:
 
-    `targets` holds the labels, and `ignored` the cells that shouldn't decide them.
+    `targets` holds the labels, `ignored` the cells that shouldn't decide them, and `plain` how
+    little each cell stands out.
     """
     embedding = min(config.embedding, sum(channels))
     model = Parts(sum(channels), embedding, config.prototypes, targets.shape[1])
@@ -91,12 +93,14 @@ def initial_model(
     wanted = ~ignored[sample]
     if not wanted.any():
         wanted = ~wanted
-    _fit_projection(model.projection, first[wanted], second[wanted], channels)
+    _fit_projection(model.projection, first[wanted], second[wanted], channels, config.whitening)
 
     # Plain k-means would spend most prototypes on what covers most of the images.
     patches = model.projection(first).flatten(0, 2)
     labels = targets[sample].nan_to_num().repeat_interleave(wanted[0].numel(), dim=0)
     chances = _information(patches, labels, config.prototypes) * wanted.flatten() + 0.02
+    if plain is not None:
+        chances = chances * (1.1 - plain[sample].flatten().clamp(max=1)).square()
     drawn = torch.multinomial(chances, _CLUSTERED_PATCHES, replacement=True)
     model.codebook.prototypes[:] = _k_means(patches[drawn], config.prototypes)
     return model

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from conceptlens.bundle.measures import Measures, PaintingQuality, PartQuality
+from conceptlens.concepts import AnyConcept
 from conceptlens.drawing.canvas import Canvas, to_image
 from conceptlens.evaluation.encoding import encode_all, in_batches
 from conceptlens.images import Pixels
@@ -16,7 +17,9 @@ from conceptlens.util.arrays import Floats
 from ...data.cache import Cache, Rows
 
 _MOST_IMAGES = 1000
-_IMAGES_A_CONCEPT = 12
+_MOST_FOR_VISIBILITY = 200
+_IMAGES_A_CONCEPT = 10
+_LEAST_LOST = 0.2  # of the activation, beyond what covering other cells takes
 _IMAGES_PAINTED = 6
 _ADDED = 0.6  # of a concept's range
 _OWN = 0.25  # a cell is a concept's own if it holds this share of what the strongest cell does
@@ -87,15 +90,37 @@ def _painting_test(
     return PaintingQuality(id=model.concepts.ids[index], left=left, added=added)
 
 
-def measure_parts(model: Model, cache: Cache, split: str) -> Measures:
-    rows = cache.rows(split, most=_MOST_IMAGES)
-    codes = encode_all(model, cache.chunks(rows)).codes
-    qualities, paintings = [], []
+def _covering_tests(model: Model, cache: Cache, rows: Rows, codes: Floats) -> list[PartQuality]:
+    """Test each concept on those of the images that have most of it."""
+    qualities = []
     for index, activations in enumerate(codes.T):
         strongest = np.argsort(-activations)[:_IMAGES_A_CONCEPT]
         strongest = strongest[activations[strongest] > 0]
         if len(strongest):
             qualities.append(_covering_test(model, index, cache.pixels[rows[strongest]]))
-        if model.can("traverse"):
-            paintings.append(_painting_test(model, index, activations, cache, rows))
+    return qualities
+
+
+def with_visibility(model: Model, cache: Cache) -> list[AnyConcept]:
+    """Return the concepts, with those marked that hardly need their own cells in training images.
+
+    Such a concept stands for a place, or for something elsewhere in the image.
+    """
+    rows = cache.rows("train", most=_MOST_FOR_VISIBILITY)
+    tests = _covering_tests(model, cache, rows, encode_all(model, cache.chunks(rows)).codes)
+    unseen = {e.id for e in tests if e.lost_with_own - e.lost_with_others < _LEAST_LOST}
+    return [
+        concept.model_copy(update={"visible": False}) if concept.id in unseen else concept
+        for concept in model.manifest.concepts
+    ]
+
+
+def measure_parts(model: Model, cache: Cache, split: str) -> Measures:
+    rows = cache.rows(split, most=_MOST_IMAGES)
+    codes = encode_all(model, cache.chunks(rows)).codes
+    paintings = [
+        _painting_test(model, index, activations, cache, rows)
+        for index, activations in enumerate(codes.T if model.can("traverse") else ())
+    ]
+    qualities = _covering_tests(model, cache, rows, codes)
     return Measures(parts=tuple(qualities), paintings=tuple(paintings))

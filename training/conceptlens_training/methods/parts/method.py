@@ -44,7 +44,7 @@ class PartsMethod(Method[PartsTraining]):
         "backbone.context",
         "parts.prototypes",
         "parts.embedding",
-        "pictures.width",
+        "pictures.painter_width",
     )
 
     def settings_for_concept_columns(self, columns: Sequence[str]) -> dict[str, Any]:
@@ -69,7 +69,7 @@ class PartsMethod(Method[PartsTraining]):
         return config.model_copy(update={"backbone": backbone})
 
     def read(self, data: Path, config: PartsTraining, parent: Manifest | None) -> TrainingData:
-        need_extra("train", "A parts model", "transformers")
+        need_extra("train", "A parts model", "timm", "transformers")
         expected = [label.name for label in parent.labels] if parent else []
         return TrainingData(read_dataset(data, config.columns, expected=expected))
 

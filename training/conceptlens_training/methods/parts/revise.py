@@ -127,7 +127,7 @@ class PartsRevision(Revision[PartsTraining]):
         kept_links = self._apply_rules(model, list(annotations))
         if self.retired:
             patches = with_pasted_views(context, model, patches, rows)
-        examples = Examples(patches, rows, context.shortcuts)
+        examples = Examples(patches, rows, context.shortcuts, context.plain)
         stage = RevisionStage(run, model, cache, examples, kept_links, annotations, device)
         train_stage(stage, run, reporter)
         if processes.is_leader():

@@ -39,6 +39,8 @@ class Examples:
     """The labelled images to train on."""
     shortcuts: Tensor
     """(the cache's images, rows, columns): the cells that shouldn't decide."""
+    plain: Tensor | None
+    """The same shape: how plain each cell is. None if plain cells may decide."""
 
 
 @torch.no_grad()
@@ -118,6 +120,10 @@ class PartsStage(Stage):
             "shortcuts": loss.on_shortcuts(match.assignment, prototype_weights, shortcuts),
         }
         further = self._further_terms(patches, match)
+        if self._examples.plain is not None:
+            plain = self._examples.plain[rows].repeat(2, 1, 1).to(self._device)
+            on_plain = loss.on_shortcuts(match.assignment, prototype_weights, plain)
+            further["plain tissue"] = config.plain_tissue * on_plain
         if self._boxes is not None:
             inside = self._boxes[rows].repeat(2, 1, 1, 1).float().to(self._device)
             further["boxes"] = config.boxes * loss.beside_boxes(self._evidence(match), inside)

@@ -20,10 +20,11 @@ from .folds import held_out_folds
 from .initial import initial_model
 from .model import Parts, SparseHead
 from .pictures.training import FinishedModel
-from .shortcuts import shortcut_cells
+from .shortcuts import plain_cells, shortcut_cells
 from .stage import Examples, PartsStage, activations_of
 from .tuning import ContextStage, TuningStage
 
+_OUT_OF_FOLD = "out-of-fold"
 _TUNED = "backbone.tuned"
 """Among the stored weights of a backbone that this run or a parent has tuned."""
 
@@ -85,6 +86,7 @@ class TrainingContext:
     backbone: Backbone
     features: Views
     shortcuts: torch.Tensor
+    plain: torch.Tensor | None
     device: torch.device
 
     @classmethod
@@ -94,7 +96,10 @@ class TrainingContext:
         features = cached_features(run, cache, backbone, reporter)
         regions = run.config.augment.shortcuts
         shortcuts = shortcut_cells(cache, cache.labelled("train"), regions, backbone.grid)
-        return cls(run, cache, backbone, features, shortcuts, backbone.mean.device)
+        plain = None
+        if run.config.parts.plain_tissue:
+            plain = plain_cells(cache, cache.labelled("train"), backbone.grid)
+        return cls(run, cache, backbone, features, shortcuts, plain, backbone.mean.device)
 
     def embedded(self, model: Parts, spare: int = 0) -> Views:
         folder = features_folder(self.run.folder)
@@ -106,7 +111,9 @@ class TrainingContext:
         torch.manual_seed(self.run.config.seed)
         targets = torch.tensor(self.cache.targets)
         channels, config = self.backbone.channels, self.run.config.parts
-        model = initial_model(self.features, channels, rows, targets, self.shortcuts, config)
+        model = initial_model(
+            self.features, channels, rows, targets, self.shortcuts, self.plain, config
+        )
         model.head = self.new_head(rows, config.prototypes)
         return model
 
@@ -117,7 +124,7 @@ class TrainingContext:
         return head
 
     def stage(self, model: Parts, patches: Views, rows: Rows) -> PartsStage:
-        examples = Examples(patches, rows, self.shortcuts)
+        examples = Examples(patches, rows, self.shortcuts, self.plain)
         return PartsStage(self.run, model, self.cache, examples, self.device)
 
 
@@ -157,6 +164,11 @@ def train_parts(
     patches = context.embedded(model)
     if run.config.steps:
         train_stage(context.stage(model, patches, rows), run, reporter)
+        if not run.has("model", _OUT_OF_FOLD) and (held_out := _fold_logits(context, reporter)):
+            if processes.is_leader():
+                arrays = {name: torch.tensor(each) for name, each in vars(held_out).items()}
+                run.save("model", _OUT_OF_FOLD, arrays)
+            processes.wait_for_all()
     return FinishedModel(backbone, trained_model(run).to(device), patches)
 
 
@@ -170,7 +182,18 @@ def trained_model(run: Run[PartsTraining]) -> Parts:
     return model
 
 
-def out_of_fold(context: TrainingContext, reporter: Reporter) -> OutOfFold | None:
+def out_of_fold(run: Run[PartsTraining], cache: Cache, reporter: Reporter) -> OutOfFold | None:
+    """Return what the training predicted out of fold. A run that stopped before does it now."""
+    if run.has("model", _OUT_OF_FOLD):
+        stored = run.load("model", _OUT_OF_FOLD)
+        return OutOfFold(stored["rows"].numpy(), stored["logits"].numpy())
+    if not held_out_folds(run, cache, is_tuned(run)):
+        return None
+    backbone = trained_backbone(run, torch.device("cpu"))
+    return _fold_logits(TrainingContext.open(run, cache, backbone, reporter), reporter)
+
+
+def _fold_logits(context: TrainingContext, reporter: Reporter) -> OutOfFold | None:
     """Predict each fold with a codebook that is trained as the run's was, but without that fold."""
     run, cache = context.run, context.cache
     folds = held_out_folds(run, cache, is_tuned(run))
@@ -183,11 +206,12 @@ def out_of_fold(context: TrainingContext, reporter: Reporter) -> OutOfFold | Non
         model = (
             _first_model(context, rows) if run.record.lineage.parent else context.new_model(rows)
         )
+        processes.take_the_leaders(model.to(context.device))
         patches = context.embedded(model)
         stage = context.stage(model, patches, rows)
         with torch.enable_grad():
             for step in range(stage.steps):
                 take_step(stage, run.config.seed, step)
-        logits.append(model.head(activations_of(model, patches, fold)).detach().numpy())
+        logits.append(model.head(activations_of(model, patches, fold)).detach().cpu().numpy())
         advance(number + 1, len(folds))
     return OutOfFold(np.concatenate(folds), np.concatenate(logits))

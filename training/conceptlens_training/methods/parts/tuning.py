@@ -12,7 +12,6 @@ from ...backbones.backbone import Backbone
 from ...core.heads import validation_figures
 from ...core.loop import Stage
 from ...core.optimizer import Optimizer
-from ...core.precision import autocast
 from ...core.run import Run
 from ...data.augment import augment, augment_with_maps
 from ...data.cache import Cache, Rows
@@ -21,7 +20,9 @@ from .boxes import boxed_cells
 from .config import PartsTraining
 from .features import Views
 
-_VOTE_UNIT = 20.0  # the new layer must learn faster than the pretrained ones
+_VOTE_UNIT = 4.0  # the new layer must learn faster than the pretrained ones
+_SQUARE = 0.7  # of the side; most steps train on such squares, at half of the cost
+_WHOLE_FROM = 0.85  # of the tuning
 _CONTEXT_DROPOUT = 0.15
 _FEATURE_DROPOUT = 0.3
 _SOFTNESS = 2.0  # in logits: the higher, the nearer the pooling is to a plain mean
@@ -87,7 +88,7 @@ class TuningStage(Stage):
         return self._classifier(F.dropout2d(features, _CONTEXT_DROPOUT, self.networks.training))
 
     def _votes(self, images: Tensor) -> Tensor:
-        with autocast(self._device, self._config.mixed_precision, on_cpu=True):
+        with self._backbone.autocast(self._config.mixed_precision):
             maps = self._backbone.maps(images)
             features = self._backbone.on_the_grid(maps) if self._backbone.context else None
         if features is None:
@@ -105,7 +106,7 @@ class TuningStage(Stage):
 
     def _collage_loss(self, images: Tensor, labels: Tensor) -> Tensor:
         """Each image gets the right or the lower part of its neighbour in the batch."""
-        grid = self._backbone.grid
+        grid = self._backbone.grid * images.shape[2] // self._cache.pixels.shape[1]
         axis = int(torch.randint(2, ()))  # 0 cuts between rows, and 1 between columns
         cut = int(torch.randint(max(1, grid * 3 // 7), grid * 4 // 7 + 1, ()))
         cut_pixels = cut * images.shape[2] // grid
@@ -123,8 +124,11 @@ class TuningStage(Stage):
             inside = self._boxes[rows].float().to(self._device)
             images, inside = augment_with_maps(images, inside, self._augment)
             return self._terms(self._votes(images), labels, inside)
-        images = augment(images, self._augment)
+        side, grid = images.shape[2], self._backbone.grid
         # Of several labels, nobody knows which a part of the image shows.
+        if self._exclusive and self._backbone.takes_any_size and progress < _WHOLE_FROM:
+            side = side // grid * max(min(grid, 8), round(_SQUARE * grid))
+        images = augment(images, self._augment, side)
         if self._exclusive and round(progress * self.steps) % 2:
             return {"prediction": self._collage_loss(images, labels)}
         return self._terms(self._votes(images), labels, None)

@@ -25,11 +25,15 @@ def _softened(maps: Tensor) -> Tensor:
     return F.avg_pool2d(F.pad(maps, (1, 1, 1, 1), mode="replicate"), 3, stride=1)
 
 
+def coarse_brush(changed: Tensor) -> Tensor:
+    """`brush`, at four values along each cell's side."""
+    quarters = F.interpolate(changed, scale_factor=4.0)
+    return _softened(F.max_pool2d(quarters, 5, stride=1, padding=2))
+
+
 def brush(changed: Tensor, like: Tensor) -> Tensor:
     """For each pixel, how far it may change. It fades to 0 within a cell of the changed ones."""
-    quarters = F.interpolate(changed, scale_factor=4.0)
-    widened = F.max_pool2d(quarters, 5, stride=1, padding=2)
-    return resized(_softened(widened), like)
+    return resized(coarse_brush(changed), like)
 
 
 class Painter(nn.Module):

@@ -40,7 +40,9 @@ _LIKENESS = 3.0
 
 def new_painter(run: Run[PartsTraining]) -> Painter:
     config = run.config
-    return Painter(run.record.preprocessing.channels, config.parts.embedding, config.pictures.width)
+    return Painter(
+        run.record.preprocessing.channels, config.parts.embedding, config.pictures.painter_width
+    )
 
 
 def _mean(values: Tensor, weights: Tensor) -> Tensor:
@@ -116,7 +118,7 @@ class PainterStage(Stage):
         images = (images + 0.01 * torch.randn_like(images)).contiguous(
             memory_format=torch.channels_last
         )
-        with self._autocast():
+        with self._backbone.autocast(self._config.mixed_precision):
             return [images, *self._backbone.maps(images)]
 
     def _verdicts(self, seen: list[Tensor], grid: int) -> Tensor:
