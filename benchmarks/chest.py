@@ -79,6 +79,15 @@ def figures(name: str, data: Path, split: str) -> dict[str, str]:
     found["Findings an image"] = f"{called.sum(1).mean():.2f}"
     found["Findings that are right"] = f"{truth[called].mean():.0%}"
     found["True findings that are reported"] = f"{called[truth].mean():.0%}"
+    thresholds = np.array([label.threshold for label in model.info().labels])
+    is_called = np.array([label.reported and label.reliable for label in model.info().labels])
+    margins = (
+        chances / thresholds * is_called * [[each.assessment.assessed] for each in predictions]
+    )
+    lowered = np.quantile(margins[~truth.any(1)].max(1), 0.79)
+    found["The same, with thresholds scaled to flag 21% of normals"] = (
+        f"{(margins > lowered)[truth].mean():.0%}"
+    )
     for framing, change in FRAMINGS.items():
         moved = np.abs(probabilities(model.predict_batch(map(change, images))) - chances).max(1)
         found[f"Within 0.05 with {framing}"] = f"{(moved <= 0.05).mean():.1%}"

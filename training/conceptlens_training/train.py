@@ -9,7 +9,7 @@ from conceptlens.labels.dataset import UnknownLabels
 from conceptlens.util.progress import Reporter
 
 from .core import processes
-from .core.config import TrainConfig
+from .core.config import TrainConfig, merged
 from .data.cache import TrainingData
 from .methods import METHODS, read_config
 from .parents import ParentModel, open_parent
@@ -25,7 +25,8 @@ def _read_for_parent(
 ) -> tuple[TrainConfig, TrainingData]:
     """The data under the parent's labels; or if it has others, under its own."""
     kind = parent.manifest.kind
-    config = read_config(kind, config_file, flags, parent.settings(), reporter.note)
+    inherited = merged(parent.settings(), {"about": {"mere_places": ()}})  # its ids will change
+    config = read_config(kind, config_file, flags, inherited, reporter.note)
     parent.check_shape(config)
     try:
         return config, parent.read(data, config)

@@ -117,6 +117,8 @@ class About(Strict):
     credit: str = ""
     """Whose data the model was trained on, and on what terms."""
     limits: tuple[str, ...] = ()
+    mere_places: tuple[str, ...] = ()
+    """The ids of parts in whose patches a reader found only a place, and no sign."""
     codes: dict[str, Code] = {}
     """By label, for DICOM reports."""
 

@@ -21,7 +21,7 @@ class PartConcept(Concept):
     share_offset: float = Field(gt=0)
     """The bundle's graphs compute the activation as sqrt(share + this) - sqrt(this)."""
     visible: bool = True
-    """False if covering its cells hardly lowers it. A reason then doesn't name it."""
+    """False if it marks a place, or hardly needs its own cells. A reason then doesn't name it."""
 
     def is_a_sign(self) -> bool:
         return self.visible

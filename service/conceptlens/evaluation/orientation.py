@@ -15,9 +15,9 @@ from ..runtime.model import Model
 from ..util.arrays import Floats
 from .encoding import encode_all
 
-MOST_IMAGES = 300
+MOST_IMAGES = 1000
 _FOLDS = 5
-_FALSE_ALARMS = 0.002  # for each test
+_FALSE_ALARMS = 0.003  # for each test
 _LEAST_CAUGHT = 0.5  # with less, the images have no way up that can be told
 _ALTERED: dict[Transform, Callable[[Pixels], Pixels]] = {
     "upside down": lambda pixels: np.rot90(pixels, 2, (1, 2)),

@@ -18,7 +18,7 @@ RESAMPLES = 1000
 CALIBRATION_BINS = 15
 LEAST_TO_JUDGE = 5
 """A label counts in a mean only if so many groups have it, and so many lack it."""
-_NORMAL_CLASSES = ("normal", "healthy", NO_FINDING)
+NORMAL_CLASSES = ("normal", "healthy", NO_FINDING)
 _IF_ANSWERED = "accuracy_if_always_answered"
 _Z = 1.959964  # standard deviations, for 95%
 _AT_ONCE = 4_000_000  # resamples x images held in memory
@@ -138,7 +138,7 @@ def _normal_and_flagged(
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     if task != "exclusive":
         return outcomes.normal(), np.asarray(outcomes.reported().any(1))
-    is_normal = np.array([fold(name) in _NORMAL_CLASSES for name in labels])
+    is_normal = np.array([fold(name) in NORMAL_CLASSES for name in labels])
     normal = (outcomes.targets[:, is_normal] == 1).any(1)
     return np.asarray(normal), np.asarray(outcomes.reported()[:, ~is_normal].any(1))
 

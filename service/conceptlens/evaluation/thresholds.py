@@ -15,6 +15,7 @@ _MEASURES = ("sensitivity", "specificity", "ppv", "npv", "threshold")
 _MOST_NORMALS_FLAGGED = 0.2
 _MOST_CALLS = 1.25  # for each image that has the label
 _LEAST_CALLS = 0.25
+_SPARING = 0.25  # a threshold is in proportion to this power of its label's prevalence
 
 
 def _checked(measure: str, value: float) -> OperatingPoint:
@@ -85,6 +86,7 @@ class _Curve:
         cuts, self._false, self._true = roc_curve(truth, scores, weights)
         self._midway = (cuts + np.append(cuts[1:], 0)) / 2
         self._positives, self._negatives = (weights[truth == each].sum() for each in (1, 0))
+        self.prevalence = self._positives / (self._positives + self._negatives)
         reportable = (truth == 1) & assessed
         places = np.searchsorted(-cuts, -scores[reportable])
         self._found = np.bincount(places, weights[reportable], len(cuts)).cumsum() / self._positives
@@ -124,17 +126,22 @@ class _Curve:
 def _keeping_normals_clear(
     curves: Mapping[int, _Curve], labels: Sequence[Label], outcomes: Outcomes
 ) -> dict[int, float]:
-    """Each label is called about as often as it occurs, or less until few normal images get any.
+    """Raise the thresholds together until few normal images get any finding.
 
-    No threshold is below Youden's, which is the better one for a label that is told apart well.
+    They start where each label is called about as often as it occurs. The least probable calls go
+    first, for that keeps most true findings; a rare label is spared a little. No threshold is below
+    Youden's, which is the better one for a label that is told apart well.
     """
     counted = np.array([label.reported and not label.unreliable for label in labels])
     thresholds = np.array([label.threshold for label in labels], float)
-    for ratio in np.linspace(_MOST_CALLS, _LEAST_CALLS, 41):
+    youden = {i: curve.meeting(OperatingPoint(measure="youden")) for i, curve in curves.items()}
+    limits = {
+        i: (each.calling(_MOST_CALLS), each.calling(_LEAST_CALLS)) for i, each in curves.items()
+    }
+    for level in np.geomspace(0.01, 10, 300):
         for index, curve in curves.items():
-            thresholds[index] = max(
-                curve.calling(ratio), curve.meeting(OperatingPoint(measure="youden"))
-            )
+            wanted = np.clip(level * curve.prevalence**_SPARING, *limits[index])
+            thresholds[index] = max(wanted, youden[index])
         flagged = ((outcomes.probabilities >= thresholds) & counted).any(1)
         weights = outcomes.image_weights() * outcomes.normal()
         if weights @ flagged <= _MOST_NORMALS_FLAGGED * weights.sum():

@@ -16,7 +16,7 @@ _PARTS_LEGEND = (
     "*Speaks for* gives the weights, in logits for one unit of activation. *Found in* is the share"
     " of the training images that have the concept. *Covered* is the share of its activation that"
     " goes when its own cells are painted over, and when as many other cells are. One with"
-    " *no visible sign* hardly needs its own cells in the training images, so no reason names it."
+    " *no visible sign* marks only a place, or hardly needs its own cells. No reason names it."
 )
 _PAINTED_LEGEND = (
     "*Painted* is what the model finds in its own pictures, saved as JPEG: of a concept that was"

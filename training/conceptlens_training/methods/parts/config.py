@@ -35,6 +35,8 @@ class PartsConfig(Strict):
     """A concept goes if it gives less than this share of what sets its label apart."""
     likeness: float = Field(default=0.75, gt=0, le=1)
     """Of two concepts of a label whose prototypes have a higher cosine, the weaker goes."""
+    swap: tuple[tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=0)]], ...] = ()
+    """Pairs of concepts that exchange their numbers, to keep an id that programs already use."""
     prototypes: int = Field(default=64, ge=4, le=1024)
     """Those that don't become concepts take up the patches that decide nothing."""
     embedding: int = Field(default=96, ge=8, le=1024)

@@ -104,7 +104,7 @@ def _pictures(run: Run[PartsTraining], cache: Cache, painter: Painter, model: Mo
         files = [content for name, content in inherited.items() if name.startswith(PICTURES)]
     if sketcher := trained_sketcher(run):
         files = list(made_up(model, cache, sketcher, painter, run.config.pictures.candidates))
-    return chosen_pictures(model, cache, files)
+    return chosen_pictures(model, cache, files, bool(run.config.parts.plain_tissue))
 
 
 def _kept_model(run: Run[PartsTraining]) -> Bundle | None:

@@ -104,11 +104,13 @@ def _covering_tests(model: Model, cache: Cache, rows: Rows, codes: Floats) -> li
 def with_visibility(model: Model, cache: Cache) -> list[AnyConcept]:
     """Return the concepts, with those marked that hardly need their own cells in training images.
 
-    Such a concept stands for a place, or for something elsewhere in the image.
+    Such a concept stands for a place, or for something elsewhere in the image. A reader may name
+    further ones in `about.mere_places`.
     """
     rows = cache.rows("train", most=_MOST_FOR_VISIBILITY)
     tests = _covering_tests(model, cache, rows, encode_all(model, cache.chunks(rows)).codes)
     unseen = {e.id for e in tests if e.lost_with_own - e.lost_with_others < _LEAST_LOST}
+    unseen.update(model.manifest.about.mere_places)
     return [
         concept.model_copy(update={"visible": False}) if concept.id in unseen else concept
         for concept in model.manifest.concepts

@@ -81,6 +81,8 @@ class PartsMethod(Method[PartsTraining]):
     def check_learnable(self, run: Run[PartsTraining], cache: Cache) -> None:
         if run.config.backbone.context and not is_tuned(run):
             raise InvalidData("backbone.context needs backbone.tuning_steps, which train it.")
+        if any(max(pair) >= run.config.parts.prototypes for pair in run.config.parts.swap):
+            raise InvalidData("parts.swap names a number beyond parts.prototypes.")
         backbone = run.config.backbone
         if backbone.tuning_steps and not (backbone.tuned_blocks or backbone.context):
             raise InvalidData("backbone.tuning_steps need backbone.tuned_blocks or a context.")

@@ -4,7 +4,7 @@ Each patch falls to a prototype, as in iCSN. A concept is one prototype, or seve
 merged, and has the first one's number. A sparse, non-negative linear head reads the concepts.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -160,13 +160,15 @@ class Parts(nn.Module):
         return self.head.allowed.amax(0).nonzero()[:, 0].tolist()
 
     @torch.no_grad()
-    def renumber(self) -> None:
+    def renumber(self, swap: Sequence[tuple[int, int]] = ()) -> None:
         """Puts the concepts first, by their label and then by their importance for it."""
         head, codebook = self.head, self.codebook
         importance, label = (head.weights() * head.lift.clamp(min=1e-6)).max(0)
         unused = head.allowed.amax(0) == 0
         keys = list(zip(unused.tolist(), label.tolist(), (-importance).tolist(), strict=True))
         order = sorted(range(len(keys)), key=keys.__getitem__)
+        for one, other in swap:
+            order[one], order[other] = order[other], order[one]
         for by_prototype in (codebook.prototypes, codebook.retired):
             by_prototype[:] = by_prototype[order]
         codebook.membership[:] = codebook.membership[order][:, order]

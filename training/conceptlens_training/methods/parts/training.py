@@ -178,7 +178,7 @@ def trained_model(run: Run[PartsTraining]) -> Parts:
         return Parts.from_stored(run.inherited()).eval().requires_grad_(False)
     model = Parts.from_stored(run.load("model", "best")).eval().requires_grad_(False)
     if run.record.lineage.mode != "revise":
-        model.renumber()
+        model.renumber(run.config.parts.swap)
     return model
 
 

@@ -17,12 +17,14 @@ from torch import Tensor
 from conceptlens.bundle.measures import SampleQuality
 from conceptlens.bundle.store import prototype_file, sample_file
 from conceptlens.drawing.canvas import to_image
-from conceptlens.explain.whatif import least_change_for
+from conceptlens.evaluation.scores import NORMAL_CLASSES
+from conceptlens.labels.dataset import fold
 from conceptlens.runtime.model import Model, PreparedImage
 from conceptlens.runtime.results import Prediction
 
 from ....core.exportable import Pictures
 from ....data.cache import Cache, to_tensor
+from ..shortcuts import lesion_share
 from .layers import turned
 from .painter import Painter
 from .sketcher import SKETCH_SIDE, Sketcher
@@ -31,6 +33,7 @@ _LEAST_IMAGES = 10  # of a label; a sketcher that has seen fewer knows them by h
 _LEAST_NOVELTY = 0.6
 _COMPARED_SIDE = 28
 _TYPICAL = 0.6  # of a concept's range: as much as a prototype needs to show
+_MUCH = 0.9
 _SURE = 0.9  # of a sample's probability; beyond it, looking usual counts for more
 
 
@@ -76,10 +79,22 @@ def _as_file(image: Image.Image) -> bytes:
     return file.getvalue()
 
 
+def _with_the_label(model: Model, file: bytes, label: str) -> bytes:
+    """Return the picture with the label's concepts raised to much of their ranges."""
+    prepared = model.read(file)
+    encoding = model.encode([prepared])[0]
+    code = encoding.code
+    for index in np.flatnonzero(model.classifier.head.weights[model.classifier.index(label)] > 0):
+        high = model.concepts.domains[index].sweep(2)[-1]
+        code = model.concepts.with_value(code, index, max(code[index], _MUCH * high))
+    change = model.need_painter().change(prepared.pixels, encoding, encoding.with_codes(code[None]))
+    return _as_file(to_image(prepared.pixels / 255 + change[0]))
+
+
 def made_up(
     model: Model, cache: Cache, sketcher: Sketcher, painter: Painter, count: int
 ) -> Iterator[bytes]:
-    """That many pictures for each label. One that misses its label is also given repainted."""
+    """That many pictures for each label. Each is also given repainted, with more of its label."""
     assert model.manifest.map is not None
     grid, preprocessing = model.manifest.map.rows, model.manifest.preprocessing
     side = grid * SKETCH_SIDE
@@ -95,14 +110,7 @@ def made_up(
             picture = painter.finished(sketch[None], grid, grain)[0].permute(1, 2, 0).numpy()
             file = _as_file(to_image(picture))
             yield file
-            prepared = model.read(file)
-            encoding = model.encode([prepared])
-            if label not in model.explain(encoding, [prepared])[0].predicted:
-                code = least_change_for(model, encoding.code[0], label, present=True)
-                if code is not None:
-                    variant = encoding[0].with_codes(code[None])
-                    change = model.need_painter().change(prepared.pixels, encoding[0], variant)[0]
-                    yield _as_file(to_image(prepared.pixels / 255 + change))
+            yield _with_the_label(model, file, label)
 
 
 def _read(model: Model, files: Iterable[bytes], novelty: _Novelty) -> Iterator[_Candidate]:
@@ -114,10 +122,18 @@ def _read(model: Model, files: Iterable[bytes], novelty: _Novelty) -> Iterator[_
         yield _Candidate(file, prepared, prediction, ood_score, novelty.of(prepared))
 
 
-def _best_sample(candidates: list[_Candidate], label: str) -> _Candidate | None:
+def _standing_out(candidate: _Candidate) -> float:
+    """Return the share of the picture whose hue is far from that of its own object."""
+    return lesion_share(to_tensor(candidate.prepared.pixels[None])).item()
+
+
+def _best_sample(candidates: list[_Candidate], label: str, has_lesions: bool) -> _Candidate | None:
+    """Of the familiar and sure ones, take the most usual, or the one with the clearest lesions."""
+
     def merit(candidate: _Candidate) -> tuple[bool, float, float]:
         (own,) = (each for each in candidate.prediction.labels if each.name == label)
-        return candidate.ood_score <= 1, min(own.probability, _SURE), -candidate.ood_score
+        last = _standing_out(candidate) if has_lesions else -candidate.ood_score
+        return candidate.ood_score <= 1, min(own.probability, _SURE), last
 
     with_label = [each for each in candidates if label in each.prediction.predicted]
     return max(with_label, key=merit, default=None)
@@ -143,7 +159,9 @@ def _with_more(model: Model, candidate: _Candidate, index: int) -> bytes:
     return _as_file(to_image(candidate.prepared.pixels / 255 + change[0]))
 
 
-def chosen_pictures(model: Model, cache: Cache, files: Iterable[bytes]) -> Pictures:
+def chosen_pictures(
+    model: Model, cache: Cache, files: Iterable[bytes], has_lesions: bool = False
+) -> Pictures:
     """The best of those image files. A label or a concept that none of them shows gets none."""
     novelty = _Novelty(cache)
 
@@ -154,7 +172,9 @@ def chosen_pictures(model: Model, cache: Cache, files: Iterable[bytes]) -> Pictu
     chosen: dict[str, bytes] = {}
     qualities = []
     for index, label in enumerate(model.classifier.labels):
-        if sample := _best_sample(candidates, label):
+        if sample := _best_sample(
+            candidates, label, has_lesions and fold(label) not in NORMAL_CLASSES
+        ):
             chosen[sample_file(index)] = sample.file
             qualities.append(SampleQuality(label=label, novelty=sample.novelty))
 
