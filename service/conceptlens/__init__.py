@@ -10,7 +10,18 @@ from .errors import ConceptLensError
 from .version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from .api import Model, Prediction, calibrate, compare, evaluate, export, load, score, train
+    from .api import (
+        Model,
+        Prediction,
+        calibrate,
+        compare,
+        describe,
+        evaluate,
+        export,
+        load,
+        score,
+        train,
+    )
 
 __all__ = [
     "ConceptLensError",
@@ -18,6 +29,7 @@ __all__ = [
     "Prediction",
     "calibrate",
     "compare",
+    "describe",
     "evaluate",
     "export",
     "load",

@@ -11,6 +11,7 @@ from .choices import DEFAULT_MARGIN, DEFAULT_SIDE, DEFAULT_STEPS, Device, Kind, 
 from .errors import ConceptLensError, InvalidRequest
 from .evaluation.calibrate import run_calibration
 from .evaluation.compare import run_comparison
+from .evaluation.describe import run_description
 from .evaluation.evaluate import run_evaluation
 from .evaluation.thresholds import operating_points_from
 from .explain import evidence, samples, traversal, whatif
@@ -83,13 +84,17 @@ class Model:
     def intervene(
         self,
         image: ImageInput,
-        values: Mapping[str, float],
+        values: Mapping[str, float | str],
         *,
+        propagate: bool = False,
         size: int = DEFAULT_SIDE,
         caption: bool = True,
     ) -> whatif.Intervention:
-        """The prediction and the picture with those concepts set."""
-        return whatif.intervene(self._model, image, values, size, caption)
+        """The prediction and the picture with those concepts set.
+
+        With `propagate`, related supervised concepts follow the corrected ones.
+        """
+        return whatif.intervene(self._model, image, values, size, caption, propagate)
 
     def counterfactual(
         self,
@@ -207,6 +212,12 @@ def calibrate(
 FilePath = str | os.PathLike[str]
 
 
+def describe(model: Model | FilePath, data: FilePath, out: FilePath, *, count: int = 100) -> Path:
+    """Write a label table of the images most worth describing next, with the model's guesses."""
+    run_description(_loaded(model), data, Path(out), count)
+    return Path(out)
+
+
 def _path(given: FilePath | None) -> Path | None:
     return Path(given) if given else None
 
@@ -249,13 +260,23 @@ def export(
     overwrite: bool = False,
     examples: bool = False,
     int8: bool | None = None,
+    samples: FilePath | None = None,
 ) -> Model:
     """Writes a run's bundle, and loads it."""
     _need_training()
     from conceptlens_training.export.bundle import export as write
 
     with Bars() as bars:
-        write(Path(run), Path(out), split, overwrite, bars, examples, int8)
+        write(
+            Path(run),
+            Path(out),
+            split,
+            overwrite,
+            bars,
+            examples,
+            int8,
+            samples and os.fspath(samples),
+        )
     return load(Path(out))
 
 

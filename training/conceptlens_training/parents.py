@@ -52,7 +52,9 @@ class ParentModel:
             **self.config.model_dump(mode="json"),
             "about": manifest.about.model_dump(),
             "intended_use": manifest.intended_use.model_dump(),
-            "columns": {"task": manifest.task} if manifest.labels else {},
+            "columns": {"task": manifest.task, "mask": self.config.columns.mask}
+            if manifest.labels
+            else {},
             "compile": False,
         }
         return merged(own, METHODS[manifest.kind].further_settings(self.config))

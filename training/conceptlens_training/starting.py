@@ -130,6 +130,7 @@ def new_run(
         )
     if not parent and "shortcuts" not in config.augment.model_fields_set and kind != "icsn":
         config = _without_a_plain_ground(config, data, preprocessing, reporter)
+    data = METHODS[kind].framed(data, preprocessing, config)
     if boxes:
         data = METHODS[kind].with_boxes(data, boxes, preprocessing, config)
     if lineage.mode != "pictures":
@@ -215,7 +216,7 @@ def _prepare(
             run.folder,
             data,
             record.preprocessing,
-            config.split,
+            None if config.holds_nothing_out() else config.split,
             config.augment,
             progress,
             SplitRecord.read(parent.bundle.splits if parent else None),
@@ -234,7 +235,7 @@ def _prepare(
     sizes = ", ".join(f"{len(cache.rows(each)):,} {each}" for each in ("train", "val", "test"))
     reporter.note(describe_preprocessing(record.preprocessing))
     reporter.note(f"Images: {sizes}.")
-    if record.labels and record.lineage.mode in ("new", "adapt"):
+    if record.labels and record.lineage.mode in ("new", "adapt") and len(cache.rows("val")):
         calibration = METHODS[record.kind].calibration_rows(run, cache)
         for note in what_the_data_supports(record.labels, cache, calibration):
             reporter.note(note)
@@ -268,7 +269,7 @@ def _check_labels(record: RunRecord, cache: Cache) -> None:
     if len(record.labels) < least:
         raise InvalidData(f"Training needs two classes; the data has {list(record.labels)}.")
     for split in ("train", "val"):
-        if not len(cache.labelled(split)):
+        if len(cache.rows(split)) and not len(cache.labelled(split)):
             raise InvalidData(f"No image of the {split} split has a label.")
     if (
         record.new_labels or not record.lineage.parent

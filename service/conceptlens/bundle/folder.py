@@ -29,7 +29,7 @@ _INCOMING = ".incoming"
 
 
 class _Id(BaseModel):
-    id: str = Field(pattern=r"^\w+$")
+    id: str = Field(pattern=r"^\w+(\.\w+)?$")
 
 
 class Listing(BaseModel):

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from ..choices import Kind
 from ..concepts import AnyConcept
 from ..concepts.continuous import ContinuousConcept
+from ..concepts.supervised import SupervisedConcept
 from ..images import Preprocessing
 from ..util.schema import Strict
 from .graphs import Head
@@ -21,7 +22,15 @@ FORMAT: Final = 3
 Task = Literal["exclusive", "multilabel", "none"]
 FileName = Annotated[str, Field(pattern=r"^([a-z]+\.(onnx|safetensors)|pictures/[a-z0-9-]+\.jpg)$")]
 Capability = Literal[
-    "predict", "traverse", "intervene", "sample", "counterfactual", "locate", "slots", "retire"
+    "predict",
+    "traverse",
+    "intervene",
+    "sample",
+    "counterfactual",
+    "locate",
+    "slots",
+    "retire",
+    "propagate",
 ]
 """What a model can do. docs/bundles.md says what each means."""
 
@@ -132,6 +141,10 @@ class Manifest(Strict):
     concepts: tuple[AnyConcept, ...] = Field(min_length=1)
     head: HeadWeights | None
     """None for a model without labels."""
+    coupling: tuple[tuple[float, ...], ...] = ()
+    """For `propagate`: what each column's correction adds to each other's log probability."""
+    left_out_labels: tuple[str, ...] = ()
+    """Classes of the training data that had too few images to be learned."""
     map: MapGeometry | None
     """None if activations aren't sums over regions."""
     preprocessing: Preprocessing
@@ -165,8 +178,12 @@ class Manifest(Strict):
             if len(set(names)) < len(names):
                 raise ValueError("a label or a concept is listed twice")
         numbers = {each.id for each in self.concepts if each.domain().width == 1}
+        numbers |= {each.id for each in self.concepts if isinstance(each, SupervisedConcept)}
         if not numbers.issuperset(self.mapped_concepts()):
-            raise ValueError("only a concept that is one number can have a map")
+            raise ValueError("only a supervised concept, or one that is one number, can have a map")
+        width = sum(each.domain().width for each in self.concepts)
+        if self.coupling and {len(self.coupling), *map(len, self.coupling)} != {width}:
+            raise ValueError("the coupling doesn't fit the concepts")
         if "locate" in self.capabilities and self.map is None:
             raise ValueError("the capability locate needs a map")
         return self

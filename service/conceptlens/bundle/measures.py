@@ -5,6 +5,9 @@ from ..util.schema import Strict
 Interval = tuple[float, float]
 """95%, by whole groups where those are known. A figure is None where the data can't give it."""
 
+OUT_OF_FOLD = "out-of-fold"
+"""In the place of a split's name, where the figures come from `train --folds`."""
+
 
 class LabelScores(Strict):
     name: str
@@ -141,6 +144,55 @@ class SwapTest(Strict):
     judge_accuracy: float | None = None
 
 
+class ValueAgreement(Strict):
+    value: str
+    images: int
+    """Those that people gave this value."""
+    auroc: float | None
+
+
+class ConceptAgreement(Strict):
+    """How a supervised concept agrees with people. A numeric one has only the absolute errors."""
+
+    id: str
+    reliable: bool
+    images: int
+    accuracy: float | None = None
+    macro_f1: float | None = None
+    macro_f1_interval: Interval | None = None
+    auroc: float | None = None
+    """The mean over the values that aren't too rare to judge, each against the others."""
+    auroc_interval: Interval | None = None
+    macro_f1_from_label: float | None = None
+    auroc_from_label: float | None = None
+    """What a concept would score that knew each image's true label, and nothing else."""
+    auroc_within_label: float | None = None
+    """Among the images of one label, averaged over the labels and the values that vary in them."""
+    auroc_within_label_interval: Interval | None = None
+    mean_absolute_error: float | None = None
+    mean_absolute_error_interval: Interval | None = None
+    mean_absolute_error_from_label: float | None = None
+    values: tuple[ValueAgreement, ...] = ()
+
+
+class Corrections(Strict):
+    """The labels' accuracy after people's values are put in for 0, 1, 2, 3 and all concepts."""
+
+    images: int
+    check_first: tuple[float, ...]
+    at_random: tuple[float, ...]
+    propagated: tuple[float, ...]
+    """In the order of `check_first`, with `propagate`."""
+
+
+class Alternative(Strict):
+    """How well the labels are decided from the same backbone in one way."""
+
+    name: str
+    accuracy: float | None
+    mean_auroc: float | None
+
+
 class Measures(Strict):
     split: str = ""
     """The images on which these were measured."""
@@ -158,3 +210,8 @@ class Measures(Strict):
     swap_test: SwapTest | None = None
     shortcuts: tuple[Shortcut, ...] = ()
     lab_changes: tuple[LabChange, ...] = ()
+    concept_agreement: tuple[ConceptAgreement, ...] = ()
+    corrections: Corrections | None = None
+    alternatives: tuple[Alternative, ...] = ()
+    discovered_share: float | None = None
+    """Of the contributions to the leading labels, in size: what discovered concepts give."""

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import Field, StrictBool
+from pydantic import Field, StrictBool, StrictFloat, StrictStr
 
 from ..choices import ImageStatus
 from ..util.schema import Result, Strict
@@ -72,11 +72,14 @@ class NewCase(Strict):
 class GivenVerdict(Strict):
     labels: dict[str, StrictBool | None]
     """Whether the image has each label. One that is null or left out isn't known."""
+    concepts: dict[str, StrictStr | StrictFloat] = Field(default={}, max_length=1000)
+    """By id, the values of supervised concepts that the reviewer has set or confirmed."""
     note: str = Field(default="", max_length=2000)
 
 
 class Verdict(Result):
     labels: dict[str, bool | None]
+    concepts: dict[str, str | float]
     note: str
     agrees: bool
     """No known label differs from the case's findings. Those that it left open don't count."""

@@ -23,6 +23,7 @@ _NEARLY_ALL = 0.9  # of a stratum; with that many reviewed, all of them count
 class ReviewedImage:
     file: Path
     labels: dict[str, bool | None]
+    concepts: dict[str, str | float]
     patient: str
     station: str
     date: datetime
@@ -48,7 +49,7 @@ def reviewed_sample(store: CaseStore) -> Sample:
     first_ids = sa.select(sa.func.min(cases.c.id)).where(reviewable).group_by(cases.c.image)
     first = sa.select(cases).where(cases.c.id.in_(first_ids)).subquery()
     judged = (
-        sa.select(first, verdicts.c.labels)
+        sa.select(first, verdicts.c.labels, verdicts.c.concepts)
         .select_from(verdicts.join(cases, cases.c.id == verdicts.c.case_id))
         .join(first, first.c.image == cases.c.image)
         .order_by(first.c.id, verdicts.c.given, verdicts.c.number)
@@ -63,6 +64,7 @@ def reviewed_sample(store: CaseStore) -> Sample:
         ReviewedImage(
             file=store.folder.image_file(row.image),
             labels=row.labels,
+            concepts=row.concepts,
             patient=row.patient,
             station=row.station,
             date=moment_of(row.date),

@@ -17,6 +17,20 @@ from .records import Agreement, Case, CaseList, GivenVerdict, StoreInfo, Verdict
 from .tables import answers, cases, verdicts
 
 
+def _checked_values(given: Mapping[str, str | float], case: Case) -> dict[str, str | float]:
+    """Return corrected values, if the model that scored the case has those concepts and values."""
+    results = {each["id"]: each for each in (case.prediction or {}).get("concepts", ())}
+    for id, value in given.items():
+        if "reliable" not in results.get(id, ()):
+            raise InvalidRequest(f"This case has no supervised concept {id[:80]!r}.")
+        words = results[id].get("probabilities")
+        if words is None and isinstance(value, str):
+            raise InvalidRequest(f"{id} needs a number.")
+        if words is not None and not (value in words if words else isinstance(value, str)):
+            raise InvalidRequest(f"{id} needs one of its values: {'; '.join(words)}.")
+    return {id: storable(e[:80]) if isinstance(e, str) else e for id, e in given.items()}
+
+
 class CaseStore:
     def __init__(self, folder: StoreFolder, database: Database) -> None:
         self.folder = folder
@@ -138,8 +152,14 @@ class CaseStore:
             if etag not in (None, "*", before.etag):
                 raise Stale("Someone else has judged this case meanwhile. Read it again first.")
             agrees = self._agrees(before, labels)
-            verdict = {"labels": labels, "note": storable(given.note), "agrees": agrees, "who": who}
+            verdict: dict[str, object] = {
+                "labels": labels,
+                "note": storable(given.note),
+                "agrees": agrees,
+                "who": who,
+            }
             verdict |= {"given": time.time(), "chance": row["chance"] if row["drawn"] else None}
+            verdict["concepts"] = _checked_values(given.concepts, before)
             number = len(before.verdicts) + 1
             connection.execute(verdicts.insert(), {"case_id": id, "number": number, **verdict})
             state = "agreed" if agrees else "corrected"

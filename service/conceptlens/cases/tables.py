@@ -57,6 +57,7 @@ verdicts = sa.Table(
     sa.Column("case_id", sa.BigInteger, primary_key=True),
     sa.Column("number", sa.Integer, primary_key=True),
     sa.Column("labels", sa.JSON, nullable=False),
+    sa.Column("concepts", sa.JSON, nullable=False, server_default="{}"),
     sa.Column("note", sa.Text, nullable=False),
     sa.Column("agrees", sa.Boolean, nullable=False),
     sa.Column("who", sa.Text, nullable=False),

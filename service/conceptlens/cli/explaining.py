@@ -42,7 +42,8 @@ def _show(title: str, model: "Model", prediction: "Prediction") -> None:
     """The predicted labels, and a table of the leading labels' contributions."""
     reliable = {label.name: label.reliable for label in prediction.labels}
     names = [label_text(name, reliable[name]) for name in prediction.predicted]
-    say(f"{title}: {', '.join(names) or 'no finding'}" if reliable else title)
+    otherwise = "no finding" if prediction.assessment.assessed else "not assessed"
+    say(f"{title}: {', '.join(names) or otherwise}" if reliable else title)
     say(prediction.reason)
     labels = prediction.labels[:_LABELS_SHOWN]
     from ..concepts.results import value_of
@@ -51,14 +52,20 @@ def _show(title: str, model: "Model", prediction: "Prediction") -> None:
     if labels:
         rows.append(["baseline", "", *(f"{each.baseline:+.2f}" for each in labels)])
     for concept, domain in zip(prediction.concepts, model.concepts.domains, strict=True):
-        name = concept.id if concept.name == concept.id else f"{concept.id} {concept.name}"
+        is_named = concept.name != concept.id and concept.reliable is None
+        name = f"{concept.id} {concept.name}" if is_named else concept.id
+        name += " (unreliable)" if concept.reliable is False else ""
         if domain.is_present(value := value_of(concept)):
             contributions = [f"{each.contributions[concept.id]:+.2f}" for each in labels]
-            rows.append([name, model.names.value_text(concept.id, value, False), *contributions])
+            text = model.names.value_text(concept.id, value, False)
+            text += f" ({concept.activation:.0%})" if concept.probabilities else ""
+            rows.append([name, text, *contributions])
     if labels:
         rows.append(["logit", "", *(f"{each.logit:+.2f}" for each in labels)])
         rows.append(["probability", "", *(f"{each.probability:.3f}" for each in labels)])
     show_table(rows)
+    if prediction.check_first and prediction.predicted:
+        say(f"Check first: {', '.join(prediction.check_first[:_LABELS_SHOWN])}")
 
 
 @app.command()
@@ -168,8 +175,10 @@ def locate(
 
 
 def _show_what_if(model: "Model", result: "Intervention") -> None:
-    for change in result.changes:
-        say(f"{change.id}: {change.before:.3g} -> {change.after:.3g}")
+    for change in [*result.changes, *(result.propagated or ())]:
+        old, new = (e if isinstance(e, str) else f"{e:.3g}" for e in (change.before, change.after))
+        how = "" if change in result.changes else " (moved by the model)"
+        say(f"{change.id}: {old or 'none'} -> {new}{how}")
     _show("Predicted", model, result)
     if score := result.picture_score:
         say(f"The drawn picture, scored anew: {', '.join(score.predicted) or 'nothing'}")
@@ -179,7 +188,10 @@ def _show_what_if(model: "Model", result: "Intervention") -> None:
 def intervene(
     image: ImageFile,
     model: ModelName,
-    values: Annotated[list[str], Option("--set", help="Concepts and values: c0:1.5,c3:-2")],
+    values: Annotated[list[str], Option("--set", help="Such as c0:1.5,c3:-2 or Shape:oval.")],
+    propagate: Annotated[
+        bool, Option("--propagate", help="Let related supervised concepts follow.")
+    ] = False,
     out: Picture = None,
     size: Size = DEFAULT_SIDE,
     caption: Caption = True,
@@ -189,11 +201,13 @@ def intervene(
 ) -> None:
     """Predict and draw with some concepts set."""
     from ..explain import whatif
-    from ..explain.whatif import parse_values
+    from ..explain.settings import parse_values
 
     loaded = open_model(model, device, annotations)
     with _reading(image):
-        result = whatif.intervene(loaded, image, parse_values(",".join(values)), size, caption)
+        result = whatif.intervene(
+            loaded, image, parse_values(loaded, values), size, caption, propagate
+        )
     if not as_json:
         _show_what_if(loaded, result)
     _deliver(result, image, out, as_json)

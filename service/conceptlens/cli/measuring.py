@@ -1,6 +1,7 @@
 """Commands that take a model and labelled images."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,7 +25,7 @@ from .options import (
 
 if TYPE_CHECKING:
     from ..bundle.manifest import Task
-    from ..bundle.measures import Scores
+    from ..bundle.measures import ConceptAgreement, Corrections, Scores
     from ..labels import Dataset
 
 app = typer.Typer()
@@ -49,6 +50,15 @@ def show_scores(title: str, scores: "Scores", task: "Task", with_remarks: bool =
     show_table(tables.by_label(scores, task))
     for text in tables.remarks(scores) if with_remarks else ():
         say(text)
+
+
+def show_agreement(
+    entries: Sequence["ConceptAgreement"], corrections: "Corrections | None"
+) -> None:
+    from ..reports.agreement import agreement_blocks
+
+    for block in agreement_blocks(entries, corrections):
+        say(block) if isinstance(block, str) else show_table(block)
 
 
 class _Notes:
@@ -113,6 +123,7 @@ def evaluate(
         show_scores(f"{loaded.id.name}, split: {result.split}", result.scores, result.task)
         if result.pointing:
             show_table(tables.pointing(result.pointing))
+        show_agreement(result.concept_agreement, result.corrections)
         for each in result.measured:
             say(str(each))
         for group in result.subgroups:
@@ -219,6 +230,28 @@ def compare(
 
 @app.command()
 @with_column_flags
+def describe(
+    data: Annotated[Path, Argument(help="A folder of images, class folders or a label table.")],
+    model: ModelName,
+    out: Annotated[Path, Option(metavar="TABLE", help="The label table to write, as CSV.")],
+    count: Annotated[int, Option(min=1, help="At most this many images.")] = 100,
+    *,
+    columns: TableColumns,
+    device: DeviceName = "auto",
+) -> None:
+    """List the images most worth describing next, with the model's guesses beside empty columns."""
+    from ..evaluation.describe import run_description
+    from ..labels import Columns
+
+    loaded, chosen = open_model(model, device), Columns.model_validate(columns)
+    with Bars() as bars:
+        notes = run_description(loaded, data, out, count, chosen, bars.task("Looking"))
+    for text in notes:
+        note(text)
+
+
+@app.command()
+@with_column_flags
 def examples(
     data: Annotated[Path, Argument(help="A folder of images, class folders or a label table.")],
     model: ModelName,
@@ -259,4 +292,5 @@ def show_bundle(folder: Path, as_json: bool) -> None:
         print(info.model_dump_json())
     elif info.metrics.scores:
         show_scores(f"On the {info.metrics.split} images", info.metrics.scores, info.task)
+        show_agreement(info.metrics.concept_agreement, info.metrics.corrections)
     note(f"Wrote {folder}, version {info.version}. Its card is {folder / 'README.md'}.")

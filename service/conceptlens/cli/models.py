@@ -56,6 +56,7 @@ def _show_details(info: "ModelInfo") -> None:
         for id, each in [(concept.id, concept), *used]:
             mark = " (model-labelled)" if each.model_labelled else ""
             rows.append([id, f"{each.name or ''}{mark}", each.note or ""])
+        rows += [["", f"  {each.name}", ""] for each in concept.values or ()]
     show_table(rows)
 
 

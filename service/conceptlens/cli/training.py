@@ -5,12 +5,13 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
 from ..choices import Kind
+from ..errors import InvalidRequest
 from ..util.extras import need_extra
 from ..util.terminal import Bars, note, resumable, show_table
 from .measuring import show_bundle
@@ -64,6 +65,15 @@ def train(
         list[str] | None,
         Option("--concept-column", help="A column that holds a known concept. Repeat for more."),
     ] = None,
+    mask_column: Annotated[
+        str | None, Option(help="For parts: the column of masks of what the concepts describe.")
+    ] = None,
+    discover: Annotated[
+        int | None, Option(help="For parts: also find up to this many concepts of its own.")
+    ] = None,
+    folds: Annotated[
+        int | None, Option(help="For parts: learn from all images, and measure on so many folds.")
+    ] = None,
     backbone: Annotated[
         str | None,
         Option(metavar="NAME|FOLDER", help="For parts: a Hugging Face model, or its folder."),
@@ -81,9 +91,16 @@ def train(
     from conceptlens_training.methods import METHODS
     from conceptlens_training.train import train
 
-    flags = _flags(steps, seed, columns)
+    flags: dict[str, Any] = _flags(
+        steps, seed, columns | ({"mask": mask_column} if mask_column else {})
+    )
     if concept_columns:
         flags |= METHODS[kind].settings_for_concept_columns(concept_columns)
+    further = {"discover": discover, "folds": folds}
+    if given := {name: value for name, value in further.items() if value is not None}:
+        flags["supervised"] = flags.get("supervised", {}) | given
+    if kind != "parts" and (given or mask_column):
+        raise InvalidRequest("--mask-column, --discover and --folds are for a parts model.")
     if backbone:
         flags |= METHODS[kind].settings_for_backbone(backbone)
     if no_pictures:
@@ -152,6 +169,10 @@ def export(
     int8: Annotated[
         bool | None, Option(help="A parts model's encoder in eight bits. Default: as its parent.")
     ] = None,
+    samples: Annotated[
+        str | None,
+        Option(metavar="FOLDER|MODEL", help="For parts: synthetic images to choose samples from."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Turn a run into an ONNX bundle with its model card."""
@@ -159,5 +180,5 @@ def export(
     from conceptlens_training.export.bundle import export
 
     with Bars() as bars:
-        export(run, out, split, overwrite, bars, examples, int8)
+        export(run, out, split, overwrite, bars, examples, int8, samples)
     show_bundle(out, as_json)

@@ -9,7 +9,11 @@ from .collection import Concepts
 from .continuous import ContinuousConcept
 from .parts import PartConcept
 from .slots import SlotConcept
+from .supervised import CategoricalConcept, NumericConcept
 
-AnyConcept = Annotated[ContinuousConcept | SlotConcept | PartConcept, Field(discriminator="type")]
+AnyConcept = Annotated[
+    ContinuousConcept | SlotConcept | PartConcept | CategoricalConcept | NumericConcept,
+    Field(discriminator="type"),
+]
 
 __all__ = ["AnyConcept", "Concept", "Concepts"]

@@ -11,6 +11,7 @@ from .base import Concept
 from .domains import Choices
 from .names import Annotations
 from .results import ConceptResult
+from .vocabulary import Vocabulary
 
 
 class Concepts:
@@ -22,6 +23,8 @@ class Concepts:
         self.columns = [slice(start, end) for start, end in pairwise(edges)]
         self.width = edges[-1]
         """The length of a code."""
+        self.vocabulary = Vocabulary(concepts, self.columns, self.width)
+        """The supervised ones among them."""
         self._unlearned = {
             index: domain.unlearned
             for index, domain in enumerate(self.domains)
@@ -63,6 +66,13 @@ class Concepts:
         changed = code.copy()
         changed[self.columns[index]] = self.domains[index].write(value, self.ids[index])
         return changed
+
+    def shown_value(self, index: int, value: float) -> float | str:
+        """Return a value as users give it: a categorical concept's is its word."""
+        domain = self.domains[index]
+        if isinstance(domain, Choices) and domain.names:
+            return domain.names[int(value)] if domain.is_present(value) else ""
+        return value
 
     def results(
         self, values: list[float], scores: Floats, names: Annotations

@@ -12,6 +12,9 @@ import numpy as np
 from ..errors import InvalidRequest, NotFound
 from ..util.arrays import Floats
 
+NO_VALUE = -1
+"""The value of a choice in an image where the model found nothing to describe."""
+
 
 @dataclass(frozen=True)
 class Interval:
@@ -25,6 +28,8 @@ class Interval:
     mean: float = 0
     spread: float = 1
     """The mean and the standard deviation over the training images."""
+    step: float = 1
+    """A counterfactual counts a move of this size as one change."""
 
     width: ClassVar[int] = 1
 
@@ -44,12 +49,14 @@ class Interval:
 
 @dataclass(frozen=True)
 class Choices:
-    """A one-hot vector in the code. The concept's value is the position of the 1."""
+    """A one-hot vector in the code, or probabilities. The value is the position of the largest."""
 
     used: tuple[bool, ...]
     """Whether each choice means anything."""
     unlearned: frozenset[int] = frozenset()
     """The choices that no labelled training image had, so that their weights mean nothing."""
+    names: tuple[str, ...] = ()
+    """The choices' own words, by which a user sets them. Slots have only numbers."""
 
     can_be_absent: ClassVar[bool] = False
 
@@ -58,7 +65,7 @@ class Choices:
         return len(self.used)
 
     def read(self, own: list[float]) -> int:
-        return own.index(max(own))
+        return own.index(largest) if (largest := max(own)) else NO_VALUE
 
     def write(self, value: float, id: str) -> Floats:
         if value not in range(self.width):
@@ -72,7 +79,7 @@ class Choices:
         return [choice for choice, is_used in enumerate(self.used) if is_used]
 
     def is_present(self, value: float) -> bool:
-        return True
+        return value != NO_VALUE
 
 
 Domain = Interval | Choices

@@ -7,6 +7,7 @@ from .collection import Concepts
 from .domains import Choices
 
 _LEAST_MOVE = 1e-6
+_LIKELIER = 0.05  # of equally few changes, those to more probable values win
 _BINARY, _SEMI_CONTINUOUS = 1, 2  # SciPy's kinds of unknown
 
 
@@ -25,21 +26,28 @@ def least_change(
     unit = np.eye(concepts.width)
     for index, (domain, own) in enumerate(zip(concepts.domains, concepts.columns, strict=True)):
         if isinstance(domain, Choices):
-            now = unit[own.start + code[own].argmax()]
-            others = (unit[own][int(each)] - now for each in domain.sweep())
-            moves += [(change, index, _BINARY, 0.0, 1.0) for change in others if change.any()]
+            now = code * unit[own].any(0)
+            others = [each for each in domain.sweep() if each != domain.read(code[own].tolist())]
+            for column in own.start + np.array(others, int):
+                cost = 1 - _LIKELIER * code[column]
+                moves.append((unit[column] - now, index, _BINARY, 0.0, 1.0, cost))
             continue
         low, high = domain.low - code[own.start], domain.high - code[own.start]
         for sign, least, most in ((1, low, high), (-1, -high, -low)):
             kind = _SEMI_CONTINUOUS if least > 0 else 0
-            moves.append((sign * unit[own.start], -1, kind, max(least, 0), max(most, 0)))
+            bounds = max(least, 0), max(most, 0)
+            moves.append((sign * unit[own.start], -1, kind, *bounds, 1 / domain.step))
     if not moves:
         return code if (needed <= 0).all() else None
-    changes, owners, kinds, lower, upper = map(np.array, zip(*moves, strict=True))
+    changes, owners, kinds, lower, upper, costs = map(np.array, zip(*moves, strict=True))
     one_choice_each = LinearConstraint(owners == np.arange(len(concepts))[:, None], ub=1)
+    constraints = [LinearConstraint(directions @ changes.T, needed), one_choice_each]
+    for pair in map(list, concepts.vocabulary.exclusions):  # a word's only move is to flip
+        flips = np.sign(changes[:, pair]).sum(1)
+        constraints.append(LinearConstraint(flips, ub=1 - (code[pair] > 0.5).sum()))
     solution = milp(
-        np.ones(len(moves)),
-        constraints=[LinearConstraint(directions @ changes.T, needed), one_choice_each],
+        costs,
+        constraints=constraints,
         integrality=kinds,
         bounds=Bounds(lower, upper),
     )

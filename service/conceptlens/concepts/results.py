@@ -1,6 +1,7 @@
 """What callers are told of a concept. A field that only one type has is left out for the others."""
 
 from ..util.schema import Result, where_it_applies
+from .domains import NO_VALUE
 
 
 class ConceptResult(Result):
@@ -14,8 +15,13 @@ class ConceptResult(Result):
     from the training mean. For slots, the winner's similarity."""
     share: float | None = where_it_applies()
     """For parts, the share of the image that the concept covers."""
-    value: float | None = where_it_applies()
-    """A measured concept's estimate, in the units of the training table."""
+    value: str | float | None = where_it_applies()
+    """A categorical concept's most probable value, or an estimate in the units of the training
+    table. Where the model finds no object to describe, a categorical concept has none."""
+    probabilities: dict[str, float] | None = where_it_applies()
+    """For a categorical concept, by value. Its activation is the largest of them."""
+    reliable: bool | None = where_it_applies()
+    """For a supervised concept. One that isn't has its usual value, and counts only once set."""
     slot: int | None = where_it_applies()
     slot_name: str | None = where_it_applies()
     slot_model_labelled: bool | None = where_it_applies()
@@ -42,11 +48,19 @@ class SlotInfo(Named):
     """By label: the concept's contribution when this slot wins."""
 
 
+class ValueInfo(Result):
+    name: str
+    share: float
+    """Of the described training images."""
+    weights: dict[str, float]
+    """By label: the concept's contribution when it surely has this value."""
+
+
 class ConceptInfo(Named):
     id: str
     name: str
     type: str
-    """parts, continuous or slots."""
+    """parts, continuous or slots; or for a supervised concept, categorical or numeric."""
     range: tuple[float, float] | None = where_it_applies()
     """The 1st and 99th percentiles of the activation in training. A part's starts at 0."""
     scale: tuple[float, float] | None = where_it_applies()
@@ -54,6 +68,9 @@ class ConceptInfo(Named):
     weights: dict[str, float] | None = where_it_applies()
     """By label: the change of the logit for one unit of activation."""
     slots: list[SlotInfo] | None = where_it_applies()
+    values: list[ValueInfo] | None = where_it_applies()
+    reliable: bool | None = where_it_applies()
+    """For a supervised concept: whether it agreed with people better than chance."""
     share_offset: float | None = where_it_applies()
     """For a part: its activation is sqrt(share + this) - sqrt(this)."""
     has_map: bool
@@ -64,4 +81,11 @@ class ConceptInfo(Named):
 
 def value_of(result: ConceptResult) -> float:
     """Return the number by which a what-if would set the concept to what it is in that result."""
+    if result.probabilities is not None:
+        return list(result.probabilities).index(str(result.value)) if result.value else NO_VALUE
     return result.activation if result.slot is None else result.slot
+
+
+def was_read(result: ConceptResult) -> bool:
+    """Return whether the result says anything about the image, and so counts towards drift."""
+    return result.reliable is not False and result.probabilities != {}

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from prometheus_client import Counter, Gauge
 
 from ..concepts.domains import Interval
-from ..concepts.results import value_of
+from ..concepts.results import value_of, was_read
 from ..runtime.model import Model
 from ..runtime.results import Prediction
 from .metrics import Metrics
@@ -57,6 +57,8 @@ class DriftCounters:
             for label in prediction.predicted:
                 gains[self._labels[label]] += 1
             for index, result in enumerate(prediction.concepts):
+                if not was_read(result):
+                    continue
                 gains[self._bins[index][self._concepts[index].drift_bin(value_of(result))]] += 1
                 if isinstance(domain := self._concepts.domains[index], Interval):
                     below, above = self._sums[index]

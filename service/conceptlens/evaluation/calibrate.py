@@ -73,7 +73,7 @@ def _fit(model: Model, fitted: EncodedDataset, points: OperatingPoints) -> Bundl
         raise InvalidData(f"Calibration needs {LEAST_IMAGES} images, and there are {len(targets)}.")
     if model.manifest.task == "exclusive" and (targets.sum(0) > 0).sum() < 2:
         raise InvalidData("Calibration needs images of at least two classes.")
-    logits = model.classifier.head.logits(fitted.images.codes)
+    logits = model.classifier.logits(fitted.images.codes)
     tests = None
     if alterations := model.manifest.alterations:
         some = fitted.dataset.files[:: 1 + len(targets) // MOST_IMAGES]

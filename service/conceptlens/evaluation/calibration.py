@@ -42,7 +42,7 @@ def unfittable(targets: Floats, task: Task) -> NDArray[np.bool_]:
     return ~((targets == 1).any(0) & (targets == 0).any(0)) & (task == "multilabel")
 
 
-def _fit_affine(
+def fit_affine(
     head: Head, logits: Floats, targets: Floats, task: Task, weights: Floats
 ) -> tuple[Floats, Floats]:
     """Exclusive: a temperature and a shift per class. Multi-label: a slope and a shift per label.
@@ -122,7 +122,7 @@ def calibrated(
     task = bundle.manifest.task
     assert bundle.manifest.head is not None
     old = bundle.manifest.head.as_arrays()
-    slopes, baseline = _fit_affine(
+    slopes, baseline = fit_affine(
         old, logits, targets, task, sampling / sampling[np.isfinite(targets)].mean()
     )
     probabilities = to_probabilities((logits - old.baseline) * slopes + baseline, task)

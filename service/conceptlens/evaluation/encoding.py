@@ -12,6 +12,7 @@ from ..errors import InvalidData
 from ..images import Pixels
 from ..labels import Columns, Dataset, read_dataset
 from ..labels.dataset import SPLITS, fold
+from ..labels.descriptions import columns_for
 from ..labels.loading import ImageStream
 from ..labels.measurements import sampling_weights
 from ..labels.table import reading_for
@@ -35,6 +36,9 @@ class Encoded:
     codes: Floats
     features: Floats
     familiar: Flags
+
+    def select(self, rows: Indexes) -> "Encoded":
+        return Encoded(self.codes[rows], self.features[rows], self.familiar[rows])
 
     def outcomes(
         self,
@@ -171,17 +175,21 @@ def read_for(model: Model, data: str | os.PathLike[str], columns: Columns | None
     labels = model.classifier.labels
     columns = (columns or Columns()).model_copy(update={"task": model.manifest.task})
     measured = [concept.source for concept in measured_concepts(model) if concept.source]
+    measured += [name for each in model.concepts.vocabulary.concepts for name in columns_for(each)]
     with reading_for(labels):
-        dataset = read_dataset(data, columns, not_labels=measured, expected=labels).for_model(
-            labels
-        )
+        dataset = read_dataset(data, columns, not_labels=measured, expected=labels)
+        if left_out := dataset.rows_with(model.manifest.left_out_labels):
+            note = f"Left out, being of too rare a class: {counted(len(left_out), 'image')}."
+            dataset = dataset.without_classes(model.manifest.left_out_labels).noting(note)
+            dataset = dataset.select(np.setdiff1d(np.arange(len(dataset.files)), left_out))
+        dataset = dataset.for_model(labels)
     weights = sampling_weights(dataset)
     if weights is None or weights.all():
         return dataset
     if not weights.any():
         raise InvalidData("Every sampling weight is 0.")
-    counted = replace(dataset, targets=np.where(weights > 0, dataset.targets, np.nan))
-    return counted.select(np.flatnonzero(weights.any(1)))
+    weighted = replace(dataset, targets=np.where(weights > 0, dataset.targets, np.nan))
+    return weighted.select(np.flatnonzero(weights.any(1)))
 
 
 def choose_split(dataset: Dataset, split: str | None, usual: str) -> tuple[Dataset, str]:

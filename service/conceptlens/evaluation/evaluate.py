@@ -7,16 +7,18 @@ from pathlib import Path
 import numpy as np
 
 from ..bundle.manifest import Task
-from ..bundle.measures import Scores
+from ..bundle.measures import ConceptAgreement, Corrections, Scores
 from ..errors import InvalidData
 from ..labels import Columns, Dataset
 from ..labels.boxes import read_boxes
+from ..labels.descriptions import read_descriptions
 from ..labels.measurements import numbers_in
 from ..runtime.maps import need_maps
 from ..runtime.model import Model
 from ..runtime.results import ModelId
 from ..util.progress import Progress
 from ..util.schema import Result
+from .agreement import how_true
 from .encoding import (
     EncodedDataset,
     choose_split,
@@ -61,6 +63,9 @@ class Figures(Result):
     subgroups: list[Subgroup]
     measured: list[MeasurementError]
     """For each measured concept that the data has values for."""
+    concept_agreement: tuple[ConceptAgreement, ...]
+    """For each supervised concept that the data describes."""
+    corrections: Corrections | None
     pointing: list[Pointing]
     """For each label that has boxes, if any were given."""
     notes: list[str]
@@ -146,6 +151,10 @@ def run_evaluation(
             scores = score(outcomes.select(np.flatnonzero(names == name)), labels, task)
             subgroups.append(Subgroup(column=column, value=str(name), scores=scores))
     measured, unread = _measurement_errors(model, encoded)
+    descriptions, foreign = read_descriptions(dataset, model.concepts)
+    agreement, corrections = how_true(
+        model, encoded.images.codes, descriptions, dataset.targets, outcomes.groups
+    )
     figures = Figures(
         model=model.id,
         task=task,
@@ -153,7 +162,9 @@ def run_evaluation(
         scores=score(outcomes, labels, task),
         subgroups=subgroups,
         measured=measured,
+        concept_agreement=agreement,
+        corrections=corrections,
         pointing=pointing(model, dataset, drawn) if drawn else [],
-        notes=[*dataset.notes, *unread],
+        notes=[*dataset.notes, *unread, *foreign],
     )
     return figures, encoded

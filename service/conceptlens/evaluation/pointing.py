@@ -44,9 +44,9 @@ def pointing(model: Model, dataset: Dataset, boxes: Boxes) -> list[Pointing]:
     outcomes: dict[int, list[tuple[bool, float]]] = defaultdict(list)
     for row, by_label in by_image.items():
         case = model.read(dataset.files[row])
-        cells = model.encode([case])[0].cells
+        encoding = model.encode([case])[0]
         for label, edges in by_label.items():
-            peak = _peak(label_cells(model, cells, dataset.labels[label]), case.region)
+            peak = _peak(label_cells(model, encoding, dataset.labels[label]), case.region)
             hit = peak is not None and any(
                 left <= peak[0] <= right and top <= peak[1] <= bottom
                 for left, top, right, bottom in edges

@@ -82,7 +82,7 @@ def _ratio(above: Floats, below: Floats) -> Floats:
     return np.divide(above, below, out=np.full(np.shape(above), np.nan), where=below > 0)
 
 
-def _weighted_auroc(truth: Floats, scores: Floats, weights: Floats) -> Floats:
+def weighted_auroc(truth: Floats, scores: Floats, weights: Floats) -> Floats:
     """One figure for each row of image weights. Ties count half."""
     order = np.argsort(scores)
     _, starts = np.unique(scores[order], return_index=True)
@@ -95,9 +95,9 @@ def _weighted_auroc(truth: Floats, scores: Floats, weights: Floats) -> Floats:
 def mean_auroc(targets: Floats, scores: Floats) -> float | None:
     """Over the labels that aren't too rare to judge. Training needs a figure even if all are."""
     ones = np.ones((1, len(targets)))
-    each = np.array([_weighted_auroc(y, s, ones) for y, s in zip(targets.T, scores.T, strict=True)])
+    each = np.array([weighted_auroc(y, s, ones) for y, s in zip(targets.T, scores.T, strict=True)])
     common = np.minimum((targets == 1).sum(0), (targets == 0).sum(0)) >= LEAST_TO_JUDGE
-    return _point(_mean_of_known(each[common] if common.any() else each))
+    return point_of(_mean_of_known(each[common] if common.any() else each))
 
 
 def _mean_of_known(figures: Floats) -> Floats:
@@ -123,7 +123,7 @@ def _label_figures(outcomes: Outcomes, draws: Floats) -> dict[str, Floats]:
     positives, negatives = count(positive), count(negative)
     columns = zip(outcomes.targets.T, outcomes.probabilities.T, weights.T, strict=True)
     return {
-        "auroc": np.array([_weighted_auroc(y, scores, draws * own) for y, scores, own in columns]),
+        "auroc": np.array([weighted_auroc(y, scores, draws * own) for y, scores, own in columns]),
         "sensitivity": _ratio(hits, positives),
         "specificity": _ratio(rejections, negatives),
         "ppv": _ratio(hits, hits + count(negative & said)),
@@ -167,9 +167,7 @@ def _overall_figures(
         **figures,
         "findings_per_image": weights @ reported.sum(1) / weights.sum(1),
         "findings_right": _ratio(found, found + wrong),
-        "any_finding_auroc": _weighted_auroc(
-            abnormal, any_finding(outcomes.probabilities), weights
-        ),
+        "any_finding_auroc": weighted_auroc(abnormal, any_finding(outcomes.probabilities), weights),
     }
 
 
@@ -227,7 +225,7 @@ def resample(
     return Resampled(means | joined(overall), each, np.concatenate(gaps, -1), in_means)
 
 
-def _point(figures: Floats) -> float | None:
+def point_of(figures: Floats) -> float | None:
     return None if np.isnan(figures[0]) else float(figures[0])
 
 
@@ -237,7 +235,7 @@ def _wilson(share: float, count: int) -> Interval:
     return max(0.0, middle - half), min(1.0, middle + half)
 
 
-def _interval(figures: Floats, groups: int, widen: bool) -> Interval | None:
+def interval_of(figures: Floats, groups: int, widen: bool) -> Interval | None:
     """`groups` is the number that the figure rests on.
 
     Resamples can't show errors that the data lacks. Where they reach 0 or 1, or all agree, the
@@ -329,8 +327,8 @@ def score(outcomes: Outcomes, labels: Sequence[Label], task: Task, widen: bool =
 
     def with_interval(name: str, values: Floats, groups: int) -> dict[str, Any]:
         is_a_share = name != "findings_per_image"
-        interval = _interval(values, groups, widen and is_a_share)
-        return {name: _point(values), f"{name}_interval": interval}
+        interval = interval_of(values, groups, widen and is_a_share)
+        return {name: point_of(values), f"{name}_interval": interval}
 
     positives, negatives = (((targets == y) * outcomes.cell_weights()).sum(0) for y in (1, 0))
     constant = _ratio(np.maximum(positives, negatives), positives + negatives)[:, None]
@@ -352,8 +350,8 @@ def score(outcomes: Outcomes, labels: Sequence[Label], task: Task, widen: bool =
                 name=label.name,
                 positives=int((truth == 1).sum()),
                 negatives=int((truth == 0).sum()),
-                accuracy=_point(figures.by_label["accuracy"][index]),
-                constant_accuracy=_point(constant[index]),
+                accuracy=point_of(figures.by_label["accuracy"][index]),
+                constant_accuracy=point_of(constant[index]),
                 threshold=label.threshold,
                 reliable=not label.unreliable,
                 reported=label.reported,
@@ -362,7 +360,7 @@ def score(outcomes: Outcomes, labels: Sequence[Label], task: Task, widen: bool =
         )
 
     count = len(np.unique(outcomes.groups))
-    overall_constant = _point(_mean_of_known(constant[figures.in_means & answered]))
+    overall_constant = point_of(_mean_of_known(constant[figures.in_means & answered]))
     if task == "exclusive":
         overall_constant = positives.max() / outcomes.image_weights().sum()
     normal = groups_with(_normal_and_flagged(outcomes, names, task)[0])

@@ -56,7 +56,7 @@ class CaseSheet:
     def _label_strip(self, label: LabelResult) -> Strip:
         tiles = [Tile(self.canvas.plain, [Line("the image, unaltered")])]
         if self.model.can("locate"):
-            cells = label_cells(self.model, self.canvas.encoding.cells, label.name)
+            cells = label_cells(self.model, self.canvas.encoding, label.name)
             mapped, _ = overlay(self.model, self.canvas, cells)
             signed = not maps_show_parts(self.model)
             key = "evidence: orange for, blue against" if signed else "evidence: orange for"

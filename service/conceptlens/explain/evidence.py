@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image
 
+from ..concepts.results import value_of
 from ..drawing.canvas import Canvas
 from ..drawing.layout import Line, Pictured, Sheet, Strip, Tile
 from ..errors import InvalidRequest, Unsupported
@@ -55,6 +56,9 @@ def locate(
     prediction = canvas.prediction
     input_lines = [Line("input")]
     maps = concept_cells(model, canvas.encoding.cells)
+    for each in prediction.concepts:
+        if each.id in model.concepts.vocabulary.ids:
+            maps[each.id] = maps[each.id] * each.activation
     if concept:
         index = model.concepts.index(concept)
         if concept not in maps:
@@ -64,7 +68,7 @@ def locate(
         title, quantity = model.names.title(concept), "activation"
     else:
         label = label or prediction.labels[0].name
-        cells = label_cells(model, canvas.encoding.cells, label)
+        cells = label_cells(model, canvas.encoding, label)
         result = next(each for each in prediction.labels if each.name == label)
         unmapped = (amount for id, amount in result.contributions.items() if id not in maps)
         value, offset = result.logit, result.baseline + sum(unmapped)
@@ -94,6 +98,12 @@ def locate(
         f", from {offset:+.2f}: {start}."
         f" Full colour is {full:.2g} in one of the {cells.size} regions."
     )
+    if concept in model.concepts.vocabulary.ids:
+        said = model.names.value_text(concept, value_of(prediction.concepts[index]))
+        tiles[1] = Tile(canvas.overlaid(np.abs(cells) / (np.abs(cells).max() or 1)), [Line(said)])
+        legend = "Orange shows the regions from which the concept was read."
+    elif label and model.concepts.vocabulary:
+        legend += " Each supervised concept's contribution is spread over where it was read."
     notes = [legend, *(warning.message for warning in evidence.warnings)]
     evidence._sheet = Sheet([Strip(title, tiles)], notes, caption)
     return evidence

@@ -42,8 +42,16 @@ class ExampleRanking:
     """-1 if the concept shows where its map is lowest."""
 
 
-def rankings_of(domain: Domain, values: Floats) -> list[ExampleRanking]:
-    """Return the ways in which images with those values can be examples of a concept."""
+def rankings_of(domain: Domain, values: Floats, codes: Floats) -> list[ExampleRanking]:
+    """Return the ways in which images with those values can be examples of a concept.
+
+    `codes` are the concept's own columns.
+    """
+    if isinstance(domain, Choices) and domain.names:
+        return [
+            ExampleRanking(name, np.where(values == number, codes[:, number], np.nan))
+            for number, name in enumerate(domain.names)
+        ]
     if isinstance(domain, Choices):
         return [
             ExampleRanking(f"slot {e}", np.where(values == e, 1, np.nan)) for e in domain.sweep()
@@ -105,7 +113,8 @@ class ExampleFinder:
         """Offer a batch for every concept. `maps` are by id, each (images, rows, columns)."""
         values = [concepts.values(code) for code in codes]
         for index, own in enumerate(zip(*values, strict=True)):
-            for ranking in rankings_of(concepts.domains[index], np.array(own)):
+            columns = codes[:, concepts.columns[index]]
+            for ranking in rankings_of(concepts.domains[index], np.array(own), columns):
                 self.offer(index, ranking, images, groups, own, maps.get(concepts.ids[index]))
 
     def found(self) -> Mapping[tuple[int, str], list[Example]]:
@@ -154,8 +163,8 @@ _DECODED_SIDE = 1024  # patches are cut from the file, which may have more detai
 
 class ExamplePatch(Result):
     file: str
-    value: int | float
-    """The concept's activation in that image, or its slot."""
+    value: int | float | str
+    """The concept's activation in that image, its slot, or its value."""
     box: tuple[float, float, float, float]
     """Left, top, right and bottom, as shares of the image's width and height."""
 
@@ -164,7 +173,7 @@ class ConceptExamples(Result):
     id: str
     name: str
     shows: str
-    """Which end or slot of the concept, if it has several: high, low, slot 3."""
+    """Which end or slot of the concept, if it has several: high, low, slot 3, oval."""
     patches: list[ExamplePatch]
 
 
@@ -254,7 +263,7 @@ def examples(
         patches = [
             ExamplePatch(
                 file=str(dataset.files[each.image]),
-                value=each.value,
+                value=model.concepts.shown_value(index, each.value),
                 box=_in_the_image(within(stream.regions[each.image], patch_box(each.cells, share))),
             )
             for each in found

@@ -31,12 +31,12 @@ def prototype(
     """Draw a typical image with much of the concept, or with that slot. A part is seen close."""
     painter, index = _sampler(model), model.concepts.index(concept)
     domain = model.concepts.domains[index]
+    if concept not in painter.concepts:
+        raise Unsupported(f"This model can't draw {concept}. See `conceptlens examples`.")
     if isinstance(domain, Choices) and slot is None:
         raise InvalidRequest("This concept has a prototype for each slot. Say which slot.")
     if not isinstance(domain, Choices) and slot is not None:
         raise Unsupported("This concept has no slots.")
-    if concept not in painter.concepts:
-        raise Unsupported(f"This model can't draw {concept}.")
     picture = painter.prototype(index, np.inf if slot is None else slot)
     if not domain.can_be_absent:
         return _enlarged(model, picture, size, caption)

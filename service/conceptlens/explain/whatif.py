@@ -21,13 +21,14 @@ from ..runtime.model import Model
 from ..runtime.results import Notice, Prediction
 from ..util.arrays import Floats
 from ..util.schema import Result, where_it_applies
+from .settings import Value, propagated, set_values
 
 
 class Change(Result):
     id: str
     name: str
-    before: int | float
-    after: int | float
+    before: int | float | str
+    after: int | float | str
 
 
 @dataclass(frozen=True)
@@ -40,37 +41,6 @@ class WhatIf:
     """None if the model can't draw the change."""
     rescored: Prediction | None
     """What the model says when it is given that picture as a new image."""
-
-
-def parse_values(text: str) -> dict[str, float]:
-    """Reads concepts with their values, written as `c0:1.5,c3:-2`."""
-    values: dict[str, float] = {}
-    for part in text.split(","):
-        concept, _, number = (piece.strip() for piece in part.partition(":"))
-        if concept in values:
-            raise InvalidRequest(f"{concept!r} is set twice.")
-        try:
-            values[concept] = float(number)
-        except ValueError:
-            raise InvalidRequest(f"{part!r} isn't concept:number, as in c0:1.5,c3:-2.") from None
-    return values
-
-
-def set_values(
-    model: Model, code: Floats, values: Mapping[str, float]
-) -> tuple[Floats, list[Notice]]:
-    """The code with those concepts set, and a warning for each value that had to be limited."""
-    warnings = []
-    for concept, value in values.items():
-        if not math.isfinite(value):
-            raise InvalidRequest(f"The value for {concept} must be a finite number.")
-        index = model.concepts.index(concept)
-        code = model.concepts.with_value(code, index, value)
-        used = model.concepts.values(code)[index]
-        if abs(used - value) > 1e-5:
-            message = f"{concept} was set to {used:.2f}, the end of its training range."
-            warnings.append(Notice(code="outside_training_range", message=message))
-    return code, warnings
 
 
 @dataclass(frozen=True)
@@ -106,6 +76,7 @@ def least_change_for(
     if not LEAST_MARGIN <= margin <= MAX_MARGIN:
         raise InvalidRequest(f"margin must be from {LEAST_MARGIN} to {MAX_MARGIN} logits.")
     candidates = []
+    code = model.concepts.vocabulary.for_the_head(code)
     for goal in _goals(model, code, model.classifier.index(label), present):
         nearest = least_change(model.concepts, code, goal.directions, margin - goal.lead)
         if nearest is not None:
@@ -113,16 +84,20 @@ def least_change_for(
     return min(candidates, key=lambda each: float(np.abs(each - code).sum()), default=None)
 
 
+def _changes(model: Model, prediction: Prediction, before: Floats, after: Floats) -> list[Change]:
+    concepts, changes = model.concepts, []
+    for index, pair in enumerate(zip(concepts.values(before), concepts.values(after), strict=True)):
+        old, new = (concepts.shown_value(index, value) for value in pair)
+        if old != new:
+            concept = prediction.concepts[index]
+            changes.append(Change(id=concept.id, name=concept.name, before=old, after=new))
+    return changes
+
+
 def what_if(model: Model, canvas: Canvas, code: Floats) -> WhatIf:
     variants = canvas.encoding.with_codes(code[None])
     prediction = model.explain(variants, [canvas.prepared])[0]
-    before = model.concepts.values(canvas.encoding.code)
-    after = model.concepts.values(code)
-    changes = [
-        Change(id=concept.id, name=concept.name, before=old, after=new)
-        for concept, old, new in zip(prediction.concepts, before, after, strict=True)
-        if old != new
-    ]
+    changes = _changes(model, prediction, canvas.encoding.code, code)
     drawable = model.painter.concepts if model.painter and model.can("traverse") else None
     if drawable is None or not drawable.issuperset(change.id for change in changes):
         return WhatIf(prediction, changes, image=None, rescored=None)
@@ -147,6 +122,8 @@ class Intervention(Prediction, Pictured):
     """The prediction for the changed concepts."""
 
     changes: list[Change]
+    propagated: list[Change] | None = where_it_applies()
+    """With `propagate`: the values that the model moved to suit the given ones. No person's."""
     picture_score: PictureScore | None
     """None if the model can't draw the change."""
     image_png: str | None = where_it_applies()
@@ -179,12 +156,22 @@ class Counterfactual(Intervention):
 
 
 def intervene(
-    model: Model, image: Drawable, values: Mapping[str, float], size: int, caption: bool
+    model: Model,
+    image: Drawable,
+    values: Mapping[str, Value],
+    size: int,
+    caption: bool,
+    propagate: bool = False,
 ) -> Intervention:
     canvas = canvas_of(model, image, size)
-    code, warnings = set_values(model, canvas.encoding.code, values)
+    given, warnings = set_values(model, canvas.encoding.code, values)
+    code = propagated(model, canvas.encoding.code, given, values) if propagate else given
     outcome = what_if(model, canvas, code)
-    result = Intervention(**_fields(outcome, warnings))
+    fields = _fields(outcome, warnings)
+    if propagate:
+        fields["changes"] = _changes(model, outcome.prediction, canvas.encoding.code, given)
+        fields["propagated"] = _changes(model, outcome.prediction, given, code)
+    result = Intervention(**fields)
     result._image = outcome.image
     strip = _strip("What if", canvas, outcome, goal=None)
     result._sheet = Sheet([strip], _notes(model, result), caption)
@@ -205,6 +192,10 @@ def counterfactual(
         raise Unsupported(f"{label} isn't reported, so no change gives it or removes it.")
     canvas = canvas_of(model, image, size)
     own = canvas.encoding.code
+    if model.concepts.vocabulary.found_nothing(own[None])[0]:
+        raise InvalidRequest(
+            "The model finds nothing to describe here, so no value can be changed."
+        )
     goal = f"{'gives' if present else 'removes'} {label}"
     warnings = []
     already = (label in canvas.prediction.predicted) == present
@@ -274,8 +265,11 @@ def _strip(title: str, canvas: Canvas, outcome: WhatIf, goal: str | None) -> Str
 
 def _notes(model: Model, result: Intervention) -> list[str]:
     notes = []
-    for change in result.changes:
-        before = model.names.value_text(change.id, change.before)
-        after = model.names.value_text(change.id, change.after)
-        notes.append(f"{model.names.title(change.id)}, from {before} to {after}")
+    for change in [*result.changes, *(result.propagated or ())]:
+        before, after = (
+            each if isinstance(each, str) else model.names.value_text(change.id, each)
+            for each in (change.before, change.after)
+        )
+        how = "" if change in result.changes else ", moved by the model"
+        notes.append(f"{model.names.title(change.id)}, from {before or 'none'} to {after}{how}")
     return notes + [warning.message for warning in about_the_image(result.warnings)]

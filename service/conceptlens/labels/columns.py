@@ -56,8 +56,10 @@ def _is_about_masks(name: str) -> bool:
     return not {"mask", "masks", "segmentation"}.isdisjoint(words_of(name))
 
 
-def mask_column(sheet: Spreadsheet) -> str | None:
-    """Return the column that has a name like `mask`, and the names of files in it."""
+def mask_column(sheet: Spreadsheet, chosen: str | None) -> str | None:
+    """Return the chosen column, or one with a name like `mask` and the names of files in it."""
+    if chosen:
+        return sheet.find(chosen, (), "--mask-column")
     for name in filter(_is_about_masks, sheet.columns):
         if Path(next(filter(None, sheet.columns[name]), "")).suffix[1:2].isalpha():
             return name

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import compress
 from pathlib import Path
 from typing import Literal
 
@@ -58,6 +59,8 @@ class Columns(Strict):
     """One column of label names, or several 0/1 columns."""
     group: str | None = None
     split: str | None = None
+    mask: str | None = None
+    """For supervised concepts: the files that show the object which the descriptions are about."""
     weight: str | None = None
     """For evaluating and calibrating: how many images like it each one stands for."""
     task: Literal["exclusive", "multilabel"] | None = None
@@ -142,6 +145,18 @@ class Dataset:
 
     def rows_of(self, split: str) -> NDArray[np.intp]:
         return np.flatnonzero(np.array(self.splits) == split)
+
+    def rows_with(self, labels: Sequence[str]) -> list[int]:
+        """Return the rows that have any of those labels."""
+        wanted = [fold(name) in map(fold, labels) for name in self.labels]
+        return np.flatnonzero((self.targets[:, wanted] == 1).any(1)).tolist()
+
+    def without_classes(self, labels: Sequence[str]) -> "Dataset":
+        """Return the data without those classes. Their images stay, as unlabelled ones."""
+        kept = [fold(name) not in map(fold, labels) for name in self.labels]
+        targets = self.targets[:, kept]
+        targets[self.rows_with(labels)] = np.nan
+        return replace(self, labels=list(compress(self.labels, kept)), targets=targets)
 
     def noting(self, *notes: str) -> "Dataset":
         return replace(self, notes=(*self.notes, *notes))

@@ -32,6 +32,11 @@ def read_reviewed(path: Path, url: str | None = None, weighted: bool = True) -> 
         "month": [f"{each.date:%Y-%m}" for each in images],
         WEIGHT: [f"{each.weight:.6g}" for each in images],
     }
+    described = {
+        id: [str(each.concepts.get(id, "")) for each in images]
+        for id in dict.fromkeys(id for each in images for id in each.concepts)
+    }
+    columns = columns | described
     if strata := sample.unrepresented:
         listed = ", ".join(f"{name} ({size:,})" for name, size in strata.items())
         problem = f"No case that was drawn at random has a verdict among these: {listed}."
@@ -71,4 +76,4 @@ def write_reviewed(path: Path, dataset: Dataset) -> None:
         + [as_cell(column[row]) for column in dataset.columns.values()]
         for row, file in enumerate(dataset.files)
     )
-    write_csv(path, ["file", "patient", *map(as_cell, header), *dataset.columns], rows)
+    write_csv(path, ["file", "patient", *map(as_cell, [*header, *dataset.columns])], rows)

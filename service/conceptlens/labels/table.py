@@ -58,7 +58,7 @@ def _with_files(
         finder = FileFinder(sheet)
         files = finder.column(table.file_column)
         sheet = replace(sheet, notes=(*sheet.notes, *finder.notes()))
-    name = columns.mask_column(sheet)
+    name = columns.mask_column(sheet, chosen.mask)
     listed = sheet.columns[name] if name else [""] * len(files)
     masks: list[tuple[Path, ...]] = [(sheet.path.parent / cell,) if cell else () for cell in listed]
     return sheet, files, masks
@@ -82,7 +82,7 @@ def read_tables(
     file = next(name for name in sheet.columns if fold(name) == fold(tables[0].file_column))
     group = columns.group_column(sheet, chosen.group)
     split = sheet.find(chosen.split, columns.SPLIT_NAMES, "--split-column")
-    mask = columns.mask_column(sheet)
+    mask = columns.mask_column(sheet, chosen.mask)
     weights = [
         n
         for n in sheet.columns
@@ -115,7 +115,7 @@ def read_tables(
         "splits": [split],
         "masks": [mask],
         "weights": weights,
-        "measurements": measured,
+        "concepts": measured,
     }
     used = {role: list(filter(None, names)) for role, names in roles.items() if any(names)}
     place = " and ".join(str(table.sheet.path) for table in tables)

@@ -4,7 +4,7 @@ from functools import partial
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from ..concepts.results import value_of
+from ..concepts.results import value_of, was_read
 from ..engine.drift import DriftCounters
 from ..engine.metrics import Metrics
 from ..runtime.model import Model
@@ -80,5 +80,7 @@ class ListenerMetrics:
         for label in self._model.classifier.labels:
             self._labels.labels(*where, label).inc(label in prediction.predicted)
         for concept, result in zip(self._model.concepts, prediction.concepts, strict=True):
+            if not was_read(result):
+                continue
             bin = list(concept.drift_bins())[concept.drift_bin(value_of(result))]
             self._bins.labels(*where, concept.id, bin).inc()

@@ -4,10 +4,12 @@ import re
 
 from ..bundle.folder import EXAMPLES
 from ..bundle.manifest import Manifest
+from ..bundle.measures import OUT_OF_FOLD
 from ..bundle.store import Bundle
 from ..concepts.names import Annotations
 from ..util.text import NOT_A_DEVICE, Table
 from . import tables
+from .agreement import agreement_blocks
 from .concept_tables import ConceptTables
 from .tables import figure
 
@@ -47,6 +49,12 @@ def _performance(manifest: Manifest) -> list[str]:
     if metrics.scores is None:
         return []
     method = f"Measured through this bundle's ONNX graphs on the {metrics.split} images."
+    if metrics.split == OUT_OF_FOLD:
+        method = (
+            "This bundle learned from all images. So these figures are pooled from models that were"
+            " trained in the same way on folds of whole groups, each on the images that it left out."
+            " Familiarity isn't part of them."
+        )
     if metrics.split.endswith(("val", "calibration")):
         method += " The model was calibrated on those, so these figures flatter it."
     return [
@@ -67,7 +75,7 @@ def _calibration(manifest: Manifest) -> list[str]:
         f"Probabilities were calibrated on {metrics.calibration_images:,} images, and assume their"
         f" prevalence: {prevalence}. Where yours differs, run `conceptlens calibrate`."
     )
-    if metrics.out_of_fold_images:
+    if metrics.out_of_fold_images and metrics.split != OUT_OF_FOLD:
         calibration += (
             f" The validation images were too few, so {metrics.out_of_fold_images:,} of those are"
             " training images, each predicted by a model that was trained without it."
@@ -109,6 +117,22 @@ def with_current_names(card: str, bundle: Bundle, names: Annotations) -> str:
     """A stored card, with its section on the concepts written anew."""
     section = "\n\n".join(_concepts(ConceptTables(bundle.manifest, names))) + "\n\n"
     return re.sub(r"(?ms)^## Concepts\r?$.*?(?=^## |\Z)", lambda _: section, card, count=1)
+
+
+def _truth(manifest: Manifest) -> list[str]:
+    metrics = manifest.metrics
+    blocks = agreement_blocks(metrics.concept_agreement, metrics.corrections)
+    if metrics.alternatives:
+        rows = [[e.name, figure(e.accuracy), figure(e.mean_auroc)] for e in metrics.alternatives]
+        blocks.append([["The labels are decided from", "Accuracy", "Mean AUROC"], *rows])
+        blocks.append(
+            "That is what the vocabulary costs or gains, if each always answered. The black box is a"
+            " linear classifier on the features that the concepts are read from."
+        )
+    if metrics.discovered_share is not None:
+        blocks.append(f"Discovered concepts carry {metrics.discovered_share:.0%} of the decisions.")
+    shown = [each if isinstance(each, str) else _table(each) for each in blocks]
+    return ["## Are the reasons true?", *shown] if shown else []
 
 
 def _faithfulness(manifest: Manifest) -> list[str]:
@@ -171,6 +195,9 @@ def _limits(manifest: Manifest, concepts: ConceptTables) -> list[str]:
         limits.append(
             f"Familiarity has a test for images that are: {', '.join(manifest.alterations)}."
         )
+    if manifest.left_out_labels:
+        names = _plain(", ".join(manifest.left_out_labels))
+        limits.append(f"These classes had too few images to be learned: {names}.")
     limits.append("`familiar: true` doesn't mean that the answer is right.")
     limits += concepts.limits()
     return ["## Limits", "\n".join(f"- {limit}" for limit in limits)]
@@ -188,6 +215,7 @@ def render_card(bundle: Bundle, names: Annotations) -> str:
         *_use(manifest),
         *_performance(manifest),
         *_concepts(concepts),
+        *_truth(manifest),
         *_faithfulness(manifest),
         *_shortcuts(manifest),
         *_other_labs(manifest),

@@ -18,6 +18,11 @@ _PARTS_LEGEND = (
     " goes when its own cells are painted over, and when as many other cells are. One with"
     " *no visible sign* hardly needs its own cells in the training images, so no reason names it."
 )
+_SUPERVISED_LEGEND = (
+    "These are people's own words, learned from the images that they described. The numbers are"
+    " contributions in logits. An *unreliable* concept agreed with people no better than chance, and"
+    " counts only once a person sets it."
+)
 _PAINTED_LEGEND = (
     "*Painted* is what the model finds in its own pictures, saved as JPEG: of a concept that was"
     " removed, and of one that was added."
@@ -39,10 +44,13 @@ class ConceptTables:
         self._choices = [each for each in described if each.slots]
         can_be_absent = (domain.can_be_absent for domain in self._concepts.domains)
         self._parts = [e for e, is_part in zip(described, can_be_absent, strict=True) if is_part]
-        self._numbers = [each for each in described if each not in self._choices + self._parts]
+        self._supervised = [each for each in described if each.reliable is not None]
+        others = self._choices + self._parts + self._supervised
+        self._numbers = [each for each in described if each not in others]
 
     def blocks(self) -> Blocks:
         return [
+            *(self._about_supervised(self._supervised) if self._supervised else ()),
             *(self._about_parts(self._parts) if self._parts else ()),
             *(self._about_numbers(self._numbers) if self._numbers else ()),
             *(self._about_choices(self._choices) if self._choices else ()),
@@ -64,6 +72,25 @@ class ConceptTables:
 
     def _first_cells(self, concept: ConceptInfo) -> list[str]:
         return [concept.id, self._concepts.get(concept.id).marked_name(self._names) or "-"]
+
+    def _about_supervised(self, concepts: Sequence[ConceptInfo]) -> Blocks:
+        rows = [["Concept", "Value", "In training", "Most for", "Most against"]]
+        for concept in concepts:
+            name = self._concepts.get(concept.id).title(self._names)
+            name += "" if concept.reliable else " (unreliable)"
+            values = [
+                (each.name, f"{each.share:.0%}", each.weights) for each in concept.values or ()
+            ]
+            if concept.range:
+                values = [
+                    ("one unit more", "{:g} to {:g}".format(*concept.range), concept.weights or {})
+                ]
+            for value, share, weights in values:
+                rows.append(
+                    [name, value, share, *(self._strongest_label(weights, e) for e in (1, -1))]
+                )
+                name = ""
+        return [rows, _SUPERVISED_LEGEND]
 
     def _about_parts(self, parts: Sequence[ConceptInfo]) -> Blocks:
         metrics = self._manifest.metrics

@@ -22,6 +22,7 @@ from ..util.arrays import Floats
 from ..util.files import check_replaceable, write_atomically
 from ..util.text import NOT_A_DEVICE, Table, as_html, label_text
 from . import tables
+from .agreement import agreement_blocks
 
 _EXTREMES = 5  # images at each end of a concept
 _MISTAKES = 12
@@ -199,7 +200,9 @@ def _extremes(model: Model, encoded: EncodedDataset) -> dict[str, list[list[Exam
     values = np.array([model.concepts.values(code) for code in encoded.images.codes])
     extremes = {}
     for concept, column in zip(model.concepts.ids, values.T, strict=True):
-        order = column.argsort()
+        own = model.concepts.columns[model.concepts.index(concept)]
+        is_surest = encoded.images.codes[:, own].max(1) * np.where(column, 1, -1)
+        order = np.lexsort((is_surest, column))
         extremes[model.names.title(concept)] = [
             [_example(encoded, row, model.names.value_text(concept, column[row])) for row in rows]
             for rows in (order[:_EXTREMES], order[-_EXTREMES:])
@@ -222,6 +225,7 @@ def _render(evaluation: Evaluation, model: Model, encoded: EncodedDataset) -> st
         "report.html",
         evaluation=evaluation,
         tables=tables,
+        agreement=agreement_blocks(evaluation.concept_agreement, evaluation.corrections),
         subgroups=_subgroup_tables(evaluation),
         mistakes=_mistakes(model, encoded, outcomes),
         roc=_roc_plots(evaluation, outcomes, names),

@@ -24,6 +24,9 @@ def assemble(
     """Return the prediction for each code. `about_use` is what each image's tags gave rise to."""
     manifest, classification = classifier.manifest, classifier.classify(codes)
     scores = codes if similarities is None else similarities
+    check_first = classifier.check_first(codes, classification) if concepts.vocabulary else None
+    is_empty = concepts.vocabulary.found_nothing(codes).tolist()
+    classification.decisions[is_empty] = False
     predictions = []
     for row, code in enumerate(codes):
         values = concepts.values(code)
@@ -34,6 +37,7 @@ def assemble(
             familiar[row],
             about_use[row],
             concepts.phrases(concepts.unlearned(values), values, names),
+            is_empty[row],
         )
         called = assessment.findings + assessment.uncertain
         contributions = classifier.contributions_to(called, classification, row)
@@ -48,6 +52,7 @@ def assemble(
                 assessment=assessment,
                 reason=give_reason(manifest, concepts, names, values, assessment, contributions),
                 any_finding=classifier.any_finding(classification, row),
+                check_first=check_first[row] if check_first else None,
             )
         )
     return predictions

@@ -11,8 +11,11 @@ HEADLINES = {"not_assessed": "Not assessed", "failed": "Failed"}
 """For an image without an assessment, by its status."""
 
 _UNRELIABLE_LABEL = "unreliable_label"
-FROM_THE_CODE = ("unfamiliar_image", "unlearned_value", _UNRELIABLE_LABEL)
+FROM_THE_CODE = ("unfamiliar_image", "unlearned_value", "nothing_found", _UNRELIABLE_LABEL)
 """The codes of the warnings that `assess` makes itself."""
+_NOTHING_FOUND = (
+    "The model finds no lesion or other object to describe. That doesn't mean that there is none."
+)
 _UNFAMILIAR = "The image is unlike those that the model was trained on."
 
 
@@ -28,6 +31,7 @@ def assess(
     familiar: bool,
     about_use: Sequence[Notice],
     unlearned: Sequence[str],
+    found_nothing: bool = False,
 ) -> tuple[Assessment, list[Notice]]:
     """The assessment of an image with those numbers for its labels, and its warnings.
 
@@ -39,6 +43,9 @@ def assess(
         obstacles.append(_UNFAMILIAR)
         message = f"{_UNFAMILIAR} Don't rely on this result."
         warnings.append(Notice(code="unfamiliar_image", message=message))
+    if found_nothing:
+        obstacles.append(_NOTHING_FOUND)
+        warnings.append(Notice(code="nothing_found", message=_NOTHING_FOUND))
     if unlearned:
         message = f"The model has learned no labels for images whose {' and '.join(unlearned)}."
         obstacles.append(message)

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
 from ..bundle.graphs import Head
 from ..bundle.manifest import Manifest, Task
+from ..concepts import Concepts
 from ..errors import NotFound, Unsupported
 from ..util.arrays import Flags, Floats
 from .results import LabelResult
@@ -48,11 +50,12 @@ class Classifier:
         self.manifest = manifest
         self._graph = graph
         self._concept_ids = [concept.id for concept in manifest.concepts]
+        self._vocabulary = Concepts(manifest.concepts).vocabulary
         self.labels = [label.name for label in manifest.labels]
         self._reported = np.array([label.reported for label in manifest.labels], bool)
         self.baseline = manifest.head.baseline if manifest.head else ()
 
-    @property
+    @cached_property
     def head(self) -> Head:
         self.need_labels()
         assert self.manifest.head
@@ -68,16 +71,27 @@ class Classifier:
             raise NotFound(f"There is no label {label!r}. The model has {', '.join(self.labels)}.")
         return self.labels.index(label)
 
+    def logits(self, codes: Floats) -> Floats:
+        return self.head.logits(self._vocabulary.for_the_head(codes))
+
     def classify(self, codes: Floats) -> Classification:
         """`codes` is (images, inputs)."""
         if self._graph:
-            outputs = self._graph(code=codes)
+            vocabulary = self._vocabulary
+            outputs = self._graph(code=vocabulary.for_the_head(codes) if vocabulary else codes)
             logits, contributions = outputs["logits"], outputs["contributions"]
         else:
             logits = np.zeros((len(codes), 0))
             contributions = np.zeros((len(codes), 0, len(self._concept_ids)))
         probabilities = to_probabilities(logits, self.manifest.task)
         return Classification(logits, contributions, probabilities, self.decide(probabilities))
+
+    def check_first(self, codes: Floats, classification: Classification) -> list[list[str]]:
+        """Return for each code the supervised concepts' ids, the most worth checking first."""
+        to_chances = partial(to_probabilities, task=self.manifest.task)
+        vocabulary = self._vocabulary
+        order = vocabulary.check_order(codes, self.head.weights, classification.logits, to_chances)
+        return [[vocabulary.ids[index] for index in row] for row in order.tolist()]
 
     def decide(self, probabilities: Floats) -> Flags:
         """The most probable class, or every reported label that reaches its threshold."""

@@ -45,7 +45,9 @@ def describe_concepts(
             }
         else:
             contributions = (np.eye(domain.width) - centre[own]) @ weights[:, own].T
-            for number, slot in enumerate(fields["slots"]):
+            for value, amounts in zip(fields.get("values", ()), contributions, strict=False):
+                value["weights"] = by_label(amounts)
+            for number, slot in enumerate(fields.get("slots", ())):
                 annotation = names.of(concept.id, number)
                 slot |= {**dict(annotation), "free": slot["free"] and not annotation.name}
                 fields["slots"][number] = SlotInfo(

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..choices import Kind
+from ..concepts.vocabulary import Vocabulary
 from ..images import Pixels
 from ..util.arrays import Floats
 
@@ -26,7 +27,8 @@ class Encoding:
     features: Floats
     """(images, features), by which familiarity is judged."""
     cells: Floats | None = None
-    """(images, concepts with a map, rows, columns): each activation, split over the image."""
+    """(images, concepts with a map, rows, columns): each activation, split over the image. A
+    supervised concept's cells sum to 1, and say where it was read."""
     similarities: Floats | None = None
     """Shaped like the code: how like each choice the image is. Without it, the code stands in."""
     deviation: Floats | None = None
@@ -71,11 +73,19 @@ class ClapEncoder:
 @dataclass
 class PartsEncoder:
     graphs: Mapping[str, RunGraph]
+    vocabulary: Vocabulary
     features_are_errors = False
 
     def encode(self, pixels: Pixels) -> Encoding:
+        """The encoder reads the supervised concepts, and a codebook the parts that follow them."""
         encoded = self.graphs["encoder"](pixels=pixels)
-        return Encoding(**encoded, **self.graphs["codebooks"](patches=encoded["patches"]))
+        if "patches" in encoded:
+            for name, parts in self.graphs["codebooks"](patches=encoded["patches"]).items():
+                encoded[name] = np.hstack([encoded[name], parts]) if name in encoded else parts
+        if self.vocabulary:
+            found = encoded.pop("objectness") >= 0.5 if "objectness" in encoded else None
+            encoded["code"] = self.vocabulary.as_served(encoded["code"], found)
+        return Encoding(**encoded)
 
 
 @dataclass
@@ -96,8 +106,7 @@ class IcsnEncoder:
         return Encoding(**matched, style=encoded["style"], features=features)
 
 
-ENCODERS: dict[Kind, Callable[[Mapping[str, RunGraph]], Encoder]] = {
-    "parts": PartsEncoder,
-    "clap": ClapEncoder,
-    "icsn": IcsnEncoder,
-}
+def encoder_of(kind: Kind, graphs: Mapping[str, RunGraph], vocabulary: Vocabulary) -> Encoder:
+    if kind == "parts":
+        return PartsEncoder(graphs, vocabulary)
+    return ClapEncoder(graphs) if kind == "clap" else IcsnEncoder(graphs)

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..errors import Unsupported
 from ..util.arrays import Floats
+from .encoders import Encoding
 from .model import Model
 
 
@@ -33,12 +34,19 @@ def concept_cells(model: Model, cells: Floats | None) -> dict[str, Floats]:
     return dict(zip(model.manifest.mapped_concepts(), np.moveaxis(cells, -3, 0), strict=True))
 
 
-def label_cells(model: Model, cells: Floats | None, label: str) -> Floats:
+def label_cells(model: Model, encoding: Encoding, label: str) -> Floats:
     """Return one image's map for a label. It sums to the mapped concepts' contributions."""
-    weights = model.classifier.head.weights[model.classifier.index(label)]
-    maps = concept_cells(model, cells)
-    columns = [model.concepts.columns[model.concepts.index(id)].start for id in maps]
-    return np.tensordot(weights[columns], list(maps.values()), axes=1)
+    index, concepts = model.classifier.index(label), model.concepts
+    weights = model.classifier.head.weights[index]
+    contributions = model.classifier.classify(encoding.code[None]).contributions[0, index]
+    maps = concept_cells(model, encoding.cells)
+    factors = [
+        contributions[own]
+        if id in concepts.vocabulary.ids
+        else weights[concepts.columns[own].start]
+        for id, own in zip(maps, map(concepts.index, maps), strict=True)
+    ]
+    return np.tensordot(factors, list(maps.values()), axes=1)
 
 
 def maps_show_parts(model: Model) -> bool:

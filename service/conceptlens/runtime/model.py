@@ -26,7 +26,7 @@ from ..util.arrays import Flags, Floats
 from .assembly import assemble
 from .classifier import Classifier
 from .describing import describe_concepts, describe_labels
-from .encoders import ENCODERS, Encoding
+from .encoders import Encoding, encoder_of
 from .intended_use import check_use
 from .names import ConceptNames
 from .painters import Painter, painter_of
@@ -69,7 +69,7 @@ class Model:
         self.graphs = Graphs(bundle.files, device, threads, side, open_graph)
         self.provider = self.graphs["encoder"].provider
         self.concepts = Concepts(self.manifest.concepts)
-        self.encoder = ENCODERS[self.manifest.kind](self.graphs)
+        self.encoder = encoder_of(self.manifest.kind, self.graphs, self.concepts.vocabulary)
         self.painter = painter_of(bundle, self.concepts, self.graphs)
         self.classifier = Classifier(self.manifest, self.graphs.get("head"))
         self.names = ConceptNames(self.concepts, annotations)
@@ -79,7 +79,7 @@ class Model:
         return capability in self.manifest.capabilities
 
     def need_painter(self) -> Painter:
-        if self.painter is None:
+        if self.painter is None or not self.painter.concepts:
             raise Unsupported("This model draws no pictures. Its what-ifs give the numbers.")
         return self.painter
 
@@ -218,7 +218,8 @@ class Model:
         shapes = (head.weights.shape, head.baseline.shape, head.centre.shape)
         if shapes != ((labels, inputs), (labels,), (inputs,)):
             return False
-        return np.allclose(found.logits, head.logits(codes), rtol=1e-4, atol=1e-4)
+        expected = self.classifier.logits(codes)
+        return np.allclose(found.logits, expected, rtol=1e-4, atol=1e-3)
 
 
 def load_model(

@@ -41,6 +41,8 @@ class ConceptNames:
         """Sets fields of a concept's or a slot's annotation, for every process that reads them."""
         assert self._store is not None
         domain = self._concepts.domains[self._concepts.index(concept)]
-        if slot is not None and not (isinstance(domain, Choices) and 0 <= slot < domain.width):
+        if slot is not None and not (
+            isinstance(domain, Choices) and 0 <= slot < domain.width and not domain.names
+        ):
             raise NotFound(f"{concept} has no slot {slot}.")
         return self._store.update(key(concept, slot), changes, etag)

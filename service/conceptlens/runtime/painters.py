@@ -117,8 +117,9 @@ class PartsPainter:
         self._ids = concepts.ids
         parts = [index for index, domain in enumerate(concepts.domains) if domain.can_be_absent]
         self._columns = [concepts.columns[index].start for index in parts]
-        self.concepts = frozenset(concepts.ids[index] for index in parts)
-        self.graphs = _drawing_graphs(graphs, "painter", "planner")
+        draws = "traverse" in bundle.manifest.capabilities  # or it only holds samples
+        self.concepts = frozenset(concepts.ids[index] for index in parts if draws)
+        self.graphs = _drawing_graphs(graphs, "painter", "planner") if draws else {}
 
     def _painted(self, pixels: Pixels, encoding: Encoding, codes: Floats) -> Floats:
         copies, patches = (

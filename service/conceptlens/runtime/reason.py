@@ -49,7 +49,7 @@ def give_reason(
     for label in reported[:_MOST_LABELS]:
         supporting = _supporting(contributions[label])
         signs = [index for index in supporting if concepts[index].is_a_sign()]
-        phrases = concepts.phrases(signs, values, names)
+        phrases = list(dict.fromkeys(concepts.phrases(signs, values, names)))
         otherwise = "no visible sign" if supporting else "no concept speaks for it"
         subject = label.replace("_", " ")
         if label in assessment.uncertain:

@@ -65,6 +65,8 @@ class Prediction(Result):
     """Why, in one plain sentence from the concepts' names."""
     any_finding: float | None = where_it_applies()
     """For a multi-label model: from 0 to 1, to sort a worklist by."""
+    check_first: list[str] | None = where_it_applies()
+    """The supervised concepts' ids, by how far a person's answer is expected to move the labels."""
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.model.name}: {self.reason}>"

@@ -46,6 +46,8 @@ def _concept_columns(concept: ConceptInfo) -> ColumnTypes:
     """Return the fields of a concept's result that get a column, each with its type."""
     if concept.slots:
         return {"slot": int, "slot_name": str}
+    if concept.values:
+        return {"activation": float, "value": str}
     further = {"value": concept.scale, "share": concept.share_offset}
     return {"activation": float, **{name: float for name, applies in further.items() if applies}}
 
@@ -68,6 +70,7 @@ class ResultTable:
             **dict.fromkeys(("familiar", "assessed"), bool),
             **dict.fromkeys(("findings", "uncertain", "not_assessed", "explanation"), str),
             **({"any_finding": float} if model.manifest.task == "multilabel" else {}),
+            **({"check_first": str} if model.concepts.vocabulary else {}),
             **dict.fromkeys(("warnings", "unreliable_labels"), str),
             **({"sheet": str} if request.sheets else {}),
             **dict.fromkeys(("model_version", *UID_TAGS, *request.tags), str),
@@ -112,6 +115,7 @@ class ResultTable:
             *map("|".join, (assessment.findings, assessment.uncertain, assessment.not_assessed)),
             prediction.reason,
             *([] if score is None else [round(score, _DIGITS)]),
+            *(["|".join(prediction.check_first)] if prediction.check_first else []),
             "|".join(dict.fromkeys(each.code for each in prediction.warnings)) or None,
             self._unreliable or None,
         ]
@@ -125,7 +129,9 @@ class ResultTable:
         cells = [*np.round(numbers, _DIGITS).tolist(), *self._names]
         for name, index, kind in self._fields:
             cell = getattr(concept := prediction.concepts[index], name)
-            if kind is float:
+            if concept.reliable is False:  # its usual value would pass for a reading
+                cell = None
+            elif kind is float:
                 cell = significant(cell, _DIGITS) if name == "value" else round(cell, _DIGITS)
             elif name == "slot_name":
                 cell = (

@@ -11,8 +11,9 @@ from ..choices import DEFAULT_MARGIN, DEFAULT_SIDE, DEFAULT_STEPS, Span, View
 from ..errors import ConceptLensError
 from ..explain import evidence, traversal, whatif
 from ..explain.evidence import EvidenceMap
+from ..explain.settings import parse_values
 from ..explain.traversal import Traversal
-from ..explain.whatif import Counterfactual, Intervention, parse_values
+from ..explain.whatif import Counterfactual, Intervention
 from ..limits import LEAST_MARGIN, MAX_MARGIN
 from ..runtime.model import Model
 from ..runtime.results import Prediction
@@ -134,7 +135,7 @@ async def locate(
 )
 async def intervene(
     request: Request,
-    values: Annotated[str, Query(alias="set", examples=["c0:1.5,c3:-2"])],
+    values: Annotated[str, Query(alias="set", examples=["c0:1.5,c3:-2", "Shape:oval"])],
     model: ModelName = None,
     version: Version = None,
     case: StoredCase = None,
@@ -142,13 +143,17 @@ async def intervene(
     size: Size = DEFAULT_SIDE,
     caption: Caption = True,
     picture: WithPicture = False,
+    propagate: Annotated[
+        bool, Query(description="Let related supervised concepts follow the corrected ones.")
+    ] = False,
 ) -> Response:
     """The prediction, or the picture, with those concepts set."""
-    parsed = parse_values(",".join(request.query_params.getlist("set")))  # it may be repeated
+    texts = request.query_params.getlist("set")  # it may be repeated
+    parsed = parse_values(engine_and_model(request, model)[1], texts)
 
     def work(chosen: Model, image: bytes) -> Intervention:
         canvas = request.app.state.canvases.get(chosen, image, size)
-        result = whatif.intervene(chosen, canvas, parsed, size, caption)
+        result = whatif.intervene(chosen, canvas, parsed, size, caption, propagate)
         return result._with_png() if picture else result
 
     return await _draw(request, model, case, format, work)

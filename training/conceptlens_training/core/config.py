@@ -52,6 +52,10 @@ class TrainConfig(Strict):
         self.augment.refuse_flips_for(set(map(str.upper, self.intended_use.modality)))
         return self
 
+    def holds_nothing_out(self) -> bool:
+        """Return whether every image is for training, because folds give the figures."""
+        return False
+
     def stored(self, without: set[str] | None = None) -> TrainingSettings:
         values = self.model_dump(mode="json", exclude=without)
         return TrainingSettings(format=SETTINGS_FORMAT, values=values)

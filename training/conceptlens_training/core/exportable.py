@@ -1,13 +1,13 @@
 """What a method hands to `export`."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from torch import Tensor, nn
 
 from conceptlens.bundle.graphs import Head
 from conceptlens.bundle.manifest import Capability, MapGeometry
-from conceptlens.bundle.measures import SampleQuality
+from conceptlens.bundle.measures import Measures, SampleQuality
 from conceptlens.bundle.store import Bundle
 from conceptlens.concepts import AnyConcept
 from conceptlens.runtime.model import Model
@@ -61,5 +61,9 @@ class Exportable:
     """The pretrained network inside, if there is one."""
     checked_concepts: Callable[[Model], Sequence[AnyConcept]] | None = None
     """Gives the concepts with what only the exported model can tell of them."""
+    manifest_fields: Mapping[str, object] = field(default_factory=dict)
+    """Those that only this kind of model has."""
+    measure: Callable[[Model, str], Measures] | None = None
+    """Stands in for the method's, where the figures need more than the bundle and the cache."""
     decides_as: Bundle | None = None
     """A bundle of this very model. Its calibration, familiarity and names are kept."""

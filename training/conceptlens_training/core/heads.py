@@ -16,15 +16,18 @@ Comparison = list[tuple[str, float | None, float | None]]
 _WEIGHT_PRIOR = 4.0  # a standard deviation, in logits: keeps separable labels' weights finite
 
 
-def fit_head(codes: Floats, targets: Floats, task: Task) -> tuple[Floats, Floats]:
+def fit_head(
+    codes: Floats, targets: Floats, task: Task, prior: float = _WEIGHT_PRIOR
+) -> tuple[Floats, Floats]:
     """Weights (labels, inputs) and biases, by logistic regression over the known targets."""
     labelled = np.isfinite(targets).any(1)
     design = np.column_stack([codes[labelled], np.ones(labelled.sum())]).astype(np.float64)
     shape = (targets.shape[1], design.shape[1])
+    priors = np.tile(np.append(np.full(shape[1] - 1, prior), _WEIGHT_PRIOR), shape[0])
 
     def cost(flat: Floats) -> tuple[float, Floats]:
         loss, error = log_loss(design @ flat.reshape(shape).T, targets[labelled], task)
-        pull = flat / _WEIGHT_PRIOR**2
+        pull = flat / priors**2
         return loss + float(flat @ pull) / 2, (error.T @ design).ravel() + pull
 
     fitted = minimize(cost, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B").x.reshape(shape)

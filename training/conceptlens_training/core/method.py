@@ -111,6 +111,12 @@ class Method(ABC, Generic[ConfigT]):
     def read(self, data: Path, config: ConfigT, parent: Manifest | None) -> TrainingData:
         """What this method makes of DATA."""
 
+    def framed(
+        self, data: TrainingData, preprocessing: Preprocessing, config: ConfigT
+    ) -> TrainingData:
+        """Return the data with whatever depends on how its images are framed."""
+        return data
+
     def with_boxes(
         self, data: TrainingData, table: Path, preprocessing: Preprocessing, config: ConfigT
     ) -> TrainingData:

@@ -53,6 +53,18 @@ class Optimizer:
         for parameter in self._parameters:
             parameter.grad = None
         torch.autograd.backward(self._shared(loss), inputs=self._parameters)
+        self._update(rate)
+
+    def step_with(self, other: "Optimizer", loss: Tensor, rate: float, others_rate: float) -> None:
+        """One update of these parameters and of the other's, from one backward pass."""
+        both = self._parameters + other._parameters
+        for parameter in both:
+            parameter.grad = None
+        torch.autograd.backward(other._shared(self._shared(loss)), inputs=both)
+        self._update(rate)
+        other._update(others_rate)
+
+    def _update(self, rate: float) -> None:
         for group in self._adam.param_groups:
             group["lr"] = rate
         self._adam.step()

@@ -92,7 +92,9 @@ class Run(Generic[ConfigT]):
 
     def has_started(self) -> bool:
         """Whether any stage has saved a checkpoint."""
-        return any(self.folder.glob("*/last.safetensors")) or self.has("model", "best")
+        return any(self.folder.glob("**/last.safetensors")) or any(
+            self.folder.glob("**/model/best.safetensors")
+        )
 
     def discard_preparations(self) -> None:
         """Removes what an attempt that never took a step had saved, perhaps for other settings."""
@@ -107,7 +109,7 @@ class Run(Generic[ConfigT]):
     def discard_stages_after_the_concepts(self) -> None:
         """Remove what was trained to draw concepts that are gone."""
         for stage in {path.parent for path in self.folder.glob("*/*.safetensors")}:
-            if stage.name not in ("parent", "backbone", "model"):
+            if stage.name not in ("parent", "backbone", "finder", "codebook", "model"):
                 shutil.rmtree(stage)
 
     def names(self) -> Annotations:

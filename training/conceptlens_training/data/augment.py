@@ -12,6 +12,7 @@ from conceptlens.errors import InvalidData
 from conceptlens.util.schema import Strict
 
 from .labs import as_at_other_labs, random_scales, resampled
+from .marks import with_marks
 from .shortcuts import Region, replace_region
 
 _RADIOGRAPHS = {"CR", "DX", "MG", "RG", "RF", "XA", "PX", "IO"}
@@ -23,7 +24,8 @@ class AugmentConfig(Strict):
     shift: float = Field(default=0.06, ge=0, le=0.4)
     """Largest shift, as a share of the side."""
     zoom: float = Field(default=0.0, ge=0, le=0.5)
-    """Largest change of scale, drawn for each axis apart, so that the framing varies."""
+    """Largest change of scale, drawn for each axis apart, so that the framing varies.
+    With 0, `labs` leaves the scale alone too."""
     rotate: float = Field(default=0.0, ge=0, le=45)
     """Largest rotation in degrees."""
     light: float = Field(default=0.1, ge=0, le=0.5)
@@ -32,6 +34,8 @@ class AugmentConfig(Strict):
     """Largest standard deviation of added pixel noise."""
     labs: float = Field(default=0.0, ge=0, le=2)
     """How strongly to vary what laboratories vary. `labs.py` lists the changes."""
+    marks: float = Field(default=0.0, ge=0, le=1)
+    """The share of the images that get callipers and text drawn into them, as a scanner does."""
     shortcuts: tuple[Region, ...] = ()
     """Regions that shouldn't decide the label. The card reports the model's reliance on each."""
     replace_shortcuts: float = Field(default=0.5, ge=0, le=1)
@@ -71,7 +75,7 @@ def _warp(images: Tensor, config: AugmentConfig, side: int | None = None) -> Ten
     shift = _uniform(images, reach, 2).round() * 2 / size
     warped = _uniform(images, 1) > -0.5
     scale = (_uniform(images, config.zoom, 2) * warped).exp()
-    if config.labs:
+    if config.labs and config.zoom:
         scale = scale / random_scales(images, config.labs)[:, None]
     angle = (_uniform(images, math.radians(config.rotate)) * warped)[:, 0]
     turn = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
@@ -121,7 +125,7 @@ def with_shortcuts_replaced(images: Tensor, config: AugmentConfig) -> Tensor:
 def augment(images: Tensor, config: AugmentConfig, side: int | None = None) -> Tensor:
     """Apply all that the config asks for. With `side`, keep only a random square of that side."""
     images = _warp(_flip(with_shortcuts_replaced(images, config), config.flips), config, side)
-    return as_at_other_labs(_relit_and_noisy(images, config), config.labs)
+    return as_at_other_labs(with_marks(_relit_and_noisy(images, config), config.marks), config.labs)
 
 
 def augment_with_maps(images: Tensor, maps: Tensor, config: AugmentConfig) -> tuple[Tensor, Tensor]:
@@ -133,5 +137,6 @@ def augment_with_maps(images: Tensor, maps: Tensor, config: AugmentConfig) -> tu
     both = torch.cat([images, origins.expand(len(images), -1, -1, -1)], 1)
     both = _warp(_flip(both, config.flips), config)
     origins = F.adaptive_avg_pool2d(both[:, -2:], maps.shape[2]).permute(0, 2, 3, 1)
-    images = as_at_other_labs(_relit_and_noisy(both[:, :-2], config), config.labs)
+    images = with_marks(_relit_and_noisy(both[:, :-2], config), config.marks)
+    images = as_at_other_labs(images, config.labs)
     return images, F.grid_sample(maps, origins, align_corners=False)

@@ -1,6 +1,7 @@
 """Reads a run's images into its cache, and writes which went where."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +29,16 @@ def build_cache(
     run: Path,
     data: TrainingData,
     preprocessing: Preprocessing,
-    split: SplitConfig,
+    split: SplitConfig | None,
     augment: AugmentConfig,
     progress: Progress,
     earlier: SplitRecord,
     use: IntendedUse,
 ) -> Dataset:
-    """Also writes split.csv and skipped.csv. Returns the readable images, with their splits."""
+    """Also writes split.csv and skipped.csv. Returns the readable images, with their splits.
+
+    Without `split`, all of them are for training.
+    """
     stream = ImageStream(
         data.dataset, preprocessing, progress, objection_to(data.dataset, use, by_tags=True)
     )
@@ -45,7 +49,9 @@ def build_cache(
             file.write(chunk.tobytes())
             known += earlier.splits_of(digests_of(chunk)).tolist() if earlier.digests else []
         readable = stream.readable()
-        dataset = with_splits(readable, split, data.taught_files, known)
+        dataset = replace(readable, splits=["train"] * len(readable.files))
+        if split:
+            dataset = with_splits(readable, split, data.taught_files, known)
 
     _write_split(run / "split.csv", dataset)
     _write_skipped(run / "skipped.csv", stream.skipped)

@@ -11,7 +11,6 @@ import torch
 from conceptlens.bundle.graphs import familiarity_graph, head_graph
 from conceptlens.bundle.lineage import Precision
 from conceptlens.bundle.manifest import FORMAT, HeadWeights, Label, Manifest, Transform
-from conceptlens.bundle.measures import SampleQuality
 from conceptlens.bundle.store import Bundle, digests
 from conceptlens.concepts import Concepts
 from conceptlens.errors import InvalidData, InvalidRequest
@@ -31,7 +30,9 @@ from ..core.lineage import labels_known_to_be_reliable, splits_so_far
 from ..core.run import Run
 from ..data.cache import Cache, Rows, to_pixels
 from ..data.labs import as_at_other_labs, random_scales, zoomed
+from ..data.marks import with_marks
 from ..methods import METHODS, open_run
+from ..methods.parts.pictures.samples import chosen_pictures, sample_files
 from ..parents import remember_export
 from .examples import example_patches
 from .graphs import to_onnx
@@ -101,6 +102,7 @@ def _manifest(
         backbone=exportable.backbone,
         training=config.stored(without={"about", "intended_use"}),
         sha256=digests(files),
+        **exportable.manifest_fields,  # type: ignore[arg-type]
     )
 
 
@@ -125,13 +127,15 @@ def _features_as_trained(
     A model that has learned from such copies is familiar with them. Return each one's image too.
     """
     strength = run.config.augment.labs
-    if not strength:
+    if not (strength and len(rows)):
         return plain, rows
     torch.manual_seed(0)
     some = rows[:: max(2, len(rows) // _MOST_VARIED)]
     batches = cache.batches(some, size=16)
-    scaled = (zoomed(images, random_scales(images, strength)) for images in batches)
-    varied = encode_all(model, (to_pixels(as_at_other_labs(each, strength)) for each in scaled))
+    zoom = strength * bool(run.config.augment.zoom)
+    scaled = (zoomed(images, random_scales(images, zoom)) for images in batches)
+    marked = (with_marks(each, run.config.augment.marks) for each in scaled)
+    varied = encode_all(model, (to_pixels(as_at_other_labs(each, strength)) for each in marked))
     return np.vstack([plain, varied.features]), np.append(rows, some)
 
 
@@ -143,7 +147,7 @@ def _fitted(
     train_rows = cache.rows("train", most=_MOST_FOR_FAMILIARITY)
     val_rows = cache.rows("val")
     train = encode_all(model, cache.chunks(train_rows))
-    val = encode_all(model, cache.chunks(val_rows))
+    val = encode_all(model, cache.chunks(val_rows)) if len(val_rows) else train.select(val_rows)
     tests, alterations = None, _foreign_alterations(run)
     if alterations and not model.encoder.features_are_errors:
         tests = fit_tests(model, cache.pixels[cache.rows("train", most=MOST_IMAGES)], alterations)
@@ -163,8 +167,9 @@ def _fitted(
     if not bundle.manifest.labels:
         return bundle
     rows = cache.labelled("val")
-    logits = model.classifier.head.logits(val.codes[np.isin(val_rows, rows)])
-    familiar = familiar_to(bundle, val.features[np.isin(val_rows, rows)])
+    val = val.select(np.flatnonzero(np.isin(val_rows, rows)))
+    logits = model.classifier.logits(val.codes)
+    familiar = familiar_to(bundle, val.features) if len(rows) else val.familiar
     if out_of_fold:
         familiar = np.append(familiar, np.ones(len(out_of_fold.rows), bool))
         rows = np.append(rows, out_of_fold.rows)
@@ -205,11 +210,12 @@ def export(
     reporter: Reporter,
     examples: bool = False,
     int8: bool | None = None,
+    samples: str | None = None,
 ) -> None:
     """`split` names the images for the card's figures: by default test, if there are any.
 
     With `examples`, the bundle also holds patches of real training images. Without `int8`, it has
-    the precision of its parent.
+    the precision of its parent. `samples` is a folder of synthetic images, or a model that has some.
     """
     run = open_run(folder)
     method = METHODS[run.record.kind]
@@ -219,11 +225,19 @@ def export(
             "--int8 is for parts models. The others' encoders are too small to gain."
         )
     cache = run.open_cache()
-    split = split or ("test" if len(cache.rows("test")) else "val")
+    has_folds = run.config.holds_nothing_out()
+    if int8 and has_folds:
+        raise InvalidRequest("--int8 is checked on validation images, and --folds leaves none.")
+    if samples and run.record.kind != "parts":
+        raise InvalidRequest("--samples is for parts models. The others draw their own.")
+    candidates = sample_files(samples) if samples else None
+    split = "train" if has_folds else split or ("test" if len(cache.rows("test")) else "val")
     if not len(cache.rows(split)):
         raise InvalidData(f"The run has no {split} images to measure on.")
 
-    rows = np.resize(cache.rows("val", most=max(BATCH_SIZES)), max(BATCH_SIZES))
+    rows = np.resize(
+        cache.rows("train" if has_folds else "val", most=max(BATCH_SIZES)), max(BATCH_SIZES)
+    )
     exportable = method.exportable(run, cache, torch.tensor(cache.pixels[rows]), reporter)
     advance = reporter.task("Exporting, checking and measuring")
     advance(1, 4)
@@ -252,18 +266,26 @@ def export(
     bundle = replace(bundle, splits=splits_so_far(run, cache).content())
     bundle = with_reference(bundle)
     advance(3, 4)
-    samples: tuple[SampleQuality, ...] = ()
-    if exportable.pictures:
+    pictures = None
+    if candidates:
+        pictures = chosen_pictures(Model(bundle, out.name), cache, candidates)
+    elif exportable.pictures:
         pictures = exportable.pictures(Model(bundle, out.name))
-        samples = pictures.samples
-        if pictures.files:
-            bundle = bundle.changed(
-                pictures.files, capabilities=(*exportable.capabilities, "sample")
-            )
+    if pictures and pictures.files:
+        bundle = bundle.changed(pictures.files, capabilities=(*exportable.capabilities, "sample"))
+    elif candidates:
+        reporter.note(
+            "None of the samples gets a label and differs enough from the training images."
+        )
     model = Model(bundle, out.name)
-    figures = method.measure(model, cache, split).model_copy(update={"samples": samples})
-    regions = run.config.augment.shortcuts
-    bundle = bundle.changed(metrics=with_scores(figures, model, cache, split, regions))
+    figures = (
+        exportable.measure(model, split)
+        if exportable.measure
+        else method.measure(model, cache, split)
+    ).model_copy(update={"samples": pictures.samples if pictures else ()})
+    bundle = bundle.changed(
+        metrics=with_scores(figures, model, cache, split, run.config.augment.shortcuts)
+    )
     with_examples = replace(bundle, examples=example_patches(model, cache)) if examples else bundle
     publish(with_examples, out, names)
     remember_export(run, bundle, out)

@@ -62,7 +62,7 @@ def quantised(encoder: bytes, cache: Cache) -> bytes:
 
 
 def _figures(model: Model, codes: Floats, cache: Cache) -> dict[str, float]:
-    logits = model.classifier.head.logits(codes)
+    logits = model.classifier.logits(codes)
     targets = cache.targets[cache.labelled("val", most=_CHECKED_ON)]
     return validation_figures(torch.tensor(logits), targets, model.manifest.task == "exclusive")
 

@@ -32,13 +32,17 @@ def with_scores(
     manifest = model.manifest
     rows = cache.labelled(split)
     rows = rows[cache.fair(rows)]
-    update: dict[str, object] = {"split": split}
+    update: dict[str, object] = {
+        "calibration_images": manifest.metrics.calibration_images,
+        "out_of_fold_images": manifest.metrics.out_of_fold_images,
+    }
+    if figures.scores:  # they are from folds, and this model has seen every image
+        return figures.model_copy(update=update)
+    update["split"] = split
     if len(rows):
         outcomes = _outcomes(model, cache, rows, cache.chunks(rows))
         sample = rows[:: 1 + len(rows) // _MOST_REPLACED]
         update["scores"] = score(outcomes, manifest.labels, manifest.task)
-        update["calibration_images"] = manifest.metrics.calibration_images
-        update["out_of_fold_images"] = manifest.metrics.out_of_fold_images
         update["shortcuts"] = tuple(reliance(model, cache, sample, each) for each in regions)
         some = rows[:: math.ceil(len(rows) / _MOST_CHANGED)]
         update["lab_changes"] = tuple(_under_lab_changes(model, cache, some))

@@ -1,8 +1,8 @@
 """The parts model's settings."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from conceptlens.util.schema import Strict
 
@@ -58,6 +58,17 @@ class PartsConfig(Strict):
     """The chance that a concept is hidden from the head, so that a label learns several."""
 
 
+class SupervisedConfig(Strict):
+    columns: tuple[str, ...] = ()
+    """The table's columns that hold an expert's descriptions. With any, they decide the labels."""
+    discover: int = Field(default=0, ge=0, le=64)
+    """At most this many parts are added, for what the descriptions miss."""
+    folds: int = Field(default=0, ge=0, le=20)
+    """With 2 or more, the model learns from all images, and so many folds give its figures."""
+    regions: int = Field(default=4, ge=1, le=16)
+    """Without masks: the kinds of patch over which the features are averaged."""
+
+
 class PicturesConfig(Strict):
     painter_steps: int = Field(default=4000, ge=0)
     """With 0, the model draws nothing."""
@@ -108,4 +119,41 @@ class PartsTraining(TrainConfig):
     augment: PartsAugment = PartsAugment()
     backbone: BackboneConfig = BackboneConfig()
     parts: PartsConfig = PartsConfig()
+    supervised: SupervisedConfig = SupervisedConfig()
     pictures: PicturesConfig = PicturesConfig()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keeps_what_is_described(cls, values: Any) -> Any:
+        """A size may be a concept. Only an object with a mask is brought to one scale anyway."""
+
+        def table(name: str) -> dict[str, Any]:
+            own = values.get(name) if isinstance(values, dict) else None
+            return own if isinstance(own, dict) else {}
+
+        if not table("supervised").get("columns") or not isinstance(
+            values.get("augment", {}), dict
+        ):
+            return values
+        usual = (
+            {"marks": 0.5, "labs": 1}
+            if table("columns").get("mask")
+            else {"zoom": 0, "light": 0.05, "labs": 0.3}
+        )
+        return values | {"augment": usual | table("augment")}
+
+    @model_validator(mode="after")
+    def _has_what_supervision_needs(self) -> Self:
+        supervised = self.supervised
+        if not supervised.columns and (
+            supervised.discover or supervised.folds or self.columns.mask
+        ):
+            raise ValueError("--mask-column, --discover and --folds need a --concept-column")
+        if supervised.folds == 1:
+            raise ValueError("--folds must be at least 2")
+        if supervised.columns and self.backbone.context:
+            raise ValueError("backbone.context is for discovered concepts only")
+        return self
+
+    def holds_nothing_out(self) -> bool:
+        return bool(self.supervised.folds)

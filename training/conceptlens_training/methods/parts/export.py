@@ -60,7 +60,7 @@ class _Encoder(nn.Module):
         return patches, torch.cat(blocks, 1)
 
 
-class _Codebooks(nn.Module):
+class Codebooks(nn.Module):
     selection: Tensor
     """(prototypes, concepts)"""
 
@@ -79,7 +79,7 @@ class _Codebooks(nn.Module):
         return share * per_share, presence * per_share[:, :, None, None] / cell_count
 
 
-def _concepts(numbers: list[int], codes: Floats) -> list[PartConcept]:
+def part_concepts(numbers: list[int], codes: Floats) -> list[PartConcept]:
     """`codes` are the training images'."""
     concepts = []
     for number, activations in zip(numbers, codes.T, strict=True):
@@ -131,7 +131,7 @@ def exportable_parts(
     kept = _kept_model(run)
     has_sides = run.config.augment.resolved(pixels.shape[3]).flips == "none"
     encoder = _Encoder(backbone, model, has_sides).eval()
-    codebooks = _Codebooks(model).eval()
+    codebooks = Codebooks(model).eval()
     patches, blocks = encoder.in_blocks(pixels)
     graphs = {
         "encoder": GraphSource(encoder, {"pixels": pixels}, ["patches", "features"]),
@@ -156,7 +156,7 @@ def exportable_parts(
         weights=weights,
         head=Head(head_weights, model.head.baselines().numpy(), centre=np.zeros(len(numbers))),
         logits=model.head(model.codebook(patches).activations()),
-        concepts=_concepts(numbers, codes),
+        concepts=part_concepts(numbers, codes),
         capabilities=capabilities,
         feature_blocks=[each.shape[1] for each in blocks],
         map=MapGeometry(rows=backbone.grid, columns=backbone.grid),

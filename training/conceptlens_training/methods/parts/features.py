@@ -26,6 +26,7 @@ from ...core.run import Run
 from ...data.augment import AugmentConfig, perturb, relight, with_shortcuts_replaced
 from ...data.cache import PIXELS_FILE, Cache, Rows
 from ...data.labs import as_at_other_labs, random_scales, zoomed
+from ...data.marks import with_marks
 from .config import PartsTraining
 
 _FOLDER_VARIABLE = "CONCEPTLENS_FEATURES"
@@ -90,7 +91,9 @@ def features_folder(run: Path) -> Path:
 def _key(run: Run[PartsTraining], backbone: Backbone, entries: NDArray[np.intp]) -> str:
     """A digest of everything that the features depend on."""
     config = run.config
-    augment = config.augment.model_dump(include={"flips", "light", "labs", "shortcuts"})
+    augment = config.augment.model_dump(
+        include={"flips", "light", "labs", "zoom", "marks", "shortcuts"}
+    )
     settings = (_FORMAT, augment, config.backbone.layers, config.mixed_precision, entries.shape)
     digest = hashlib.sha256(repr(settings).encode())
     digest.update(file_digest(run.folder / PIXELS_FILE).encode())
@@ -126,11 +129,11 @@ def _varied(
     if augment.flips == "none":
         little = 0.3 / backbone.grid
         images = perturb(images, AugmentConfig(shift=little, zoom=2 * little, rotate=2, light=0))
-    factors = random_scales(images, augment.labs)
+    factors = random_scales(images, augment.labs * bool(augment.zoom))
     if (scaled := factors != 1).any():
         images[scaled] = zoomed(images[scaled], factors[scaled])
     turns, mirrored = _turn(augment.flips)
-    images = as_at_other_labs(images, augment.labs).rot90(turns, (2, 3))
+    images = as_at_other_labs(with_marks(images, augment.marks), augment.labs).rot90(turns, (2, 3))
     features = features_of(backbone, images.flip(3) if mirrored else images, mixed)
     features = (features.flip(2) if mirrored else features).rot90(-turns, (1, 2))
     if scaled.any():

@@ -22,13 +22,13 @@ def _positives(cache: Cache, rows: Rows) -> Rows:
     return (cache.targets[rows] == 1).sum(0)
 
 
-def _fold_numbers(cache: Cache, rows: Rows) -> Rows:
+def fold_numbers(cache: Cache, rows: Rows, count: int) -> Rows:
     """Whole groups are dealt out in turn, label by label, so that each fold has some of each."""
     groups, first, member_of = np.unique(cache.groups[rows], True, True)
     label = np.nan_to_num(cache.targets[rows[first]]).argmax(1)
     shuffled = np.random.default_rng(0).permutation(len(groups))
     folds = np.empty(len(groups), np.intp)
-    folds[np.lexsort((shuffled, label))] = np.arange(len(groups)) % _FOLDS
+    folds[np.lexsort((shuffled, label))] = np.arange(len(groups)) % count
     return folds[member_of]
 
 
@@ -63,7 +63,7 @@ def held_out_folds(run: Run[Any], cache: Cache, tuned: bool) -> list[Rows]:
         folds = [_reserve(cache, train, positives)]
     else:
         folds = []
-        numbers = _fold_numbers(cache, train)
+        numbers = fold_numbers(cache, train, _FOLDS)
         while len(folds) < _FOLDS and positives.min() < LEAST_POSITIVES:
             folds.append(train[numbers == len(folds)])
             positives = positives + _positives(cache, folds[-1])

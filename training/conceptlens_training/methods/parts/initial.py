@@ -47,7 +47,7 @@ def _fit_projection(
     projection.matrix[:] = scale[:, None] * (damping @ directions[:, -kept:] * whitening).float()
 
 
-def _k_means(patches: Tensor, count: int) -> Tensor:
+def k_means(patches: Tensor, count: int) -> Tensor:
     """On the sphere: `count` unit vectors, each the mean direction of its nearest patches."""
     centres = patches[torch.randint(len(patches), (count,))]
     centres = F.normalize(centres + 0.01 * torch.randn_like(centres), dim=1)  # no two the same
@@ -59,7 +59,7 @@ def _k_means(patches: Tensor, count: int) -> Tensor:
 
 def _information(patches: Tensor, labels: Tensor, count: int) -> Tensor:
     """For each patch, from 0 to 1: how much its kind of patch says about the labels."""
-    nearest = (patches @ _k_means(patches, count).T).argmax(1)
+    nearest = (patches @ k_means(patches, count).T).argmax(1)
     members = F.one_hot(nearest, count).float()
     prevalence = labels.mean(0).clamp(1e-3, 1 - 1e-3)
     # Drawn towards the prevalence, so that a rare kind doesn't seem to say much by chance.
@@ -102,5 +102,5 @@ def initial_model(
     if plain is not None:
         chances = chances * (1.1 - plain[sample].flatten().clamp(max=1)).square()
     drawn = torch.multinomial(chances, _CLUSTERED_PATCHES, replacement=True)
-    model.codebook.prototypes[:] = _k_means(patches[drawn], config.prototypes)
+    model.codebook.prototypes[:] = k_means(patches[drawn], config.prototypes)
     return model

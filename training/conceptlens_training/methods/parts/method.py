@@ -10,6 +10,7 @@ from torch import Tensor
 
 from conceptlens.bundle.manifest import Manifest
 from conceptlens.bundle.measures import Measures
+from conceptlens.concepts import Concepts
 from conceptlens.errors import InvalidData, InvalidRequest
 from conceptlens.images import Preprocessing
 from conceptlens.labels import read_dataset
@@ -30,6 +31,9 @@ from .measure import measure_parts
 from .pictures.training import train_pictures
 from .revise import PartsRevision
 from .showing import show_concepts
+from .supervised.data import check_described, described, read_described, with_masks
+from .supervised.export import exportable_supervised
+from .supervised.training import train_supervised
 from .training import is_tuned, train_parts
 
 
@@ -48,9 +52,7 @@ class PartsMethod(Method[PartsTraining]):
     )
 
     def settings_for_concept_columns(self, columns: Sequence[str]) -> dict[str, Any]:
-        raise InvalidRequest(
-            "A parts model finds its concepts itself: it takes no --concept-column."
-        )
+        return {"supervised": {"columns": list(columns)}}
 
     def settings_for_backbone(self, name: str) -> dict[str, Any]:
         return {"backbone": {"name": name}}
@@ -70,15 +72,32 @@ class PartsMethod(Method[PartsTraining]):
 
     def read(self, data: Path, config: PartsTraining, parent: Manifest | None) -> TrainingData:
         need_extra("train", "A parts model", "timm", "transformers")
+        if config.supervised.columns:
+            return read_described(data, config)
+        if parent and Concepts(parent.concepts).vocabulary:
+            raise InvalidRequest("This model has supervised concepts. Give their --concept-column.")
         expected = [label.name for label in parent.labels] if parent else []
         return TrainingData(read_dataset(data, config.columns, expected=expected))
+
+    def framed(
+        self, data: TrainingData, preprocessing: Preprocessing, config: PartsTraining
+    ) -> TrainingData:
+        return with_masks(data, preprocessing, config) if config.columns.mask else data
 
     def with_boxes(
         self, data: TrainingData, table: Path, preprocessing: Preprocessing, config: PartsTraining
     ) -> TrainingData:
+        if config.supervised.columns and not config.supervised.discover:
+            raise InvalidRequest(
+                "--boxes guide discovered concepts. For supervised ones, give masks."
+            )
         return with_boxes(data, table, preprocessing, config.columns.encoding)
 
     def check_learnable(self, run: Run[PartsTraining], cache: Cache) -> None:
+        if run.config.supervised.columns:
+            check_described(cache, run.record.labels)
+            if not run.config.steps:
+                raise InvalidData("A model with supervised concepts draws no pictures to add.")
         if run.config.backbone.context and not is_tuned(run):
             raise InvalidData("backbone.context needs backbone.tuning_steps, which train it.")
         backbone = run.config.backbone
@@ -94,7 +113,9 @@ class PartsMethod(Method[PartsTraining]):
 
     def open_settings(self, run: Run[PartsTraining]) -> set[str]:
         """So that a tuned backbone can get another codebook, and a model its pictures later."""
-        settings = set()
+        settings: set[str] = set()
+        if run.config.supervised.columns:
+            return {"pictures"}
         if not (run.has("model", "initial") or run.has("model", "last")):
             settings |= {"parts", "steps", "batch_size", "learning_rate"}
         if not run.has("painter", "last"):
@@ -102,11 +123,21 @@ class PartsMethod(Method[PartsTraining]):
         return settings
 
     def calibration_rows(self, run: Run[PartsTraining], cache: Cache) -> Rows:
+        if run.config.supervised.columns:
+            seen = described(cache, cache.rows("train")) if run.config.backbone.tuning_steps else []
+            rest = (
+                []
+                if run.config.supervised.discover
+                else np.setdiff1d(cache.labelled("train"), seen)
+            )
+            return np.append(cache.labelled("val"), rest).astype(np.intp)
         return np.concatenate([cache.labelled("val"), *held_out_folds(run, cache, is_tuned(run))])
 
     def train(
         self, run: Run[PartsTraining], cache: Cache, device: torch.device, reporter: Reporter
     ) -> None:
+        if run.config.supervised.columns:
+            return train_supervised(run, cache, device, reporter)
         finished = train_parts(run, cache, device, reporter)
         if processes.is_leader():
             show_concepts(run, cache, finished.model, finished.patches, reporter)
@@ -115,6 +146,8 @@ class PartsMethod(Method[PartsTraining]):
     def exportable(
         self, run: Run[PartsTraining], cache: Cache, pixels: Tensor, reporter: Reporter
     ) -> Exportable:
+        if run.config.supervised.columns:
+            return exportable_supervised(run, cache, pixels)
         return exportable_parts(run, cache, pixels, reporter)
 
     def measure(self, model: Model, cache: Cache, split: str) -> Measures:

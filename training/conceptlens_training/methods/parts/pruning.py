@@ -29,17 +29,21 @@ def _on_the_way(first: int, last: int, progress: float) -> int:
 
 
 @torch.no_grad()
-def prune(head: SparseHead, config: PartsConfig, progress: float, protected: Tensor) -> None:
+def prune(
+    head: SparseHead, config: PartsConfig, progress: float, protected: Tensor, one_each: bool
+) -> None:
     """At a progress of 1, the config's limits hold.
 
     A link's importance is what it adds to its label's logit in images with the label, beyond what
-    it adds in others. `protected` is (labels, prototypes): links that go last.
+    it adds in others. `protected` is (labels, prototypes): links that go last. With `one_each`,
+    every label keeps its best link.
     """
     prototypes = head.allowed.shape[1]
     importance = (head.weights() * head.lift).clamp(min=0)
     share = importance / importance.sum(1, keepdim=True).clamp(min=1e-9)
     rank = (share + protected + 1e-6) * head.allowed
     best = torch.zeros_like(rank).scatter(1, rank.argmax(1, keepdim=True), 1) * head.allowed
+    best *= one_each
 
     per_label = _on_the_way(min(_FIRST_PER_LABEL, prototypes), config.per_label, progress)
     kept = torch.zeros_like(rank).scatter(1, rank.topk(per_label, dim=1).indices, 1)

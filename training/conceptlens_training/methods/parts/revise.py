@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from conceptlens.bundle.manifest import Manifest
+from conceptlens.concepts import Concepts
 from conceptlens.concepts.names import Annotation
 from conceptlens.errors import InvalidData
 from conceptlens.images import open_image
@@ -47,6 +48,11 @@ class PartsRevision(Revision[PartsTraining]):
     refits_the_parent = False
 
     def __init__(self, feedback: Feedback, manifest: Manifest) -> None:
+        if Concepts(manifest.concepts).vocabulary:
+            raise InvalidData(
+                "A model with supervised concepts takes no feedback rules. Correct the descriptions"
+                " in its table, or add a case store's, and train again."
+            )
         self.retired: list[str] = []
         self.merged: list[MergeConcepts] = []
         self.taught: list[NewPart] = []

@@ -86,6 +86,12 @@ class PartsStage(Stage):
         self.optimizers = {"model": optimizer}
         self._protected = torch.zeros_like(model.head.allowed)
         """Links that pruning takes last."""
+        self._offsets = torch.zeros_like(self._targets)
+        self._is_an_addition = False
+
+    def add_to(self, logits: Tensor, name: str) -> None:
+        """Learn only what those logits of each image miss. A label may then go without a part."""
+        self._offsets, self._is_an_addition, self.name = logits.to(self._device), True, name
 
     def _two_views(self, rows: Rows) -> Tensor:
         """The images' patches in a random view, and then in another."""
@@ -110,7 +116,7 @@ class PartsStage(Stage):
 
         match = codebook(patches, FLOOR * self._floor_share(progress))
         activations = match.activations()
-        logits = head(F.dropout(activations, config.dropout))
+        logits = head(F.dropout(activations, config.dropout)) + self._offsets[rows].repeat(2, 1)
         prototype_weights = head.weights() @ codebook.membership.T
         terms = {
             "prediction": loss.prediction(logits, labels, self._exclusive),
@@ -160,12 +166,21 @@ class PartsStage(Stage):
         if is_due and self._removes_twins and done < _LAST_TWINS * self.steps:
             remove_twins(self.model, self._config.parts.likeness)
         if is_due or done == self.steps:
-            prune(self.model.head, self._config.parts, progress, self._protected)
+            prune(
+                self.model.head,
+                self._config.parts,
+                progress,
+                self._protected,
+                not self._is_an_addition,
+            )
 
     def validate(self, progress: float) -> dict[str, float]:
         rows = self._cache.labelled("val")
-        logits = self.model.head(activations_of(self.model, self._examples.patches, rows))
-        figures = validation_figures(logits.cpu(), self._cache.targets[rows], self._exclusive)
+        figures = {}
+        if len(rows):  # with folds, there is no validation split
+            activations = activations_of(self.model, self._examples.patches, rows)
+            logits = self.model.head(activations) + self._offsets[rows]
+            figures = validation_figures(logits.cpu(), self._cache.targets[rows], self._exclusive)
         figures["concepts"] = len(self.model.concepts())
         # The last model is kept. Choosing one would spoil the few images left for calibration.
         if progress == 1:

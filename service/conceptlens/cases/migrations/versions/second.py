@@ -20,6 +20,7 @@ def upgrade() -> None:
     last_id = "SELECT seq FROM sqlite_sequence WHERE name = 'cases'"
     highest = connection.scalar(sa.text(last_id)) if is_sqlite else None
 
+    op.add_column("verdicts", sa.Column("concepts", sa.JSON, nullable=False, server_default="{}"))
     required = [
         sa.Column("instance", sa.String(32)),
         sa.Column("tags", sa.String(32)),

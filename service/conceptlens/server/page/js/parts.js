@@ -32,11 +32,15 @@ export const modelLabelled = () =>
   h("span.tag", { title: "A model chose this name. No expert has checked it." }, "model-labelled");
 
 /** A concept's id and name, with the mark if a model gave the name. */
+/** Whether it is an expert's own word, which is then its id too. */
+export const isSupervised = (concept) => concept.reliable !== undefined;
+
 export const conceptName = (concept) =>
   h(
     "span.concept-name",
-    h("span.id", concept.id),
-    concept.name !== concept.id && [" ", h("span.name", concept.name)],
+    !isSupervised(concept) && h("span.id", concept.id),
+    (isSupervised(concept) || concept.name !== concept.id) && [" ", h("span.name", concept.name)],
+    concept.reliable === false && [" ", h("span.tag.alert", "unreliable")],
     concept.model_labelled && [" ", modelLabelled()],
   );
 
@@ -48,8 +52,13 @@ export const dagger = (named) =>
 export const shortName = (concept, ...below) =>
   h(
     "span.short-name",
-    h("span.id", concept.id),
-    h("span", concept.name === concept.id ? "unnamed" : concept.name, dagger(concept), below),
+    !isSupervised(concept) && h("span.id", concept.id),
+    h(
+      "span",
+      concept.name === concept.id && !isSupervised(concept) ? "unnamed" : concept.name,
+      dagger(concept),
+      below,
+    ),
   );
 
 export const labelName = (label) =>

@@ -7,6 +7,7 @@ the bundle would hold. One that is close to a training image is never chosen.
 import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,10 +15,13 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from conceptlens.bundle.folder import PICTURES, has_manifest
 from conceptlens.bundle.measures import SampleQuality
-from conceptlens.bundle.store import prototype_file, sample_file
+from conceptlens.bundle.store import Bundle, find, prototype_file, sample_file
 from conceptlens.drawing.canvas import to_image
+from conceptlens.errors import InvalidData
 from conceptlens.explain.whatif import least_change_for
+from conceptlens.labels.paths import files_below
 from conceptlens.runtime.model import Model, PreparedImage
 from conceptlens.runtime.results import Prediction
 
@@ -58,8 +62,13 @@ class _Novelty:
     def __init__(self, cache: Cache) -> None:
         batches = cache.batches(cache.rows("train"))
         self._training = torch.cat([_thumbnails(each).flatten(1) for each in batches])
-        held_out = cache.batches(cache.rows("val", most=256))
-        self._unit = torch.cat([self._distances(each) for each in held_out]).median() + 1e-9
+        rows = cache.rows("val", most=256)
+        if len(rows):
+            distances = torch.cat([self._distances(each) for each in cache.batches(rows)])
+        else:  # the nearest is then the image itself
+            some = self._training[:256]
+            distances = torch.cdist(some, self._training).kthvalue(2, dim=1).values
+        self._unit = distances.median() + 1e-9
 
     def _distances(self, images: Tensor) -> Tensor:
         small = _thumbnails(images)
@@ -74,6 +83,21 @@ def _as_file(image: Image.Image) -> bytes:
     file = io.BytesIO()
     image.save(file, "JPEG", quality=92, subsampling=0)
     return file.getvalue()
+
+
+def sample_files(source: str) -> list[bytes]:
+    """Return the images in a folder, or else the synthetic samples of a model."""
+    if Path(source).is_dir() and not has_manifest(Path(source)):
+        files = [file.read_bytes() for file in files_below(Path(source))]
+    else:
+        files = [
+            each
+            for name, each in Bundle.read(find(source)).files.items()
+            if name.startswith(PICTURES)
+        ]
+    if not files:
+        raise InvalidData(f"{source} has no images to choose samples from.")
+    return files
 
 
 def made_up(
@@ -155,11 +179,15 @@ def chosen_pictures(model: Model, cache: Cache, files: Iterable[bytes]) -> Pictu
     qualities = []
     for index, label in enumerate(model.classifier.labels):
         if sample := _best_sample(candidates, label):
-            chosen[sample_file(index)] = sample.file
+            is_jpeg = sample.file.startswith(b"\xff\xd8")
+            picture = to_image(sample.prepared.pixels / 255)
+            chosen[sample_file(index)] = sample.file if is_jpeg else _as_file(picture)
             qualities.append(SampleQuality(label=label, novelty=sample.novelty))
 
     most_usual = sorted(candidates, key=lambda each: each.ood_score)[:3]
     for index, concept in enumerate(model.concepts):
+        if not (model.painter and concept.id in model.painter.concepts):
+            continue
         high = concept.domain().sweep(2)[-1]
         prototype = _best_prototype(candidates, index, high)
         if prototype is None:

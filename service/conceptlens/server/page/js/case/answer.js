@@ -8,6 +8,7 @@ import { explain } from "./explained.js";
 
 const WARNING_TITLES = {
   unfamiliar_image: "Unfamiliar image.",
+  nothing_found: "Nothing found.",
   outside_intended_use: "Not what this model is for.",
 };
 

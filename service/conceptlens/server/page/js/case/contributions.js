@@ -15,7 +15,8 @@ import { chooseConcept, explainedLabel } from "./explained.js";
 function conceptRow(found, concept, ...cells) {
   const type = typeOf(concept);
   const value = ownValue(found, concept);
-  const level = h("span.hint", type.level(concept, value), dagger(type.valueName(concept, value)));
+  const text = concept.reliable === false ? "unreliable" : type.level(concept, value);
+  const level = h("span.hint", text, dagger(type.valueName(concept, value)));
   const name = shortName(concept, level);
   return button(
     [name, cells],

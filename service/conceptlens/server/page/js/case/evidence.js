@@ -2,7 +2,7 @@
 
 import { fill, h } from "../dom.js";
 import { labelText } from "../format.js";
-import { hint } from "../parts.js";
+import { hint, isSupervised } from "../parts.js";
 import { synthetic } from "../pictures.js";
 import { watch } from "../state.js";
 import { mapsShowParts, resultOf } from "../types/index.js";
@@ -14,8 +14,12 @@ import { evidenceFor, explainedLabel, pointable } from "./explained.js";
 const LEAST_FULL_COLOUR = 0.05; // in logits, so that a map with next to nothing looks that way
 
 /** The cells of a concept's contribution to the label. */
-export const contributionCells = (maps, concept, label) =>
-  scaled(maps.concept_cells[concept.id], concept.weights[label.name]);
+export function contributionCells(maps, concept, label) {
+  const cells = maps.concept_cells[concept.id];
+  if (!isSupervised(concept)) return scaled(cells, concept.weights[label.name]);
+  const total = cells.flat().reduce((sum, cell) => sum + cell);
+  return scaled(cells, total ? label.contributions[concept.id] / total : 0);
+}
 
 function outlined(model, found, maps, label) {
   const mapped = evidenceFor(model, found, label).filter(({ concept }) => concept.has_map);

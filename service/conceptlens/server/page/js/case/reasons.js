@@ -1,11 +1,11 @@
 // "This looks like that": each concept that counts, as it is in the image and as the model knows it.
 
 import { fill, h } from "../dom.js";
-import { labelText } from "../format.js";
+import { labelText, percent } from "../format.js";
 import { dagger, hint, modelLabelled } from "../parts.js";
 import { examples, patch } from "../pictures.js";
 import { watch, watchAnew } from "../state.js";
-import { ownValue, typeOf } from "../types/index.js";
+import { ownValue, resultOf, typeOf } from "../types/index.js";
 import { inImage, peak, scaled } from "../viewer/cells.js";
 import { standing } from "./answer.js";
 import { contributionCells } from "./evidence.js";
@@ -46,7 +46,12 @@ function row({ model, found, decoded, maps, signal }, label, { concept, amount }
     h(
       "span.words",
       h("span.name", concept.name, dagger(concept)),
-      h("span.hint", type.level(concept, value), dagger(type.valueName(concept, value))),
+      h(
+        "span.hint",
+        type.level(concept, value),
+        dagger(type.valueName(concept, value)),
+        concept.values && ` (${percent(resultOf(found.prediction, concept).activation)} sure)`,
+      ),
       label && h("span.strength", h("span.track", bar), h("small", `speaks ${direction}`)),
     ),
   );
@@ -97,6 +102,9 @@ function withLabel(context, label) {
       typeOf(concept).bearsOn(concept, label) &&
       !typeOf(concept).isPresent(ownValue(found, concept)),
   );
+  const toCheck = (found.prediction.check_first ?? [])
+    .slice(0, 3)
+    .map((id) => model.concepts.find((each) => each.id === id).name);
   const named = [...shown.map(({ concept }) => concept), ...absent];
   return [
     h("div", h("h2", title(found.prediction, label)), h("p.hint.standing", standing(label))),
@@ -104,6 +112,7 @@ function withLabel(context, label) {
     !shown.length && h("p", "No concept speaks for it."),
     absent.length > 0 &&
       hint(`Looked for and not found: ${absent.map(({ name }) => name).join("; ")}.`),
+    toCheck.length > 0 && hint(`Check first: ${toCheck.join("; ")}.`),
     evidence.length > shown.length &&
       hint(`Under All numbers: ${evidence.length - shown.length} weaker.`),
     named.some((each) => each.model_labelled) &&

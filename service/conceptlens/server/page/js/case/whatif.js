@@ -36,6 +36,7 @@ async function intervene(model, found, preview, signal) {
     size: PICTURE_SIDE,
     caption: false,
     picture: true,
+    propagate: model.capabilities.includes("propagate"),
   };
   const prediction = await postJson("intervene", model, found.image, query, signal);
   return [prediction, prediction.image_png ? pngUrl(prediction.image_png) : preview];
@@ -43,11 +44,11 @@ async function intervene(model, found, preview, signal) {
 
 function outcome(model, found, prediction, src) {
   const altered = prediction !== found.prediction;
-  const change = ({ id, after }) => {
+  const change = ({ id, after }, remark = "") => {
     const concept = model.concepts.find((each) => each.id === id);
     return h(
       "li",
-      `${concept.name}: ${valueText(concept, ownValue(found, concept))} → ${valueText(concept, after)}`,
+      `${concept.name}: ${valueText(concept, ownValue(found, concept))} → ${valueText(concept, after)}${remark}`,
     );
   };
   const redrawn = Boolean(prediction.picture_score);
@@ -66,7 +67,11 @@ function outcome(model, found, prediction, src) {
         "div.verdict",
         h("strong.long", verdictText(prediction)),
         altered
-          ? h("ul.changes", prediction.changes.map(change))
+          ? h(
+              "ul.changes",
+              prediction.changes.map((each) => change(each)),
+              prediction.propagated?.map((each) => change(each, ", moved by the model")),
+            )
           : hint("Move a slider to see what changes."),
         prediction.warnings.some(({ code }) => code === "picture_disagrees") &&
           notice(

@@ -10,7 +10,7 @@ export const usedSlots = (concept) =>
 
 /** One scale for all the model's concepts or slots, so that they can be compared. */
 function largestWeight(model) {
-  const weighted = model.concepts.flatMap((each) => (each.slots ? usedSlots(each) : each));
+  const weighted = model.concepts.flatMap((each) => (each.slots ? usedSlots(each) : (each.values ?? each)));
   return Math.max(1e-6, ...weighted.flatMap(({ weights }) => Object.values(weights).map(Math.abs)));
 }
 
@@ -72,5 +72,20 @@ export function slotWeights(model, concept) {
   return [
     h("h3", model.labels.length ? "Slots, and their weight for each label" : "Slots"),
     table(["Slot", "In training", ...model.labels.map(labelName), ""], usedSlots(concept).map(row)),
+  ];
+}
+
+export function valueWeights(model, concept) {
+  const largest = largestWeight(model);
+  const row = ({ name, share, weights }) => [
+    name,
+    percent(share),
+    ...model.labels.map((label) => h("span.weight", weightCells(weights[label.name], largest))),
+  ];
+  return [
+    h("h3", "Values, and their weight for each label"),
+    table(["Value", "In training", ...model.labels.map(labelName)], concept.values.map(row)),
+    !concept.reliable &&
+      hint("Unreliable: it agreed with people no better than chance, and counts only once it is set."),
   ];
 }

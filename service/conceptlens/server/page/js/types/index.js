@@ -1,12 +1,14 @@
 // Everything in which the types of concept differ on the page. Each type's module exports the same names.
 
+import * as categorical from "./categorical.js";
 import * as continuous from "./continuous.js";
+import * as numeric from "./numeric.js";
 import * as parts from "./parts.js";
 import * as slots from "./slots.js";
 
-/** It follows from the concept's domain, so a new type with a known domain needs nothing here. */
-export const typeOf = (concept) =>
-  concept.slots ? slots : concept.share_offset ? parts : continuous;
+const TYPES = { categorical, continuous, numeric, parts, slots };
+
+export const typeOf = (concept) => TYPES[concept.type];
 
 export const hasParts = (model) => model.concepts.some((each) => typeOf(each).hasRegions);
 

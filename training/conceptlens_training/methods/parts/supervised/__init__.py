@@ -1,0 +1,1 @@
+"""Supervised concepts: those that an expert has described in the label table."""
