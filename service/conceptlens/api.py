@@ -275,7 +275,7 @@ def export(
             bars,
             examples,
             int8,
-            samples and os.fspath(samples),
+            os.fspath(samples) if samples else None,
         )
     return load(Path(out))
 

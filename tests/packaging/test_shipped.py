@@ -1,7 +1,6 @@
 """The shipped models, and how they do on real images."""
 
 import csv
-import json
 
 import numpy as np
 import pytest
@@ -12,7 +11,8 @@ from conceptlens_training.methods import read_config, stored_config
 from helpers import ROOT, encoded, serving
 
 CLAP = ["tomato", "pneumonia", "chestxray14"]
-PARTS = ["leaves", "blood"]
+PAINTING = ["leaves", "blood"]
+SUPERVISED = ["white-cells", "breast"]
 
 
 @pytest.mark.parametrize("name", CLAP)
@@ -27,48 +27,60 @@ def test_a_shipped_bundle_comes_from_its_config_and_has_distinct_named_concepts(
     assert all(c.correlation < 0.6 and c.visible_change > 10 for c in info.metrics.concepts)
 
 
-@pytest.mark.parametrize("name", PARTS)
+@pytest.mark.parametrize("name", [*PAINTING, *SUPERVISED, "chest"])
 def test_a_shipped_parts_model_comes_from_its_config_and_holds_no_image(name):
     model, config = conceptlens.load(name), read_config("parts", ROOT / f"configs/{name}.toml", {})
     info, manifest = model.info(), model._model.manifest
+    elsewhere = {"about": True, "intended_use": True, "backbone": {"name"}}
     stored = stored_config("parts", manifest.training)
-    assert stored.model_dump(exclude={"about": True, "backbone": {"name"}}) == config.model_dump(
-        exclude={"about": True, "backbone": {"name"}}
-    )
-    assert info.about == config.about and info.version in model.card()
+    assert stored.model_dump(exclude=elsewhere) == config.model_dump(exclude=elsewhere)
+    assert (info.about, info.intended_use) == (config.about, config.intended_use)
+    assert info.version in model.card() and "examples" not in info.capabilities
     assert manifest.backbone.partition("@")[2] in (ROOT / "NOTICE").read_text()
-    files = list(model._model.folder.rglob("*"))
-    assert sum(file.stat().st_size for file in files) < 16_000_000
-    assert "examples" not in info.capabilities and "traverse" in info.capabilities
-    assert len(info.samples) >= 2 / 3 * len(info.labels)
-    assert min(each.novelty for each in info.metrics.samples) >= 0.6
+    assert sum(file.stat().st_size for file in model._model.folder.rglob("*")) < 8_000_000
+    assert all(each.novelty >= 0.6 for each in info.metrics.samples)
+
+
+@pytest.mark.parametrize("name", PAINTING)
+def test_a_shipped_model_that_paints_has_distinct_named_concepts(name):
+    model = conceptlens.load(name)
+    info = model.info()
+    assert "traverse" in info.capabilities and len(info.samples) == len(info.labels)
     assert all(model.prototype(each.id, size=64) for each in info.concepts)
     assert len({each.name for each in info.concepts}) == len(info.concepts) <= 32
     assert all(each.model_labelled and each.name in model.card() for each in info.concepts)
-    weights = np.array(manifest.head.weights)
+    weights = np.array(model._model.manifest.head.weights)
     assert weights.min() == 0 and (weights > 0).sum(1).max() <= 5
     assert all(label.reliable for label in info.labels)
 
 
-def test_chest_lists_what_was_retired_and_knows_which_way_is_up():
-    model, config = conceptlens.load("chest"), read_config("parts", ROOT / "configs/chest.toml", {})
+@pytest.mark.parametrize("name", SUPERVISED)
+def test_a_shipped_supervised_model_can_be_tried_and_says_how_true_its_reasons_are(name):
+    model = conceptlens.load(name)
+    info = model.info()
+    assert len(info.samples) == len(info.labels) and "## Are the reasons true?" in model.card()
+    assert [each.id for each in info.metrics.concept_agreement] == [e.id for e in info.concepts]
+    for label in info.samples:
+        prediction = model.predict(model.sample(label, caption=False))
+        assert prediction.predicted == [label] and prediction.check_first
+
+
+def test_chest_gives_no_place_as_a_reason_and_knows_which_way_is_up():
+    model = conceptlens.load("chest")
     info, manifest = model.info(), model._model.manifest
-    assert (info.about, info.intended_use) == (config.about, config.intended_use)
-    assert stored_config("parts", manifest.training).parts == config.parts
-    assert sum(file.stat().st_size for file in model._model.folder.rglob("*")) < 16_000_000
-    assert not {"examples", "traverse"} & set(info.capabilities)
     assert all(each.model_labelled and each.name in model.card() for each in info.concepts)
-    rules = json.loads((ROOT / "configs/chest-feedback.json").read_text())["rules"]
-    retired = {rule["concept"] for rule in rules}
-    assert retired and not retired & {each.id for each in info.concepts}
-    assert all(f"retire {each}" in model.card() for each in retired)
-    assert {"upside down", "turned left", "turned right", "negative"} <= set(manifest.alterations)
+    places = {each.id for each in manifest.concepts if not each.is_a_sign()}
+    assert places >= set(info.about.mere_places) != set()
+    signs = [each.id not in places for each in info.concepts]
+    for label, weights in zip(manifest.labels, np.array(manifest.head.weights), strict=True):
+        assert weights[signs].any() or not label.reported
+    assert {"upside down", "turned left", "mirrored", "negative"} <= set(manifest.alterations)
 
 
-@pytest.mark.parametrize("name", [*CLAP, *PARTS, "chest"])
+@pytest.mark.parametrize("name", [*CLAP, *PAINTING, "chest", "white-cells"])
 def test_the_card_is_true_on_the_test_split(real_data, name):
     model = conceptlens.load(name)
-    data = real_data / ("chest/labels.csv" if name == "chest" else name)
+    data = real_data / {"chest": "chest/labels.csv", "white-cells": "blood"}.get(name, name)
     scores, card = conceptlens.evaluate(model, data).scores, model.info().metrics.scores
     assert scores.images == card.images
     for field in ("accuracy", "mean_auroc", "calibration_error", "unfamiliar"):
@@ -83,6 +95,7 @@ def test_the_card_is_true_on_the_test_split(real_data, name):
         "chest": scores.mean_auroc >= 0.7 and (scores.normals_flagged or 0) <= 0.25,
         "leaves": ranked >= 0.955,
         "blood": ranked >= 0.98,
+        "white-cells": ranked >= 0.975,
     }[name]
 
 

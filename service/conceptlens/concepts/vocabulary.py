@@ -65,8 +65,7 @@ class Vocabulary:
 
     def found_nothing(self, codes: Floats) -> Flags:
         """Return for each code whether no categorical concept has a value."""
-        has_any = codes[:, self._is_categorical].any(1)
-        return ~has_any & self._is_categorical.any()
+        return (codes @ self._is_categorical == 0) & self._is_categorical.any()
 
     def for_the_head(self, codes: Floats) -> Floats:
         """Put the usual shares where a concept has no value, so that it contributes nothing."""

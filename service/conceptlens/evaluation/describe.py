@@ -103,7 +103,7 @@ def run_description(
         raise InvalidData("All the images are in the test split, which describe leaves alone.")
     encoded = encode_dataset(model, dataset, progress)
     descriptions, notes = read_descriptions(encoded.dataset, model.concepts)
-    described = np.isfinite(descriptions).any(1)
+    described = np.isfinite(descriptions).sum(1) > 0
     if described.all():
         raise InvalidData("Every image outside the test split is described already.")
     rows = most_worth_describing(model, encoded.images.codes, described, count)

@@ -11,7 +11,7 @@ from torch import Tensor
 from conceptlens.errors import InvalidData
 from conceptlens.util.schema import Strict
 
-from .labs import as_at_other_labs, random_scales, resampled
+from .labs import as_at_distant_labs, as_at_other_labs, random_scales, resampled
 from .marks import with_marks
 from .shortcuts import Region, replace_region
 
@@ -34,6 +34,8 @@ class AugmentConfig(Strict):
     """Largest standard deviation of added pixel noise."""
     labs: float = Field(default=0.0, ge=0, le=2)
     """How strongly to vary what laboratories vary. `labs.py` lists the changes."""
+    distant_labs: float = Field(default=0.0, ge=0, le=1)
+    """The share of the images that are cut tighter, blurred and stained far more. For tuning."""
     marks: float = Field(default=0.0, ge=0, le=1)
     """The share of the images that get callipers and text drawn into them, as a scanner does."""
     shortcuts: tuple[Region, ...] = ()
@@ -125,7 +127,8 @@ def with_shortcuts_replaced(images: Tensor, config: AugmentConfig) -> Tensor:
 def augment(images: Tensor, config: AugmentConfig, side: int | None = None) -> Tensor:
     """Apply all that the config asks for. With `side`, keep only a random square of that side."""
     images = _warp(_flip(with_shortcuts_replaced(images, config), config.flips), config, side)
-    return as_at_other_labs(with_marks(_relit_and_noisy(images, config), config.marks), config.labs)
+    images = with_marks(_relit_and_noisy(images, config), config.marks)
+    return as_at_distant_labs(as_at_other_labs(images, config.labs), config.distant_labs)
 
 
 def augment_with_maps(images: Tensor, maps: Tensor, config: AugmentConfig) -> tuple[Tensor, Tensor]:
@@ -139,4 +142,5 @@ def augment_with_maps(images: Tensor, maps: Tensor, config: AugmentConfig) -> tu
     origins = F.adaptive_avg_pool2d(both[:, -2:], maps.shape[2]).permute(0, 2, 3, 1)
     images = with_marks(_relit_and_noisy(both[:, :-2], config), config.marks)
     images = as_at_other_labs(images, config.labs)
+    images = as_at_distant_labs(images, config.distant_labs, may_zoom=False)
     return images, F.grid_sample(maps, origins, align_corners=False)

@@ -21,6 +21,8 @@ Change = Callable[[Tensor, Tensor], Tensor]
 MOST_SCALE = 0.3
 """The logarithm of the largest change of scale."""
 _SHARE_CHANGED = 0.4  # of a batch, by each change
+_DISTANT_ZOOMS = (0.85, 2.5)
+_MOST_DISTANT_BLUR = 5.5  # times fewer pixels along a side
 
 
 def _signed(amount: Tensor, *shape: int) -> Tensor:
@@ -131,3 +133,34 @@ def as_at_other_labs(images: Tensor, strength: float) -> Tensor:
 def random_scales(images: Tensor, strength: float) -> Tensor:
     """Return a factor of scale for each image, which is 1 for most."""
     return (MOST_SCALE * _signed(random_amounts(images, strength))).exp()
+
+
+def haze(images: Tensor, amount: Tensor) -> Tensor:
+    """Take up to half of the contrast away, as stray light in a microscope does."""
+    return torch.lerp(images, images.mean((2, 3), keepdim=True), 0.5 * amount.view(-1, 1, 1, 1))
+
+
+def _at_a_distant_lab(image: Tensor, may_zoom: bool) -> Tensor:
+    """`image` is a batch of one. It is cut tighter, taken with fewer pixels, and stained anew."""
+    side = image.shape[2]
+    if may_zoom:
+        zoom = torch.empty(1).uniform_(*np.log(_DISTANT_ZOOMS)) + torch.empty(2).uniform_(-0.1, 0.1)
+        rows, columns = ((side - side / zoom.exp()) / 2).round().int().tolist()
+        image = F.pad(image, (-columns, -columns, -rows, -rows), mode="replicate")
+    pixels = max(8, round(side / _MOST_DISTANT_BLUR ** float(torch.rand(1))))
+    image = F.interpolate(image, pixels, mode="bilinear", antialias=True)
+    most = {stain: 2.5, white_balance: 2.0} if image.shape[1] == 3 else {depth: 1.5}
+    for change, amount in (most | {gain: 1.3, haze: 1, compression: 0.7}).items():
+        image = change(image, amount * torch.rand(1, device=image.device)).clamp(min=0)
+        image = image / image.max().clamp(min=1)  # a camera would be set not to overexpose
+    return F.interpolate(image, side, mode="bilinear")
+
+
+def as_at_distant_labs(images: Tensor, share: float, may_zoom: bool = True) -> Tensor:
+    """Give a share of the images every change at once, and far more of each than `labs` does."""
+    if not share:
+        return images
+    images = images.clone()
+    for row in (torch.rand(len(images)) < share).nonzero():
+        images[row] = _at_a_distant_lab(images[row], may_zoom)
+    return images

@@ -132,12 +132,11 @@ class PartsMethod(Method[PartsTraining]):
 
     def calibration_rows(self, run: Run[PartsTraining], cache: Cache) -> Rows:
         if run.config.supervised.columns:
-            seen = described(cache, cache.rows("train")) if run.config.backbone.tuning_steps else []
-            rest = (
-                []
-                if run.config.supervised.discover
-                else np.setdiff1d(cache.labelled("train"), seen)
-            )
+            rest = cache.labelled("train")
+            if run.config.backbone.tuning_steps:
+                rest = np.setdiff1d(rest, described(cache, rest))
+            if run.config.supervised.discover:
+                rest = rest[:0]
             return np.append(cache.labelled("val"), rest).astype(np.intp)
         return np.concatenate([cache.labelled("val"), *held_out_folds(run, cache, is_tuned(run))])
 

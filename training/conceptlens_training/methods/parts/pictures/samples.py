@@ -93,7 +93,8 @@ def _with_the_label(model: Model, file: bytes, label: str) -> bytes:
     prepared = model.read(file)
     encoding = model.encode([prepared])[0]
     code = encoding.code
-    for index in np.flatnonzero(model.classifier.head.weights[model.classifier.index(label)] > 0):
+    weights = model.classifier.head.weights[model.classifier.index(label)]
+    for index in np.flatnonzero(weights > 0).tolist():
         high = model.concepts.domains[index].sweep(2)[-1]
         code = model.concepts.with_value(code, index, max(code[index], _MUCH * high))
     change = model.need_painter().change(prepared.pixels, encoding, encoding.with_codes(code[None]))
