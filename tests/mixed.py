@@ -31,10 +31,11 @@ def _with_more_code(content):
     for node in graph.node:
         node.output[:] = ["parts_code" if name == "code" else name for name in node.output]
     graph.node.extend(onnx.parser.parse_graph(MORE_CODE).node)
+    embedding = graph.input[0].type.tensor_type.shape.dim[-1].dim_value
     arrays = {
         "grid_axes": np.array([1, 2]),
-        "to_number": random.normal(size=(128, 1)).astype(np.float32),
-        "to_scores": random.normal(size=(128, 3)).astype(np.float32),
+        "to_number": random.normal(size=(embedding, 1)).astype(np.float32),
+        "to_scores": random.normal(size=(embedding, 3)).astype(np.float32),
     }
     graph.initializer.extend(onnx.numpy_helper.from_array(v, name) for name, v in arrays.items())
     graph.output[0].type.tensor_type.shape.dim[1].dim_value += 4

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .api import (
         Model,
         Prediction,
+        adapt,
         calibrate,
         compare,
         describe,
@@ -27,6 +28,7 @@ __all__ = [
     "ConceptLensError",
     "Model",
     "Prediction",
+    "adapt",
     "calibrate",
     "compare",
     "describe",

@@ -280,6 +280,18 @@ def export(
     return load(Path(out))
 
 
+def adapt(
+    model: Model | FilePath, data: FilePath, out: FilePath, *, unlabelled: FilePath | None = None
+) -> Model:
+    """Write a bundle for another laboratory from a few of its labelled images, and load it."""
+    _need_training()
+    from conceptlens_training.adapt.command import adapt as write
+
+    with Bars() as bars:
+        write(_loaded(model), Path(data), Path(out), _path(unlabelled), Columns(), bars)
+    return load(Path(out))
+
+
 def score(
     model: Model | FilePath,
     source: FilePath,

@@ -6,7 +6,7 @@ from sklearn.metrics import precision_score, recall_score, roc_auc_score
 import conceptlens
 from conceptlens.bundle.graphs import Head
 from conceptlens.bundle.manifest import Label
-from conceptlens.evaluation.calibration import _fit_affine, calibrated
+from conceptlens.evaluation.calibration import calibrated, fit_affine
 from conceptlens.evaluation.scores import Outcomes, score
 from conceptlens.reports.tables import figure
 from conceptlens.runtime.classifier import to_probabilities
@@ -90,7 +90,7 @@ def test_calibration_recovers_the_true_probabilities(task):
     targets = random.multinomial(1, expected) if exclusive else random.binomial(1, expected)
     overconfident = Head(true.weights * 3, np.zeros(3), true.centre)
     logits = overconfident.logits(codes)
-    slopes, baseline = _fit_affine(
+    slopes, baseline = fit_affine(
         overconfident, logits, targets.astype(float), task, np.ones((8000, 3))
     )
     assert np.abs(to_probabilities(logits * slopes + baseline, task) - expected).max() < 0.04

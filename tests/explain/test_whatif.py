@@ -3,7 +3,7 @@ import pytest
 
 from conceptlens.choices import DEFAULT_MARGIN as MARGIN
 from conceptlens.errors import InvalidRequest, NotFound
-from conceptlens.explain.whatif import parse_values
+from conceptlens.explain.settings import parse_values
 from helpers import disc, marks
 
 
@@ -72,10 +72,11 @@ def test_an_unreachable_label_gets_an_honest_answer(model, monkeypatch):
 
 
 def test_bad_values_are_refused(model):
-    assert parse_values("c0:1.5, c3: -2") == {"c0": 1.5, "c3": -2}
-    for text in ("c0", "c0:high", "c0:1,c0:2", ""):
+    one, other = (each.id for each in model.info().concepts[:2])
+    assert parse_values(model._model, [f"{one}:1.5, {other}: -2"]) == {one: "1.5", other: "-2"}
+    for text in (one, f"{one}:high", f"{one}:1,{one}:2", ""):
         with pytest.raises(InvalidRequest):
-            parse_values(text)
+            model.intervene(disc("red", 1), parse_values(model._model, [text]))
     with pytest.raises(InvalidRequest):
         model.intervene(disc("red", 1), {model.info().concepts[0].id: float("nan")})
     with pytest.raises(NotFound, match="blue, green, red"):

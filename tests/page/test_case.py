@@ -144,7 +144,8 @@ def test_picture_and_probabilities_follow_a_dragged_slider_until_it_is_reset(use
     assert probabilities(what_if) == as_shown(
         site.post("/intervene", params=query, content=image).json()
     )
-    assert what_if.locator("img").get_attribute("src") != picture
+    before, after = (each.get_attribute("src") for each in what_if.locator("img").all())
+    assert before == picture != after
     expect(what_if.locator("figcaption")).to_contain_text("SYNTHETIC")
 
     user.press("Reset")

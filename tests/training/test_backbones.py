@@ -151,7 +151,7 @@ def test_an_unusable_type_is_refused_before_its_weights_are_downloaded(
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     with pytest.raises(InvalidData, match="can't be used as a backbone"):
         fetch("somebody/something")
-    assert asked == ["config.json"]
+    assert set(asked) == {"config.json"}
 
 
 @pytest.mark.parametrize(

@@ -191,7 +191,7 @@ def test_scoring_has_a_column_for_each_value_and_verdicts_become_concept_columns
     assert (row["value.Colour"], row["value.Hole"], row["value.Noise"]) == ("brown", "no", "")
     with serving(model._model.folder, "--cases", tmp_path / "store") as server:
         verdict = {"labels": {"bad": True}, "concepts": {"Colour": "mauve"}}
-        assert server.put("/cases/1/verdict", json=verdict).status_code == 400
+        assert server.put("/cases/1/verdict", json=verdict).status_code == 422
         verdict["concepts"] = {"Colour": WAXY, "Rim.dotted": "yes", "Radius__px_": 17}
         saved = server.put("/cases/1/verdict", json=verdict).json()["verdicts"][0]
     assert saved["concepts"] == verdict["concepts"]
@@ -212,7 +212,8 @@ def test_describe_lists_undescribed_images_with_guesses_apart(bundle, data, tmp_
     numbers = [int((tmp_path / row["file"]).stem) for row in rows]
     assert len(set(numbers)) == 12 and all(each % 5 == 0 or each < 4 for each in numbers)
     assert not any(row[name] for row in rows for name in COLUMNS)
-    assert {row["Colour (model's guess)"] for row in rows} <= set(COLOURS)
+    guesses = [row["Colour (model's guess)"] for row in rows]
+    assert set(guesses) <= {"", *COLOURS} and guesses.count("") == 1
     assert not conceptlens.evaluate(bundle, out, split="all").concept_agreement
 
 
@@ -248,7 +249,7 @@ def test_a_mask_of_another_size_is_refused_before_training(train, data, tmp_path
 
 def test_discovered_concepts_take_up_what_the_vocabulary_misses(train, tmp_path):
     supervised = {"columns": ["Colour"], "discover": 2}
-    train(tmp_path / "run", supervised=supervised, backbone={"tuning_steps": 8}, steps=200)
+    train(tmp_path / "run", supervised=supervised, backbone={"tuning_steps": 60}, steps=200)
     model = conceptlens.load(exported(tmp_path / "run", tmp_path / "bundle"))
     assert [each.type for each in model.info().concepts][:2] == ["categorical", "parts"]
     assert len(model.info().concepts) <= 3 and 0 < model.info().metrics.discovered_share < 1

@@ -1,6 +1,7 @@
 """The two small graphs that are written without torch, so that `calibrate` can refit them."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -78,16 +79,36 @@ def head_graph(head: Head, membership: Floats) -> bytes:
     return _build(text, arrays)
 
 
-def familiarity_graph(
-    mean: Floats, whitening: Floats, blocks: Floats, tests: Floats, offsets: Floats
-) -> bytes:
+@dataclass(frozen=True)
+class Familiarity:
     """The largest of several blocks' Mahalanobis distances and of some linear tests.
 
-    Each is scaled so that 1 is the limit. `tests` is (features, tests).
+    Each is scaled so that 1 is the limit.
     """
-    arrays = {"mean": mean, "whitening": whitening, "blocks": blocks}
-    arrays |= {
-        "tests": np.pad(tests, ((0, 0), (0, 1))),
-        "offsets": np.append(offsets, 0),
-    }  # never empty
-    return _build(_FAMILIARITY.format(inputs=len(mean)), arrays)
+
+    mean: Floats
+    whitening: Floats
+    blocks: Floats
+    """(features, blocks): what each whitened feature's square adds to each block's distance."""
+    tests: Floats
+    """(features, tests)"""
+    offsets: Floats
+
+    @classmethod
+    def of(cls, graph: bytes) -> Self:
+        import onnx
+
+        stored = onnx.load_from_string(graph).graph.initializer
+        arrays = {each.name: onnx.numpy_helper.to_array(each) for each in stored}
+        tests = arrays.get("tests", np.zeros((len(arrays["mean"]), 1)))[:, :-1]
+        offsets = arrays.get("offsets", np.zeros(1))[:-1]
+        return cls(arrays["mean"], arrays["whitening"], arrays["blocks"], tests, offsets)
+
+    def covariance(self) -> Floats:
+        root = np.linalg.inv(self.whitening.astype(np.float64))
+        return root.T @ root
+
+    def graph(self) -> bytes:
+        never_empty = {"tests": np.pad(self.tests, ((0, 0), (0, 1)))}
+        never_empty["offsets"] = np.append(self.offsets, 0)
+        return _build(_FAMILIARITY.format(inputs=len(self.mean)), vars(self) | never_empty)

@@ -4,8 +4,9 @@ from typing import Literal, Self
 
 from ..util.schema import Strict
 
-Mode = Literal["new", "adapt", "revise", "pictures"]
-"""A model is new, trained on from a parent, corrected by feedback, or only given pictures."""
+Mode = Literal["new", "adapt", "revise", "pictures", "lab"]
+"""A model is new, trained on from a parent, corrected by feedback, only given pictures, or fitted
+to another laboratory by the command `adapt`."""
 Precision = Literal["float32", "int8"]
 
 

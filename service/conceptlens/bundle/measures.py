@@ -193,6 +193,18 @@ class Alternative(Strict):
     mean_auroc: float | None
 
 
+class Adaptation(Strict):
+    """What `adapt` found. The figures after it are the bundle's own `scores`."""
+
+    before: Scores
+    """Of the parent, on the same images."""
+    unlabelled: int
+    differences: str
+    """How the images differ from the parent's own, such as "bluer and less sharp"."""
+    unreadable: tuple[str, ...]
+    """The concepts that were marked unreliable at this laboratory."""
+
+
 class Measures(Strict):
     split: str = ""
     """The images on which these were measured."""
@@ -202,6 +214,7 @@ class Measures(Strict):
     """Those among them that are training images, each predicted by a model trained without it."""
     calibrated_from: str | None = None
     """The version that `calibrate` started from. The figures below were measured on that one."""
+    adaptation: Adaptation | None = None
     concepts: tuple[ConceptQuality, ...] = ()
     slots: tuple[SlotQuality, ...] = ()
     parts: tuple[PartQuality, ...] = ()

@@ -22,7 +22,7 @@ from ..images.reader import show_the_same
 from ..util.files import make_folder, sync_folder
 from . import reporting, worklist
 from .database import storable
-from .records import CaseAnswer, NewCase, State
+from .records import CaseAnswer, NewCase, State, state_after
 from .store import CaseStore
 from .tables import answers, cases, entries, verdicts
 
@@ -206,11 +206,9 @@ class _Filing:
         return "source" in lacking
 
     def _state_by_verdict(self, row: Row) -> State:
-        select = sa.select(verdicts.c.agrees).filter_by(case_id=row.id)
-        agrees = self._connection.scalar(select.order_by(verdicts.c.number.desc()).limit(1))
-        if agrees is None:
-            return "open" if row.prediction else "unscored"
-        return "agreed" if agrees else "corrected"
+        select = sa.select(verdicts.c.labels, verdicts.c.agrees).filter_by(case_id=row.id)
+        latest = self._connection.execute(select.order_by(verdicts.c.number.desc())).first()
+        return state_after(*latest) if latest else "open"
 
     def _insert(
         self, case: NewCase, image: str, identity: dict[str, Any], is_outdated: bool

@@ -1,5 +1,6 @@
 """What goes into a case store, and what comes out."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Literal
 
@@ -8,11 +9,19 @@ from pydantic import Field, StrictBool, StrictFloat, StrictStr
 from ..choices import ImageStatus
 from ..util.schema import Result, Strict
 
-State = Literal["open", "agreed", "corrected", "unscored", "replaced"]
-"""Where a case stands in the review. A case that is `unscored` has no prediction to judge."""
-REVIEWABLE: tuple[State, ...] = ("open", "agreed", "corrected")
+State = Literal["open", "agreed", "corrected", "undecided", "unscored", "replaced"]
+"""Where a case stands in the review. One that is `undecided` has a verdict that knows no label, and
+one that is `unscored` has no prediction to judge."""
+REVIEWABLE: tuple[State, ...] = ("open", "agreed", "corrected", "undecided")
 Answer = Literal["finding", "uncertain", "none", "unassessed", "failed"]
 Order = Literal["date", "doubt", "finding", "state"]
+
+
+def state_after(labels: Mapping[str, bool | None], agrees: bool) -> State:
+    """Return the state of a case whose latest verdict is such."""
+    if all(each is None for each in labels.values()):
+        return "undecided"
+    return "agreed" if agrees else "corrected"
 
 
 class CaseMetadata(Strict):
@@ -106,7 +115,7 @@ class CaseSummary(Result):
     findings: list[str]
     uncertain: list[str]
     score: float
-    """`any_finding`, or the leading class's probability."""
+    """`any_finding`, or the leading class's probability. In a label's list, that label's."""
     doubt: float
     """1 on a decision's edge, and towards 0 away from all of them."""
     drawn: bool
@@ -144,6 +153,7 @@ class Period(Result):
     """The Monday of the week."""
     cases: int
     reviewed: int
+    """Those whose verdict knows some label."""
     agreed: int
     drawn_reviewed: int
     drawn_agreed: int

@@ -13,7 +13,7 @@ from ..errors import InvalidRequest, NotFound, Stale
 from . import reporting, worklist
 from .database import Database, storable, why_no_sqlite
 from .folder import StoreFolder
-from .records import Agreement, Case, CaseList, GivenVerdict, StoreInfo, Verdict
+from .records import Agreement, Case, CaseList, GivenVerdict, StoreInfo, Verdict, state_after
 from .tables import answers, cases, verdicts
 
 
@@ -70,9 +70,9 @@ class CaseStore:
         with self.database.reading() as connection:
             return worklist.page(connection, query)
 
-    def agreement(self) -> Agreement:
+    def agreement(self, version: str | None = None) -> Agreement:
         with self.database.reading() as connection:
-            return worklist.agreement(connection)
+            return worklist.agreement(connection, version)
 
     def stations(self) -> list[str]:
         with self.database.reading() as connection:
@@ -162,6 +162,6 @@ class CaseStore:
             verdict["concepts"] = _checked_values(given.concepts, before)
             number = len(before.verdicts) + 1
             connection.execute(verdicts.insert(), {"case_id": id, "number": number, **verdict})
-            state = "agreed" if agrees else "corrected"
+            state = state_after(labels, agrees)
             worklist.change_case(self.database, connection, id, state=state)
             return self._case(connection, {**row, "state": state})

@@ -186,8 +186,10 @@ def page(connection: sa.Connection, query: Query) -> CaseList:
     places = [place for queue in queues for place in _head(connection, query, *queue)]
     places.sort(reverse=not query.ascending)
     shown = places[: query.limit]
-    select = sa.select(cases).where(cases.c.id.in_([id for *_, id in shown]))
-    rows = {row["id"]: row for row in connection.execute(select).mappings()}
+    listed = (entries.c.case_id == cases.c.id) & (entries.c.topic == query.topic())
+    select = sa.select(cases, entries.c.score.label("own_score")).join_from(cases, entries, listed)
+    found = connection.execute(select.where(cases.c.id.in_([id for *_, id in shown]))).mappings()
+    rows = {row["id"]: {**row, "score": row["own_score"]} for row in found}
     return CaseList(
         cases=[CaseSummary(**summary_fields(rows[id])) for *_, id in shown],
         total=sum(sizes[queue[1:]] for queue in queues),
@@ -195,18 +197,18 @@ def page(connection: sa.Connection, query: Query) -> CaseList:
     )
 
 
-def agreement(connection: sa.Connection) -> Agreement:
-    """By the week of the cases' dates."""
-    select = sa.select(tallies).where(tallies.c.topic == ALL, tallies.c.day != ALL_DAYS)
+def agreement(connection: sa.Connection, version: str | None) -> Agreement:
+    """By the week of the cases' dates: of all cases, or of those that one model version scored."""
+    days = sa.select((cases.c.date // _DAY).label("day"), cases.c.state, cases.c.drawn)
+    days = days.where(cases.c.state.in_(REVIEWABLE))
+    own = (days.filter_by(version=version) if version else days).subquery()
     weeks: dict[date, Counter[str]] = {}
-    for row in connection.execute(
-        select.where(tallies.c.cases > 0, tallies.c.state.in_(REVIEWABLE))
-    ):
+    for row in connection.execute(sa.select(own, sa.func.count().label("cases")).group_by(*own.c)):
         day = moment_of(row.day * _DAY).date()
         counts = weeks.setdefault(day - timedelta(day.weekday()), Counter())
         counts["cases"] += row.cases
         for prefix in ("", "drawn_") if row.drawn else ("",):
-            counts[f"{prefix}reviewed"] += row.cases if row.state != "open" else 0
+            counts[f"{prefix}reviewed"] += row.cases if row.state in ("agreed", "corrected") else 0
             counts[f"{prefix}agreed"] += row.cases if row.state == "agreed" else 0
     names: Sequence[str] = [name for name in Period.model_fields if name != "start"]
     return Agreement(

@@ -101,7 +101,7 @@ def export(
     for text in dataset.notes:
         note(text)
     advice = f" Give it with --weight-column '{WEIGHT}'." if dataset.weight_column else ""
-    note(f"Wrote {out}.{advice}")
+    note(f"Wrote {len(dataset.files):,} labelled images to {out}.{advice}")
 
 
 @cases_app.command()
@@ -118,6 +118,7 @@ def show(store: Store, database: shared.DatabaseUrl = None) -> None:
             "Open, and drawn for review": Query(state="open", drawn=True),
             "Agreed": Query(state="agreed"),
             "Corrected": Query(state="corrected"),
+            "Can't be judged": Query(state="undecided"),
             "Not assessed": Query(answer="unassessed"),
             "Failed": Query(answer="failed", state="unscored"),
             "Replaced by a correction": Query(state="replaced"),

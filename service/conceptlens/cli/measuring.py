@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from ..errors import InvalidRequest
 from ..util.terminal import Bars, note, say, show_table
+from ..util.text import Table
 from .options import (
     AnnotationFolder,
     Data,
@@ -57,7 +58,11 @@ def show_agreement(
 ) -> None:
     from ..reports.agreement import agreement_blocks
 
-    for block in agreement_blocks(entries, corrections):
+    _show_blocks(agreement_blocks(entries, corrections))
+
+
+def _show_blocks(blocks: Sequence[str | Table]) -> None:
+    for block in blocks:
         say(block) if isinstance(block, str) else show_table(block)
 
 
@@ -287,9 +292,15 @@ def examples(
 
 def show_bundle(folder: Path, as_json: bool) -> None:
     """After writing one."""
-    info = open_model(str(folder)).info()
+    from ..reports.adaptation import adaptation_blocks
+
+    model = open_model(str(folder))
+    info = model.info()
     if as_json:
         print(info.model_dump_json())
+    elif blocks := adaptation_blocks(model.manifest):
+        _show_blocks(blocks)
+        show_agreement(info.metrics.concept_agreement, None)
     elif info.metrics.scores:
         show_scores(f"On the {info.metrics.split} images", info.metrics.scores, info.task)
         show_agreement(info.metrics.concept_agreement, info.metrics.corrections)

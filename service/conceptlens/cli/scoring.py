@@ -95,4 +95,6 @@ def score(
         if summary.reasons:
             rows = [[f"{each.files:,}", each.status, each.reason] for each in summary.reasons]
             show_table([["Files", "Status", "Reason"], *rows])
+        if summary.advice:
+            say(summary.advice)
     raise typer.Exit(SOME_FAILED if summary.failed else 0)

@@ -20,7 +20,9 @@ from .options import (
     Data,
     DeviceName,
     Json,
+    ModelName,
     TableColumns,
+    open_model,
     with_column_flags,
 )
 
@@ -150,6 +152,32 @@ def revise(
             for name, *both in figures
         ]
         show_table([["Measure", "Before", "After"], *rows])
+
+
+@app.command()
+@with_column_flags
+def adapt(
+    data: Data,
+    model: ModelName,
+    out: Annotated[Path, Option(help="The new bundle's folder.")],
+    unlabelled: Annotated[
+        Path | None, Option(help="A folder of more of the laboratory's images, without labels.")
+    ] = None,
+    as_json: Json = False,
+    *,
+    columns: TableColumns,
+    annotations: AnnotationFolder = None,
+) -> None:
+    """Fit a model to another laboratory, from about five of its images of each label."""
+    _prepare()
+    from conceptlens_training.adapt.command import adapt
+
+    from ..labels import Columns
+
+    parent = open_model(model, "cpu", annotations)
+    with Bars() as bars:
+        adapt(parent, data, out, unlabelled, Columns.model_validate(columns), bars)
+    show_bundle(out, as_json)
 
 
 @app.command()

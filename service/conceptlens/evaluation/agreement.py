@@ -120,7 +120,7 @@ def right_after_corrections(
     that nobody has described in an image is passed over.
     """
     vocabulary = concepts.vocabulary
-    is_known = np.isfinite(descriptions) @ vocabulary.members.T
+    is_known: Flags = np.isfinite(descriptions) @ vocabulary.members.T
     rows = is_known.any(1) & np.isfinite(targets).any(1)
     codes, descriptions, targets, is_known = (
         e[rows] for e in (codes, descriptions, targets, is_known)

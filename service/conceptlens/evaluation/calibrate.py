@@ -16,16 +16,20 @@ from ..runtime.model import Model
 from ..runtime.reference import with_reference
 from ..util.files import check_new_folder
 from ..util.progress import Progress
+from ..util.text import counted
 from .calibration import calibrated, unfittable
 from .encoding import EncodedDataset, choose_split, encode_dataset, read_for, with_known_splits
 from .familiarity import familiar_to, fit_familiarity
 from .orientation import MOST_IMAGES, fit_tests
-from .scores import score
+from .scores import mean_auroc, score
 from .selection import only_flagged_images, selective_labels
 from .thresholds import suited_to
 
 LEAST_IMAGES = 50
 _MANY_UNFAMILIAR = 0.2
+_LEAST_TO_JUDGE = 10  # unfamiliar images
+_USUAL_AUROC = 0.9  # for a model whose card has none
+_MOST_ERRORS, _SLACK = 1.25, 0.03  # pairs in the wrong order: times the card's share, and beside it
 
 
 def run_calibration(
@@ -45,9 +49,11 @@ def run_calibration(
     check_new_folder(out, but_for="annotations.*.json")
     whole = read_for(model, data, columns)
     announce(whole)
+    _need_enough(whole)
     whole = with_known_splits([model], whole, split, "val")
     dataset, split = choose_split(whole, split, usual="val")
-    fitted = encode_dataset(model, dataset, progress, only_suited=True)
+    _need_enough(dataset)
+    fitted = _without_what_it_gets_wrong(model, encode_dataset(model, dataset, progress, True))
     if not dataset.weight_column and (selective := selective_labels(model, fitted)):
         raise InvalidData(selective)
     bundle = _fit(model, fitted, points)
@@ -61,16 +67,50 @@ def run_calibration(
         "split": "site's test" if held_out else "site's calibration",
         "scores": score(outcomes, bundle.manifest.labels, task),
         "calibrated_from": model.id.version,
+        "adaptation": None,
     }
     bundle = bundle.changed(metrics=bundle.manifest.metrics.model_copy(update=update))
     return with_reference(bundle), _notes(model, fitted)
 
 
+def _need_enough(dataset: Dataset) -> None:
+    if len(dataset.files) < LEAST_IMAGES:
+        raise InvalidData(
+            f"Calibration needs {LEAST_IMAGES} images, and there are {len(dataset.files)}. To use a"
+            " model at another laboratory, `conceptlens adapt` needs about five of each label."
+        )
+
+
+def _without_what_it_gets_wrong(model: Model, fitted: EncodedDataset) -> EncodedDataset:
+    """Unfamiliar images may become familiar only if the model ranks them about as well as its own.
+
+    No calibration changes a ranking. It would only make the model sure of its mistakes.
+    """
+    rows = np.flatnonzero(~fitted.images.familiar)
+    if len(rows) < _LEAST_TO_JUDGE:
+        return fitted
+    chances = model.classifier.classify(fitted.images.codes[rows]).probabilities
+    auroc, card = mean_auroc(fitted.dataset.targets[rows], chances), model.manifest.metrics.scores
+    own = (card and card.mean_auroc) or _USUAL_AUROC
+    if auroc is not None and 1 - auroc <= _MOST_ERRORS * (1 - own) + _SLACK:
+        return fitted
+    problem = f"{counted(len(rows), 'image')} are unfamiliar to {model.id.name}, and "
+    problem += (
+        f"its mean AUROC on them is {auroc:.2f}, against {own:.2f} on its own."
+        if auroc is not None
+        else "their labels can't show whether it is right about them."
+    )
+    if len(rows) > _MANY_UNFAMILIAR * len(fitted.images.codes):
+        raise InvalidData(f"{problem} Calibrating can't mend that. Use `conceptlens adapt`.")
+    kept = np.flatnonzero(fitted.images.familiar)
+    dataset = fitted.dataset.select(kept).noting(f"{problem} They are left out.")
+    return EncodedDataset(dataset, fitted.images.select(kept), [fitted.about_use[e] for e in kept])
+
+
 def _fit(model: Model, fitted: EncodedDataset, points: OperatingPoints) -> Bundle:
     targets = fitted.dataset.targets
     groups = fitted.dataset.group_numbers()
-    if len(targets) < LEAST_IMAGES:
-        raise InvalidData(f"Calibration needs {LEAST_IMAGES} images, and there are {len(targets)}.")
+    _need_enough(fitted.dataset)
     if model.manifest.task == "exclusive" and (targets.sum(0) > 0).sum() < 2:
         raise InvalidData("Calibration needs images of at least two classes.")
     logits = model.classifier.logits(fitted.images.codes)
@@ -100,7 +140,7 @@ def _notes(model: Model, fitted: EncodedDataset) -> list[str]:
     unfamiliar = 1 - np.mean(fitted.images.familiar)
     if unfamiliar > _MANY_UNFAMILIAR:
         notes.append(
-            f"{unfamiliar:.0%} of these images were unfamiliar to {name}; the new bundle takes"
-            " them as familiar. Check on its card that it works on them."
+            f"{unfamiliar:.0%} of these images were unfamiliar to {name}; it ranks them well,"
+            " so the new bundle takes them as familiar."
         )
     return notes

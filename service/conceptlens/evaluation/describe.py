@@ -18,6 +18,16 @@ from ..util.progress import Progress
 from ..util.text import counted
 from .encoding import encode_dataset
 
+_ONE_WITHOUT_GUESSES_IN = 10
+
+
+def need_a_vocabulary(model: Model) -> None:
+    if not model.concepts.vocabulary:
+        raise Unsupported(
+            f"{model.id.name} has no supervised concepts. Describe a few dozen images of your own"
+            " choice, and train a model with --concept-column."
+        )
+
 
 def most_worth_describing(model: Model, codes: Floats, described: Flags, count: int) -> Indexes:
     """Return the rows of images about which the model is unsure, and which differ from each other.
@@ -30,8 +40,9 @@ def most_worth_describing(model: Model, codes: Floats, described: Flags, count: 
     doubt, places = np.full(len(codes), 1e-3), []
     for concept, own in zip(vocabulary.concepts, vocabulary.columns, strict=True):
         if isinstance(concept, CategoricalConcept):
-            doubt -= (chances[:, own] * np.log(chances[:, own] + 1e-9)).sum(1)
-            places.append(np.sqrt(chances[:, own]))
+            by_value = chances[:, own].clip(1e-9, 1)
+            doubt -= (by_value * np.log(by_value)).sum(1)
+            places.append(np.sqrt(by_value))
         else:
             places.append(chances[:, own] / (3 * chances[:, own].std() + 1e-9))
     points = np.hstack(places)
@@ -66,13 +77,14 @@ def _write(path: Path, model: Model, dataset: Dataset, codes: Floats) -> None:
         by_column.setdefault(concept.column, []).append(concept)
     header = ["file", "label", "group"]
     header += [each for name in by_column for each in (name, name + GUESS)]
-    rows = []
+    rows, turns = [], np.random.default_rng(0).permutation(len(codes))
     for row, code in enumerate(codes):
         labels = "|".join(compress(dataset.labels, dataset.targets[row] == 1))
         has_none = dataset.labels and (dataset.targets[row] == 0).all()
         cells = ["No Finding" if has_none else labels, dataset.groups[row]]
         for concepts in by_column.values():
-            cells += ["", _guess(model, concepts, code)]
+            is_shown = (turns[row] + 1) % _ONE_WITHOUT_GUESSES_IN
+            cells += ["", _guess(model, concepts, code) if is_shown else ""]
         file = os.path.relpath(dataset.files[row].absolute(), path.absolute().parent)
         rows.append([os.path.join(".", file), *map(as_cell, cells)])
     write_csv(path, list(map(as_cell, header)), rows)
@@ -87,11 +99,7 @@ def run_description(
     progress: Progress | None = None,
 ) -> list[str]:
     """Write a label table of at most that many images, the best first, and return notes."""
-    if not model.concepts.vocabulary:
-        raise Unsupported(
-            f"{model.id.name} has no supervised concepts. Describe a few dozen images of your own"
-            " choice, and train a model with --concept-column."
-        )
+    need_a_vocabulary(model)
     if count < 1:
         raise InvalidRequest("The count must be at least 1.")
     if out.suffix.lower() != ".csv" or out.exists():

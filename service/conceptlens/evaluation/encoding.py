@@ -16,6 +16,7 @@ from ..labels.descriptions import columns_for
 from ..labels.loading import ImageStream
 from ..labels.measurements import sampling_weights
 from ..labels.table import reading_for
+from ..runtime.differences import common_differences
 from ..runtime.intended_use import check_use
 from ..runtime.model import Model
 from ..runtime.results import Notice
@@ -39,6 +40,10 @@ class Encoded:
 
     def select(self, rows: Indexes) -> "Encoded":
         return Encoded(self.codes[rows], self.features[rows], self.familiar[rows])
+
+    def differences(self, model: Model) -> str:
+        """Return in plain words how the unfamiliar ones differ from the model's own images."""
+        return common_differences(map(model.differences, self.features[~self.familiar]))
 
     def outcomes(
         self,
@@ -169,7 +174,12 @@ def with_known_splits(
     return replace(dataset, splits=np.where(trained, "train", dataset.splits).tolist())
 
 
-def read_for(model: Model, data: str | os.PathLike[str], columns: Columns | None) -> Dataset:
+def read_for(
+    model: Model,
+    data: str | os.PathLike[str],
+    columns: Columns | None,
+    keep_unlabelled: bool = False,
+) -> Dataset:
     """The data with the model's task and labels."""
     model.classifier.need_labels()
     labels = model.classifier.labels
@@ -177,7 +187,7 @@ def read_for(model: Model, data: str | os.PathLike[str], columns: Columns | None
     measured = [concept.source for concept in measured_concepts(model) if concept.source]
     measured += [name for each in model.concepts.vocabulary.concepts for name in columns_for(each)]
     with reading_for(labels):
-        dataset = read_dataset(data, columns, not_labels=measured, expected=labels)
+        dataset = read_dataset(data, columns, keep_unlabelled, measured, expected=labels)
         if left_out := dataset.rows_with(model.manifest.left_out_labels):
             note = f"Left out, being of too rare a class: {counted(len(left_out), 'image')}."
             dataset = dataset.without_classes(model.manifest.left_out_labels).noting(note)

@@ -11,8 +11,9 @@ from ..bundle.measures import ConceptAgreement, Corrections, Scores
 from ..errors import InvalidData
 from ..labels import Columns, Dataset
 from ..labels.boxes import read_boxes
-from ..labels.descriptions import read_descriptions
+from ..labels.descriptions import fair_descriptions
 from ..labels.measurements import numbers_in
+from ..runtime.differences import advice_for_another_lab
 from ..runtime.maps import need_maps
 from ..runtime.model import Model
 from ..runtime.results import ModelId
@@ -144,6 +145,10 @@ def run_evaluation(
     if not dataset.weight_column:
         doubt = selective_labels(model, encoded) or only_flagged_images(model, encoded)
         dataset = dataset.noting(doubt) if doubt else dataset
+    images = encoded.images
+    unfamiliar = int((~images.familiar).sum())
+    if advice := advice_for_another_lab(unfamiliar, len(images.codes), images.differences(model)):
+        dataset = dataset.noting(advice)
     subgroups = []
     for column in by:
         names = np.array(_subgroup_names(dataset, column))
@@ -151,7 +156,7 @@ def run_evaluation(
             scores = score(outcomes.select(np.flatnonzero(names == name)), labels, task)
             subgroups.append(Subgroup(column=column, value=str(name), scores=scores))
     measured, unread = _measurement_errors(model, encoded)
-    descriptions, foreign = read_descriptions(dataset, model.concepts)
+    descriptions, foreign = fair_descriptions(dataset, model.concepts)
     agreement, corrections = how_true(
         model, encoded.images.codes, descriptions, dataset.targets, outcomes.groups
     )

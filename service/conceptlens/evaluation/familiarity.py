@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from ..bundle.graphs import familiarity_graph
+from ..bundle.graphs import Familiarity
 from ..bundle.store import Bundle
 from ..runtime.model import Model
 from ..runtime.sessions import Graphs
@@ -17,6 +17,8 @@ from .orientation import LinearTests
 
 FALSE_ALARMS = 0.02
 _FOLDS = 5
+_MARGIN, _MARGIN_FOR_FEW = 1.2, 8  # the second is divided by the number of images
+_HIGHEST_TEST = 0.7  # that one of another laboratory's images may reach
 
 
 def _gaussians(features: Floats, blocks: Floats, errors: bool) -> tuple[Floats, Floats]:
@@ -66,8 +68,34 @@ def fit_familiarity(
         )
     usual = np.quantile(distances, 0.95, axis=0) + 1e-9
     limit = np.quantile((distances / usual).max(1), 1 - FALSE_ALARMS, method="higher") + 1e-9
-    graph = familiarity_graph(*gaussians, blocks / (usual * limit), tests.weights, tests.offsets)
-    return model.bundle.changed({"familiarity.onnx": graph}, alterations=tests.names)
+    fitted = Familiarity(*gaussians, blocks / (usual * limit), tests.weights, tests.offsets)
+    return model.bundle.changed({"familiarity.onnx": fitted.graph()}, alterations=tests.names)
+
+
+def moved_to_another_lab(bundle: Bundle, features: Floats, folds: Indexes) -> Bundle:
+    """Return the bundle with its familiarity centred on a few images of another laboratory.
+
+    So few can't show all the ways in which images vary, so their variation is added to the model's
+    own. The limits lie beyond the furthest of them, each measured from the other folds.
+    """
+    home = Familiarity.of(bundle.files["familiarity.onnx"])
+    blocks, covariance = (home.blocks > 0).astype(float), home.covariance()
+
+    def fit(own: Floats) -> tuple[Floats, Floats]:
+        centred = own - own.mean(0)
+        both = (covariance + centred.T @ centred / len(own)) * (blocks @ blocks.T)
+        return own.mean(0), np.linalg.inv(np.linalg.cholesky(both)).T
+
+    distances = np.vstack(
+        [_distances(features[folds == k], fit(features[folds != k]), blocks) for k in set(folds)]
+    )
+    furthest = distances.max(0) * (_MARGIN + _MARGIN_FOR_FEW / len(features))
+    limits = np.maximum(furthest, 1 / home.blocks.max(0))
+    mean, whitening = fit(features)
+    offsets = home.offsets - (mean - home.mean) @ home.tests
+    offsets -= ((features @ home.tests + offsets).max(0) - _HIGHEST_TEST).clip(0)
+    moved = Familiarity(mean, whitening, blocks / limits, home.tests, offsets)
+    return bundle.changed({"familiarity.onnx": moved.graph()})
 
 
 def familiar_to(bundle: Bundle, features: Floats) -> Flags:

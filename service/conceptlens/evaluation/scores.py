@@ -229,7 +229,7 @@ def point_of(figures: Floats) -> float | None:
     return None if np.isnan(figures[0]) else float(figures[0])
 
 
-def _wilson(share: float, count: int) -> Interval:
+def wilson(share: float, count: float) -> Interval:
     middle = (count * share + _Z**2 / 2) / (count + _Z**2)
     half = _Z * np.sqrt(count * share * (1 - share) + _Z**2 / 4) / (count + _Z**2)
     return max(0.0, middle - half), min(1.0, middle + half)
@@ -246,7 +246,7 @@ def interval_of(figures: Floats, groups: int, widen: bool) -> Interval | None:
         return None
     low, high = np.quantile(resampled, [0.025, 0.975])
     if widen and min(low, high - low, 1 - high) < 1e-9:
-        least, most = _wilson(figures[0], groups)
+        least, most = wilson(figures[0], groups)
         low, high = min(low, least), max(high, most)
     return float(low), float(high)
 

@@ -60,6 +60,8 @@ class Preprocessing(Strict):
     """Padding keeps the proportions, and fills the rest of the square with the mean colour."""
     margins: Literal["kept", "trimmed"] = "kept"
     """Whether flat margins are cut off before the resizing."""
+    zoom: float = Field(default=1, ge=0.25, le=4)
+    """`adapt` sets it. Below 1, the image gets a frame of its rim's colour. Above 1, it is cut."""
 
     @property
     def mode(self) -> str:
@@ -69,7 +71,8 @@ class Preprocessing(Strict):
         part = "the whole image" if self.margins == "kept" else "the image without flat margins"
         how = "resized" if self.resize == "lanczos-stretch" else "in its own proportions, padded"
         colours = "grey" if self.channels == 1 else "colour"
-        return f"{part}, {how} to {self.size} x {self.size} px, {colours}"
+        zoom = f", and scaled by {self.zoom:g}" * (self.zoom != 1)
+        return f"{part}, {how} to {self.size} x {self.size} px{zoom}, {colours}"
 
 
 class Decoded(NamedTuple):
@@ -103,6 +106,11 @@ def _as_shares(inner: Region, outer: Region) -> Region:
         for edge in range(4)
     )
     return left, top, right, bottom
+
+
+def _rim_colour(image: Image.Image) -> list[float]:
+    levels = np.atleast_3d(np.asarray(image))
+    return np.median(np.vstack([*levels[[0, -1]], levels[:, 0], levels[:, -1]]), axis=0).tolist()
 
 
 @dataclass(frozen=True)
@@ -184,7 +192,8 @@ class OpenedImage:
 
     def framed(self, preprocessing: Preprocessing) -> Framed:
         size, mode, rule = preprocessing.size, preprocessing.mode, preprocessing.unwindowed
-        image, whole = self.decode(mode, size * preprocessing.jpeg_decode_factor, rule)
+        side = round(size * preprocessing.zoom)
+        image, whole = self.decode(mode, side * preprocessing.jpeg_decode_factor, rule)
         box = whole
         if preprocessing.margins == "trimmed":
             box = without_margins(image, whole, self._is_jpeg())
@@ -197,19 +206,22 @@ class OpenedImage:
             image = image.crop(cut)
             box = (box[0] - cut[0], box[1] - cut[1], box[2] - cut[0], box[3] - cut[1])
         width, height = (
-            self._fitting(box, size) if preprocessing.resize == "lanczos-pad" else (size, size)
+            self._fitting(box, side) if preprocessing.resize == "lanczos-pad" else (side, side)
         )
         image = image.resize(
             (width, height), Image.Resampling.LANCZOS, box, preprocessing.box_reduce_factor
         )
         picture = WHOLE
-        if width != height:
+        if (width, height) != (size, size):
             left, top = (size - width) // 2, (size - height) // 2
-            square = Image.new(mode, (size, size), tuple(map(round, ImageStat.Stat(image).mean)))
+            colour = ImageStat.Stat(image).mean if side >= size else _rim_colour(image)
+            square = Image.new(mode, (size, size), tuple(map(round, colour)))
             square.paste(image, (left, top))
             image = square
-            picture = _as_shares((left, top, left + width, top + height), (0, 0, size, size))
-            region = within(region, _as_shares(WHOLE, picture))
+            right, bottom, frame = left + width, top + height, (0, 0, size, size)
+            region = within(region, _as_shares(frame, (left, top, right, bottom)))
+            shown = max(left, 0), max(top, 0), min(right, size), min(bottom, size)
+            picture = _as_shares(shown, frame)
         return Framed(np.asarray(image).reshape(size, size, -1), region, picture)
 
     def pixels(self, preprocessing: Preprocessing) -> Pixels:

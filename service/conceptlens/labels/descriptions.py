@@ -11,7 +11,7 @@ import numpy as np
 from ..concepts import Concepts
 from ..concepts.supervised import YES_NO, CategoricalConcept, NumericConcept, SupervisedConcept
 from ..errors import InvalidData
-from ..util.arrays import Floats
+from ..util.arrays import Flags, Floats
 from ..util.text import counted, printable
 from . import cells
 from .dataset import Dataset, fold
@@ -213,6 +213,26 @@ def read_descriptions(dataset: Dataset, concepts: Concepts) -> tuple[Floats, lis
         elif name:
             codes[:, own.start] = _numbers(dataset, name)
     return codes, notes
+
+
+def swayed(dataset: Dataset) -> Flags:
+    """Return for each image whether a model's guesses stood beside it when it was described.
+
+    People tend to accept a guess, so such a description can't judge the model.
+    """
+    guesses = [own for name, own in dataset.columns.items() if fold(name).endswith(fold(GUESS))]
+    return np.array([any(own[row] for own in guesses) for row in range(len(dataset.files))], bool)
+
+
+def fair_descriptions(dataset: Dataset, concepts: Concepts) -> tuple[Floats, list[str]]:
+    """Like `read_descriptions`, without those that a model's guesses may have swayed."""
+    codes, notes = read_descriptions(dataset, concepts)
+    if count := int((swayed(dataset) & np.isfinite(codes).any(1)).sum()):
+        notes.append(
+            f"Described beside a model's guesses, and so in no figure of agreement:"
+            f" {counted(count, 'image')}."
+        )
+    return np.where(swayed(dataset)[:, None], np.nan, codes), notes
 
 
 def in_words(concepts: Concepts, descriptions: Floats) -> list[str]:

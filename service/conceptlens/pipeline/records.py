@@ -99,6 +99,8 @@ class FileResult(NamedTuple):
     """How its tags contradict the model's intended use, if it was scored all the same."""
     case: str = ""
     """For a case store: a `NewCase`, as JSON."""
+    differences: tuple[str, ...] = ()
+    """How it differs from the model's own images, if it is unfamiliar."""
 
 
 def status_of(unscored: FileResult) -> ImageStatus:

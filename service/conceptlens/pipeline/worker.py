@@ -92,9 +92,11 @@ class Scorer:
             familiar = self._model.familiar(encoding).tolist()
             for row, (position, image) in enumerate(zip(read, batch, strict=True)):
                 about_use = self._model.about_use(image)
-                results[position] = _filled(
-                    results[position], encoding.code[row], familiar[row], about_use
-                )
+                result = _filled(results[position], encoding.code[row], familiar[row], about_use)
+                if not familiar[row]:
+                    differences = self._model.differences(encoding.features[row])
+                    result = result._replace(differences=tuple(differences))
+                results[position] = result
             if self._keeper:
                 predictions = self._model.explain(encoding, batch)
                 for (position, (_, staged)), prediction in zip(
@@ -113,6 +115,7 @@ class Scorer:
             about_use = self._model.about_use(sheet.canvas.prepared)
             familiar = bool(sheet.prediction.familiar)
             result = _filled(result, sheet.canvas.encoding.code, familiar, about_use)
+            result = result._replace(differences=tuple(sheet.prediction.differences or ()))
             if staged:
                 result = result._replace(case=staged.case(sheet.prediction, sheet))
             return self._outputs.write(item, sheet, result)

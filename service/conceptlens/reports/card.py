@@ -9,6 +9,7 @@ from ..bundle.store import Bundle
 from ..concepts.names import Annotations
 from ..util.text import NOT_A_DEVICE, Table
 from . import tables
+from .adaptation import adaptation_blocks
 from .agreement import agreement_blocks
 from .concept_tables import ConceptTables
 from .tables import figure
@@ -44,6 +45,11 @@ def _use(manifest: Manifest) -> list[str]:
     return [_table([row for row in rows if row[1]])]
 
 
+def _adaptation(manifest: Manifest) -> list[str]:
+    blocks = [_plain(e) if isinstance(e, str) else _table(e) for e in adaptation_blocks(manifest)]
+    return ["## Adapted to another laboratory", *blocks] if blocks else []
+
+
 def _performance(manifest: Manifest) -> list[str]:
     metrics = manifest.metrics
     if metrics.scores is None:
@@ -55,6 +61,8 @@ def _performance(manifest: Manifest) -> list[str]:
             " trained in the same way on folds of whole groups, each on the images that it left"
             " out. Familiarity isn't part of them."
         )
+    if metrics.adaptation:
+        method = "These are the figures of the images that it was adapted with, as above."
     if metrics.split.endswith(("val", "calibration")):
         method += " The model was calibrated on those, so these figures flatter it."
     return [
@@ -75,6 +83,11 @@ def _calibration(manifest: Manifest) -> list[str]:
         f"Probabilities were calibrated on {metrics.calibration_images:,} images, and assume their"
         f" prevalence: {prevalence}. Where yours differs, run `conceptlens calibrate`."
     )
+    if not metrics.calibration_images:
+        calibration = (
+            f"Probabilities assume this prevalence: {prevalence}. With 50 labelled images or more,"
+            " `conceptlens calibrate` fits them to yours."
+        )
     if metrics.out_of_fold_images and metrics.split != OUT_OF_FOLD:
         calibration += (
             f" The validation images were too few, so {metrics.out_of_fold_images:,} of those are"
@@ -187,6 +200,8 @@ def _limits(manifest: Manifest, concepts: ConceptTables) -> list[str]:
         *manifest.about.limits,
         f"Detail that is lost at {manifest.preprocessing.size} px can't be seen by the model.",
     ]
+    if manifest.lineage.mode == "lab":
+        limits.insert(0, "It is for this one laboratory. The limits below are its parent's too.")
     if "traverse" in manifest.capabilities:
         limits.append(
             "Pictures are synthetic. They show what the model has learned, not what causes a label."
@@ -213,6 +228,7 @@ def render_card(bundle: Bundle, names: Annotations) -> str:
         f"**{NOT_A_DEVICE}**",
         about.description,
         *_use(manifest),
+        *_adaptation(manifest),
         *_performance(manifest),
         *_concepts(concepts),
         *_truth(manifest),

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from ..bundle.folder import CARD, read_file
+from ..bundle.graphs import Familiarity
 from ..bundle.manifest import Capability
 from ..bundle.names import AnnotationStore
 from ..bundle.store import Bundle, find
@@ -26,6 +27,7 @@ from ..util.arrays import Flags, Floats
 from .assembly import assemble
 from .classifier import Classifier
 from .describing import describe_concepts, describe_labels
+from .differences import UsualLook
 from .encoders import Encoding, encoder_of
 from .intended_use import check_use
 from .names import ConceptNames
@@ -106,6 +108,15 @@ class Model:
         """For each image, whether it is like those that the model was trained on."""
         return self.out_of_distribution_scores(encoding) <= 1
 
+    @cached_property
+    def _usual_look(self) -> UsualLook:
+        familiarity = Familiarity.of(self.bundle.files["familiarity.onnx"])
+        return UsualLook(familiarity, self.manifest.preprocessing.channels)
+
+    def differences(self, features: Floats) -> list[str]:
+        """Return in plain words how an image with those features differs from the model's own."""
+        return [] if self.encoder.features_are_errors else self._usual_look.differences(features)
+
     def assemble(
         self,
         codes: Floats,
@@ -124,7 +135,13 @@ class Model:
     def explain(self, encoding: Encoding, prepared: Sequence[PreparedImage]) -> list[Prediction]:
         """Return the prediction for each row of the encoding."""
         familiar, about_use = self.familiar(encoding).tolist(), list(map(self.about_use, prepared))
-        return self.assemble(encoding.code, familiar, about_use, encoding.similarities)
+        predictions = self.assemble(encoding.code, familiar, about_use, encoding.similarities)
+        return [
+            each
+            if each.familiar
+            else each.model_copy(update={"differences": self.differences(own)})
+            for each, own in zip(predictions, encoding.features, strict=True)
+        ]
 
     def predict(self, prepared: Sequence[PreparedImage]) -> list[Prediction]:
         return self.explain(self.encode(prepared), prepared)

@@ -157,7 +157,8 @@ class PartsPainter:
         raise Unsupported("This model repaints parts of the image. It has no reconstruction.")
 
     def _picture(self, file: str) -> Floats:
-        preprocessing = self._bundle.manifest.preprocessing.model_copy(update={"margins": "kept"})
+        as_it_is = {"margins": "kept", "zoom": 1}
+        preprocessing = self._bundle.manifest.preprocessing.model_copy(update=as_it_is)
         return open_image(self._bundle.files[file]).pixels(preprocessing) / 255
 
     def sampled_labels(self) -> list[int]:

@@ -67,6 +67,8 @@ class Prediction(Result):
     """For a multi-label model: from 0 to 1, to sort a worklist by."""
     check_first: list[str] | None = where_it_applies()
     """The supervised concepts' ids, by how far a person's answer is expected to move the labels."""
+    differences: list[str] | None = where_it_applies()
+    """For an unfamiliar image: how it differs from the model's own, such as `less sharp`."""
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.model.name}: {self.reason}>"

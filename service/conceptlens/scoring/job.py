@@ -4,7 +4,7 @@ import os
 import shutil
 import sqlite3
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -16,6 +16,7 @@ from ..errors import InvalidData, InvalidRequest
 from ..pipeline.processes import Stopped
 from ..pipeline.records import FileResult, Item, WorkerSpec
 from ..pipeline.sources import IF_DELETED, Source, open_source
+from ..runtime.differences import advice_for_another_lab, common_differences
 from ..runtime.model import Model
 from ..util.files import file_digest, make_folder, replacing
 from ..util.machine import in_words
@@ -71,7 +72,7 @@ def run_job(
                 reporter.note(f"Left out, being no longer there: {counted(gone, 'file')}.")
             is_new = False
             with _keeping_cases(store, reporter) as keep:
-                _score(spec, ledger, folder, workers, cluster, keep, reporter)
+                looks = _score(spec, ledger, folder, workers, cluster, keep, reporter)
 
             reporter.task("Writing the table")
             table = ResultTable(model, spec.request())
@@ -84,7 +85,7 @@ def run_job(
                     tables[path](temporary, columns, blocks)
                     ledger.claim_table(file_digest(temporary))
                     _refuse_foreign([path], ledger)
-            return _summary(ledger, time.monotonic() - started)
+            return _summary(ledger, time.monotonic() - started, common_differences(looks))
     except Timeout:
         raise InvalidRequest(f"Another job is writing {out}.") from None
     except (InvalidData, InvalidRequest):
@@ -187,14 +188,16 @@ def _score(
     cluster: str | None,
     keep: Callable[[Sequence[FileResult]], None],
     reporter: Reporter,
-) -> None:
+) -> Sequence[Sequence[str]]:
+    """Score the open files, and return how the last unfamiliar ones differ from the model's own."""
+    looks: deque[Sequence[str]] = deque(maxlen=1000)
     counts = ledger.counts()
     total = sum(counts.values())
     done = total - counts.get(None, 0)
     if counts.get("scored"):
         reporter.note(f"{done:,} of {total:,} files are done already.")
     if done == total:
-        return
+        return looks
     advance = reporter.task("Scoring", done)
     chunks = ledger.pending(CHUNK)
     if cluster:
@@ -207,6 +210,7 @@ def _score(
             keep(results)  # first, for adding a case twice does no harm
             ledger.settle(items, results)
             _keep_tracebacks(items, results, folder / "crashes.log", reporter)
+            looks.extend(each.differences for each in results if each.familiar is False)
             done += len(items)
             advance(done, total)
             if time.monotonic() - committed > _COMMIT_SECONDS:
@@ -215,9 +219,10 @@ def _score(
     finally:
         scored.close()
         ledger.commit()
+    return looks
 
 
-def _summary(ledger: Ledger, seconds: float) -> Summary:
+def _summary(ledger: Ledger, seconds: float, differences: str) -> Summary:
     counts = ledger.counts()
     return Summary(
         files=sum(counts.values()),
@@ -225,4 +230,5 @@ def _summary(ledger: Ledger, seconds: float) -> Summary:
         unfamiliar=ledger.unfamiliar(),
         seconds=seconds,
         reasons=[Reason(status=s, reason=r, files=n) for s, r, n in ledger.commonest_reasons()],
+        advice=advice_for_another_lab(ledger.unfamiliar(), counts.get("scored", 0), differences),
     )

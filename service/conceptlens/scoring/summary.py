@@ -20,3 +20,5 @@ class Summary(Result):
     """Of this run of the command."""
     reasons: list[Reason]
     """The commonest."""
+    advice: str | None = None
+    """If most images are unfamiliar: how they differ from the model's own, and what to do."""

@@ -22,6 +22,7 @@ from ..util.text import NOT_A_DEVICE
 from ..version import __version__
 from . import (
     case_routes,
+    describing_routes,
     image_routes,
     inference_routes,
     model_routes,
@@ -128,7 +129,12 @@ def create_app(settings: Settings, further_routes: APIRouter, on_loopback: bool)
     supervision = Supervision(engine.metrics, access)
     app.add_middleware(supervision.around)
     own = (image_routes, model_routes, preview_routes, naming_routes, version_routes, case_routes)
-    for router in (*(each.router for each in own), inference_routes.router, further_routes):
+    for router in (
+        *(each.router for each in own),
+        describing_routes.router,
+        inference_routes.router,
+        further_routes,
+    ):
         app.include_router(router, dependencies=[Depends(refuse_unknown)])
     app.include_router(page_routes.router)
 

@@ -61,9 +61,12 @@ def store(request: Request) -> Response:
 
 
 @router.get("/agreement", response_model=Agreement)
-def agreement(request: Request) -> Response:
+def agreement(
+    request: Request,
+    version: Annotated[str | None, Query(description="Only the cases that it scored.")] = None,
+) -> Response:
     """How often reviewers agreed with the model, week by week."""
-    return as_json(case_store(request).agreement())
+    return as_json(case_store(request).agreement(version))
 
 
 @router.get("/{id}", response_model=Case)

@@ -53,10 +53,10 @@ async def read_body(request: Request, most: int = MAX_BYTES) -> bytes:
     return b"".join([chunk async for chunk in _limited_stream(request, most)])
 
 
-async def read_json(request: Request, shape: type[Shape]) -> Shape:
-    """A small body."""
+async def read_json(request: Request, shape: type[Shape], most: int = MAX_JSON_BYTES) -> Shape:
+    """A body of at most that many bytes."""
     try:
-        return shape.model_validate_json(await read_body(request, MAX_JSON_BYTES))
+        return shape.model_validate_json(await read_body(request, most))
     except ValidationError as error:
         raise InvalidRequest(describe(error)) from error
 

@@ -22,6 +22,8 @@ class Backbone(nn.Module):
 
     mean: Tensor
     deviation: Tensor
+    colours: nn.Conv2d | None
+    """Brings another laboratory's colours to those that the network knows."""
 
     def __init__(
         self,
@@ -41,6 +43,7 @@ class Backbone(nn.Module):
         self._library = LIBRARIES[description.library]
         self.register_buffer("mean", torch.tensor(description.mean).view(-1, 1, 1))
         self.register_buffer("deviation", torch.tensor(description.deviation).view(-1, 1, 1))
+        self.colours = None
         self._cut(layers)
         self.eval().requires_grad_(False)
 
@@ -72,9 +75,19 @@ class Backbone(nn.Module):
         """With random weights, from the description among a run's or a bundle's stored weights."""
         text = stored["backbone.description"].numpy().tobytes()
         description = Description.model_validate_json(text)
-        return cls(
-            LIBRARIES[description.library].build(description), description, layers, size, context
-        )
+        network = LIBRARIES[description.library].build(description)
+        backbone = cls(network, description, layers, size, context)
+        if "backbone.colours.weight" in stored:
+            backbone.add_colours()
+        return backbone
+
+    def add_colours(self) -> nn.Conv2d:
+        """Return the correction of colours. A new one changes nothing."""
+        if self.colours is None:
+            self.colours = nn.Conv2d(3, 3, 1).requires_grad_(False)
+            nn.init.dirac_(self.colours.weight)
+            nn.init.zeros_(self.colours.get_parameter("bias"))
+        return self.colours
 
     def stored_description(self) -> dict[str, Tensor]:
         """As a tensor of bytes, so that it travels with the weights."""
@@ -84,7 +97,8 @@ class Backbone(nn.Module):
     def fingerprint(self) -> bytes:
         """Return a digest of all that the pretrained layers' output depends on."""
         digest = hashlib.sha256(self.description.model_dump_json(exclude={"name"}).encode())
-        for tensor in self.pretrained.state_dict().values():
+        corrections = self.colours.parameters() if self.colours else ()
+        for tensor in (*self.pretrained.state_dict().values(), *corrections):
             digest.update(tensor.cpu().contiguous().numpy().tobytes())
         return digest.digest()
 
@@ -120,6 +134,8 @@ class Backbone(nn.Module):
     def maps(self, images: Tensor) -> list[Tensor]:
         """Each layer's feature map, for grey or colour images in 0..1."""
         x = (images - self.mean) / self.deviation
+        if self.colours:
+            x = self.colours(x)
         if shift := self._shift:  # so that each cell looks at its own centre
             x = F.pad(x[:, :, shift:, shift:], (0, shift, 0, shift), mode="replicate")
         return self._library.maps(self.pretrained, x)

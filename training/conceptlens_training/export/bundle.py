@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from conceptlens.bundle.graphs import familiarity_graph, head_graph
+from conceptlens.bundle.graphs import Familiarity, head_graph
 from conceptlens.bundle.lineage import Precision
 from conceptlens.bundle.manifest import FORMAT, HeadWeights, Label, Manifest, Transform
 from conceptlens.bundle.store import Bundle, digests
@@ -53,13 +53,13 @@ def _write_graphs(exportable: Exportable) -> dict[str, bytes]:
     if exportable.head:
         files["head.onnx"] = head_graph(exportable.head, Concepts(exportable.concepts).membership())
     features = sum(exportable.feature_blocks)
-    files["familiarity.onnx"] = familiarity_graph(
+    files["familiarity.onnx"] = Familiarity(
         np.zeros(features),
         np.zeros((features, 1)),
         np.zeros((1, 1)),
         np.zeros((features, 0)),
         np.zeros(0),
-    )
+    ).graph()
     return files
 
 

@@ -7,7 +7,7 @@ from conceptlens.errors import ConceptLensError
 from conceptlens.runtime.sessions import Graph
 from conceptlens.util.arrays import Floats
 
-from ..core.exportable import Exportable
+from ..core.exportable import Exportable, GraphSource
 
 BATCH_SIZES = (1, 2, 7, 32)
 _LOGIT_TOLERANCE = 1e-4
@@ -27,19 +27,23 @@ def _check_agreement(what: str, actual: Floats, expected: Tensor, tolerance: flo
         )
 
 
-def check_parity(files: dict[str, bytes], exportable: Exportable) -> None:
+def check_graph(
+    name: str, files: dict[str, bytes], source: GraphSource, logits: Tensor | None = None
+) -> None:
     """Raises `ExportMismatch` unless every output agrees at every one of `BATCH_SIZES`."""
+    graph = Graph(f"{name}.onnx", files[f"{name}.onnx"], "cpu")
+    expected = source.module.eval()(*source.inputs.values())
+    if not isinstance(expected, tuple):
+        expected = (expected,)
+    for size in BATCH_SIZES:
+        actual = graph(**{key: batch[:size].numpy() for key, batch in source.inputs.items()})
+        for output, tensor in zip(source.outputs, expected, strict=True):
+            _check_agreement(f"the {name}'s {output}", actual[output], tensor[:size], _TOLERANCE)
+        if "code" in actual and logits is not None:
+            found = Graph("head.onnx", files["head.onnx"], "cpu")(code=actual["code"])["logits"]
+            _check_agreement("the logits", found, logits[:size], _LOGIT_TOLERANCE)
+
+
+def check_parity(files: dict[str, bytes], exportable: Exportable) -> None:
     for name, source in exportable.graphs.items():
-        graph = Graph(f"{name}.onnx", files[f"{name}.onnx"], "cpu")
-        expected = source.module.eval()(*source.inputs.values())
-        if not isinstance(expected, tuple):
-            expected = (expected,)
-        for size in BATCH_SIZES:
-            actual = graph(**{key: batch[:size].numpy() for key, batch in source.inputs.items()})
-            for output, tensor in zip(source.outputs, expected, strict=True):
-                what = f"the {name}'s {output}"
-                _check_agreement(what, actual[output], tensor[:size], _TOLERANCE)
-            if "code" in actual and exportable.logits is not None:
-                head = Graph("head.onnx", files["head.onnx"], "cpu")
-                logits = head(code=actual["code"])["logits"]
-                _check_agreement("the logits", logits, exportable.logits[:size], _LOGIT_TOLERANCE)
+        check_graph(name, files, source, exportable.logits)

@@ -15,13 +15,13 @@ from conceptlens.runtime.model import Model
 from conceptlens.util.arrays import Floats
 from conceptlens.util.progress import Reporter
 
-from ...backbones.backbone import Backbone
 from ...core.exportable import Exportable, GraphSource, Pictures
-from ...core.familiarity import appearance_blocks, left_less_right
 from ...core.run import Run
-from ...data.cache import Cache, from_pixels
+from ...data.cache import Cache
 from .config import PartsTraining
+from .encoder import Encoder
 from .features import cached_features, features_folder, passed_through
+from .home import Home
 from .measure import with_visibility
 from .model import SHARE_OFFSET, Parts, activation_per_share
 from .pictures.exercises import fitted_planner
@@ -38,26 +38,6 @@ from .training import (
 )
 
 _LEAST_SPREAD = 0.01
-
-
-class _Encoder(nn.Module):
-    def __init__(self, backbone: Backbone, model: Parts, has_sides: bool) -> None:
-        """With `has_sides`, a mirrored image is another one, and familiarity should notice."""
-        super().__init__()
-        self._has_sides = has_sides
-        self.backbone = backbone
-        self.projection = model.projection
-
-    def in_blocks(self, pixels: Tensor) -> tuple[Tensor, list[Tensor]]:
-        images = from_pixels(pixels)
-        maps = self.backbone.maps(images)
-        patches = self.projection(self.backbone.on_the_grid(maps))
-        blocks = appearance_blocks(images, maps)
-        return patches, [*blocks, left_less_right(patches)] if self._has_sides else blocks
-
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        patches, blocks = self.in_blocks(pixels)
-        return patches, torch.cat(blocks, 1)
 
 
 class Codebooks(nn.Module):
@@ -130,14 +110,16 @@ def exportable_parts(
 
     kept = _kept_model(run)
     has_sides = run.config.augment.resolved(pixels.shape[3]).flips == "none"
-    encoder = _Encoder(backbone, model, has_sides).eval()
+    encoder = Encoder(backbone, model.projection, has_sides=has_sides)
     codebooks = Codebooks(model).eval()
-    patches, blocks = encoder.in_blocks(pixels)
+    outputs, blocks = encoder.with_blocks(pixels)
+    patches = outputs["patches"]
     graphs = {
-        "encoder": GraphSource(encoder, {"pixels": pixels}, ["patches", "features"]),
+        "encoder": encoder.as_a_graph(pixels),
         "codebooks": GraphSource(codebooks, {"patches": patches}, ["code", "cells"]),
     }
     weights = backbone_weights(run, backbone) | model.state_dict()
+    weights |= Home.measure(backbone, cache, codes).stored()
     capabilities: list[Capability] = ["predict", "intervene", "counterfactual", "locate", "retire"]
     if painter := trained_painter(run):
         weights |= painter.half().state_dict(prefix="painter.")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from conceptlens.evaluation.calibration import LEAST_POSITIVES
+from conceptlens.util.arrays import Floats
 
 from ...core.run import Run
 from ...data.cache import Cache, Rows
@@ -22,14 +23,18 @@ def _positives(cache: Cache, rows: Rows) -> Rows:
     return (cache.targets[rows] == 1).sum(0)
 
 
-def fold_numbers(cache: Cache, rows: Rows, count: int) -> Rows:
+def dealt_into_folds(groups: Rows, targets: Floats, count: int) -> Rows:
     """Whole groups are dealt out in turn, label by label, so that each fold has some of each."""
-    groups, first, member_of = np.unique(cache.groups[rows], True, True)
-    label = np.nan_to_num(cache.targets[rows[first]]).argmax(1)
-    shuffled = np.random.default_rng(0).permutation(len(groups))
-    folds = np.empty(len(groups), np.intp)
-    folds[np.lexsort((shuffled, label))] = np.arange(len(groups)) % count
+    _, first, member_of = np.unique(groups, True, True)
+    label = np.nan_to_num(targets[first]).argmax(1)
+    shuffled = np.random.default_rng(0).permutation(len(first))
+    folds = np.empty(len(first), np.intp)
+    folds[np.lexsort((shuffled, label))] = np.arange(len(first)) % count
     return folds[member_of]
+
+
+def fold_numbers(cache: Cache, rows: Rows, count: int) -> Rows:
+    return dealt_into_folds(cache.groups[rows], cache.targets[rows], count)
 
 
 def _reserve(cache: Cache, train: Rows, positives: Rows) -> Rows:

@@ -38,6 +38,7 @@ def upgrade() -> None:
         " status = CASE WHEN assessed THEN 'assessed' ELSE 'not_assessed' END"
     )
     _complete_answers(connection)
+    _mark_the_undecided(connection)
     op.execute("DELETE FROM tallies")
     for day in ("0", "date / 1000000"):
         op.execute(
@@ -65,6 +66,19 @@ def upgrade() -> None:
         sa.Column("stratum", sa.Text, primary_key=True),
         sa.Column("images", sa.BigInteger, nullable=False),
     )
+
+
+def _mark_the_undecided(connection: sa.Connection) -> None:
+    """A verdict that knows no label counted as an agreement or a correction."""
+    verdicts = sa.table(
+        "verdicts", *map(sa.column, ("case_id", "number")), sa.column("labels", sa.JSON)
+    )
+    latest = {e.case_id: e.labels for e in connection.execute(verdicts.select().order_by("number"))}
+    undecided = [{"id": id} for id, labels in latest.items() if set(labels.values()) == {None}]
+    for table, key in (("cases", "id"), ("entries", "case_id")) if undecided else ():
+        connection.execute(
+            sa.text(f"UPDATE {table} SET state = 'undecided' WHERE {key} = :id"), undecided
+        )
 
 
 def _headline(prediction: dict[str, Any]) -> str:

@@ -10,6 +10,10 @@ const MOST_TRIES_WHEN_BUSY = 5;
 const PATIENCE_MS = 120_000;
 const WRITES = ["PUT", "PATCH"];
 const FROM_A_PROXY = [502, 504];
+const MOST_BYTES = 128 * 2 ** 20;
+const LEAST_REFUSED = 2 ** 20; // bytes; nginx takes no more by default
+const UNREACHED = "The server can't be reached.";
+const TOO_LARGE = "The file is too large for the server, or for a proxy before it.";
 
 const queue = [];
 let inFlight = 0;
@@ -50,14 +54,16 @@ async function send(url, options, key) {
   } catch {
     options.signal?.throwIfAborted();
     await checkReadable(options.body);
-    throw outage(timeout.aborted ? "The server doesn't answer." : "The server can't be reached.");
+    throw outage(timeout.aborted ? "The server doesn't answer." : UNREACHED);
   }
 }
 
 async function failure(response) {
-  if (FROM_A_PROXY.includes(response.status)) return outage("The server can't be reached.");
+  if (FROM_A_PROXY.includes(response.status)) return outage(UNREACHED);
   const { error } = await response.json().catch(() => ({}));
-  const message = error?.message ?? `The server answered with status ${response.status}.`;
+  const plain =
+    response.status === 413 ? TOO_LARGE : `The server answered with status ${response.status}.`;
+  const message = error?.message ?? plain;
   if (response.status === 503) return outage(message);
   return Object.assign(new Error(message), { code: error?.code });
 }
@@ -82,6 +88,13 @@ async function requestNow(path, { query = {}, ...options }) {
   }
 }
 
+/** A proxy may cut off a large upload as if the server had stopped. */
+async function isRefusedForItsSize({ body }) {
+  if (!(body?.size > LEAST_REFUSED)) return false;
+  const probe = await fetch(new URL("livez", ROOT), { cache: "no-store" }).catch(() => null);
+  return Boolean(probe?.ok);
+}
+
 /** For what changes nothing on the server. It outlasts an outage. */
 const request = (path, options) =>
   inTurn(async () => {
@@ -91,6 +104,8 @@ const request = (path, options) =>
         return await requestNow(path, options);
       } catch (error) {
         if (error.code !== "outage") throw error;
+        if (error.message === UNREACHED && (await isRefusedForItsSize(options)))
+          throw new Error(TOO_LARGE);
         pause(error.message);
       }
     }
@@ -111,6 +126,8 @@ export const getFromModel = (model, parts, query, signal) =>
 
 /** Sends an image as the raw body, so that its file's name stays in the browser. */
 export async function postJson(route, model, image, query, signal) {
+  if (image.file?.size === 0) throw new Error("The file is empty, or can't be opened.");
+  if (image.file?.size > MOST_BYTES) throw new Error("The file is larger than 128 MiB.");
   const response = await request(route, {
     method: "POST",
     query: { model: model.name, version: model.version, case: image.stored, ...query },
@@ -119,6 +136,13 @@ export async function postJson(route, model, image, query, signal) {
     signal,
   });
   return response.json();
+}
+
+/** A question whose body is JSON. */
+export async function postForJson(path, query, content, signal) {
+  const headers = { "Content-Type": "application/json" };
+  const body = JSON.stringify(content);
+  return (await request(path, { method: "POST", query, headers, body, signal })).json();
 }
 
 /** A change. It is never repeated unasked, for it may have arrived. */

@@ -84,6 +84,9 @@ class Changes {
 }
 
 class Draft {
+  /** The edits as they were before each undo. */
+  #undone = [];
+
   constructor(model) {
     this.model = model;
     this.key = STORED_AS + modelKey(model);
@@ -93,6 +96,7 @@ class Draft {
   load() {
     const { edits = [], typed = {} } = JSON.parse(localStorage.getItem(this.key)) ?? {};
     this.edits = edits;
+    this.#undone = [];
     /** By a key of the view's choosing, what was typed or chosen beside the edits. */
     this.typed = typed;
     this.changes = new Changes(edits);
@@ -112,12 +116,29 @@ class Draft {
   }
 
   add(edit) {
+    this.#undone = [];
     this.replace([...this.edits, edit]);
   }
 
   /** Takes out the edits for which that is true. */
   undo(isMeant) {
+    this.#undone.push(this.edits);
     this.replace(this.edits.filter((edit) => !isMeant(edit)));
+  }
+
+  get canRedo() {
+    return this.#undone.length > 0;
+  }
+
+  redo() {
+    this.replace(this.#undone.pop());
+  }
+
+  renamePart(old, name) {
+    const renamed = (edits) =>
+      edits.map((edit) => (edit.kind === "box" && edit.name === old ? { ...edit, name } : edit));
+    this.#undone = this.#undone.map(renamed);
+    this.replace(renamed(this.edits));
   }
 
   type(key, value) {

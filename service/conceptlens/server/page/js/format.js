@@ -5,6 +5,8 @@ export function percent(share) {
   return share > 0.999 ? ">99.9%" : `${(100 * share).toFixed(1)}%`;
 }
 
+export const roughly = (share) => `${Math.min(Math.round(100 * share), 99)}%`;
+
 /** A probability and its threshold, with as many digits as it takes to tell them apart. */
 export function percentsApart(probability, threshold) {
   let texts = [percent(probability), percent(threshold)];

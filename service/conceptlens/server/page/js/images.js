@@ -1,42 +1,57 @@
 // The user's images. An image with what one model says about it is a case.
 
+import { addressed, viewAddress } from "./address.js";
 import { getFromModel, postJson } from "./api.js";
 import { labelText } from "./format.js";
 import { pngUrl } from "./pictures.js";
-import { changed, modelKey, state, viewAddress } from "./state.js";
+import { changed, modelKey, state } from "./state.js";
 
 const THUMBNAIL_SIDE = 160;
 const MOST_READERS = 2; // so that a large drop leaves room for what the user asks meanwhile
 const LEAST_REDRAW_MS = 100;
-const REDRAW_MS_PER_IMAGE = 4; // a redraw takes longer the more images there are
+const REDRAW_MS_PER_IMAGE = 0.5; // a redraw takes longer the more images there are
 
 let readers = 0;
 let redraw = null;
 
+/** A sample's key is this and its label. */
+export const SAMPLE = "sample:";
+
+/** It is the same when the file is added again, and doesn't show the name in an address. */
+function keyOf(file, path) {
+  let hash = 0n;
+  for (const character of `${file.size} ${path}`)
+    hash = BigInt.asUintN(64, (hash ^ BigInt(character.codePointAt(0))) * 0x100000001b3n);
+  return (hash ^ (hash >> 32n)).toString(16).padStart(16, "0");
+}
+
 /** `found` are files with their paths. `origin` is file, pasted or sample. */
 export function addImages(found, origin) {
-  const added = found.map(({ file, path }) => ({
+  const added = found.map(({ file, path, key }) => ({
     file,
     name: path,
+    key: key ?? keyOf(file, path),
     origin,
     drawnBy: origin === "sample" && modelKey(state.model),
     cases: new Map(),
     removal: new AbortController(),
   }));
   if (!added.length) return;
-  state.images.push(...added);
-  state.chosen = added[0];
+  state.images = state.images.concat(added);
+  state.chosen = added.find(({ key }) => key === addressed().item) ?? added[0];
   changed("images", "chosen");
   readAll();
 }
 
 export async function addSample(model, label) {
-  const path = `Sample: ${label ? labelText(label) : "typical image"}`;
-  const present = state.images.find((image) => image.drawnBy && image.name === path);
-  if (present) return openCase(present);
-  const response = await getFromModel(model, ["sample"], { label, caption: false });
-  const file = new File([await response.blob()], path);
-  if (model === state.model) addImages([{ file, path }], "sample");
+  const key = SAMPLE + (label ?? "");
+  const present = () => state.images.find((image) => image.key === key);
+  if (!present()) {
+    const path = `Sample: ${label ? labelText(label) : "typical image"}`;
+    const response = await getFromModel(model, ["sample"], { label, caption: false });
+    const file = new File([await response.blob()], path);
+    if (model === state.model && !present()) addImages([{ file, path, key }], "sample");
+  } else openCase(present());
 }
 
 /** A sample means nothing to another model. */
@@ -58,20 +73,23 @@ export function removeImages(images) {
   changed("chosen");
 }
 
+export const caseAddress = (model, image) => viewAddress(model, "case", image?.key ?? "start");
+
 /** With null, it opens the samples. */
 export function openCase(image) {
   state.chosen = image;
   changed("chosen");
-  location.hash = viewAddress(state.model, "case");
+  location.hash = caseAddress(state.model, image);
 }
 
 /** The case as far as it has got: with a `prediction`, with an `error`, or with neither yet. */
 export const caseSoFar = (image, model) => image.cases.get(modelKey(model)) ?? {};
 
+export const ownImages = () => state.images.filter((image) => image.origin !== "sample");
+
 /** The cases of the user's own images that the model could read. */
 export const ownCases = (model) =>
-  state.images
-    .filter((image) => image.origin !== "sample")
+  ownImages()
     .map((image) => caseSoFar(image, model))
     .filter((each) => each.prediction);
 
@@ -79,11 +97,22 @@ export const ownCases = (model) =>
 export function readCase(image, model) {
   let found = caseSoFar(image, model);
   if (!found.done || found.error) {
-    found = { image, values: new Map() };
+    found = { image, names: namesOf(model) };
     image.cases.set(modelKey(model), found);
     found.done = read(found, model).finally(redrawSoon);
   }
   return found.done;
+}
+
+const namesOf = ({ concepts }) =>
+  concepts.flatMap((concept) => [concept, ...(concept.slots ?? [])].map(({ etag }) => etag)).join();
+
+/** Resolves to the case, predicted again if a concept has been named since. */
+export async function withCurrentNames(found, model, signal) {
+  const names = namesOf(model);
+  if (found.names === names) return found;
+  const prediction = await postJson("predict", model, found.image, {}, signal);
+  return Object.assign(found, { prediction, names });
 }
 
 async function read(found, model) {

@@ -2,13 +2,27 @@
 
 import { h } from "./dom.js";
 import { addImages } from "./images.js";
+import { modal } from "./parts.js";
 
 // Without `accept`: DICOM files often have no extension.
 const chooser = h("input", { type: "file", multiple: true, hidden: true });
 
-export const chooseImages = () => chooser.click();
+const folderChooser = h("input", { type: "file", webkitdirectory: true, hidden: true });
 
-const named = (file) => ({ file, path: file.name });
+export const chooseImages = () => chooser.click();
+export const chooseFolder = () => folderChooser.click();
+
+const named = (file) => ({ file, path: file.webkitRelativePath || file.name });
+
+function addFiles(found) {
+  if (found.length) addImages(found, "file");
+  else
+    modal({
+      title: "Nothing was added",
+      body: h("p", "The folder has no files."),
+      action: "Close",
+    });
+}
 
 async function filesBelow(entry) {
   const path = entry.fullPath.slice(1);
@@ -42,11 +56,14 @@ async function droppedFiles({ items }) {
 }
 
 export function acceptImages() {
-  document.body.append(chooser);
-  chooser.addEventListener("change", () => {
-    addImages([...chooser.files].map(named), "file");
-    chooser.value = "";
-  });
+  for (const input of [chooser, folderChooser]) {
+    document.body.append(input);
+    input.addEventListener("change", () => {
+      const found = [...input.files].map(named).filter(({ path }) => !path.includes("/."));
+      addFiles(input === chooser ? found : found.sort((a, b) => a.path.localeCompare(b.path)));
+      input.value = "";
+    });
+  }
   addEventListener("paste", (event) => {
     if (event.target.closest?.("dialog")) return;
     addImages([...event.clipboardData.files].map(named), "pasted");
@@ -64,6 +81,6 @@ export function acceptImages() {
     if (!hasFiles(event)) return;
     event.preventDefault();
     showTarget(false);
-    addImages(await droppedFiles(event.dataTransfer), "file");
+    addFiles(await droppedFiles(event.dataTransfer));
   });
 }

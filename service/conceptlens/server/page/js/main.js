@@ -1,8 +1,11 @@
 // Starts the page, and shows the model and the view that the address names: #tomato/concepts.
 
+import { addressed, viewAddress } from "./address.js";
 import { getJson, modelPath } from "./api.js";
 import { caseView } from "./case/view.js";
 import { conceptsView } from "./concepts/view.js";
+import { labView } from "./describe/lab.js";
+import { describeView } from "./describe/view.js";
 import { fill, h } from "./dom.js";
 import { draftFor } from "./draft.js";
 import { dropOthersSamples, readAll } from "./images.js";
@@ -10,7 +13,7 @@ import { acceptImages } from "./intake.js";
 import { takeKeyFromAddress } from "./key.js";
 import { modelView } from "./model.js";
 import { loaded } from "./parts.js";
-import { changed, state, viewAddress, watchAnew } from "./state.js";
+import { changed, state, watchAnew } from "./state.js";
 import { teachView } from "./teach/view.js";
 import { offerThemes } from "./theme.js";
 import { tray } from "./tray.js";
@@ -22,20 +25,23 @@ const VIEWS = {
   worklist: { title: "Worklist", build: worklistView },
   case: { title: "Case", build: caseView },
   concepts: { title: "Concepts", build: conceptsView },
+  describe: { title: "Describe", build: describeView },
   teach: { title: "Teach", build: teachView },
   model: { title: "Model", build: modelView },
+  lab: { title: "Another laboratory", build: labView, isUnlisted: true },
 };
 
-/** What the server says of its case store, if it has one that this user may see. */
+/** What the server says of its case store, or the error with which it refuses to. */
 let store = null;
 
 const byId = (id) => document.getElementById(id);
 
 const hasTheStoresLabels = ({ labels }) =>
-  labels.length === store?.labels.length && labels.every(({ name }) => store.labels.includes(name));
+  labels.length === store?.labels?.length &&
+  labels.every(({ name }) => store.labels.includes(name));
 
-function addressed(models) {
-  const [name, view] = location.hash.slice(1).split("/");
+function wanted(models) {
+  const { model: name, view } = addressed();
   // Without a case store, a visitor may have no image at hand, so a model with samples comes first.
   const first =
     models.find(hasTheStoresLabels) ??
@@ -43,13 +49,13 @@ function addressed(models) {
     models.find((each) => each.capabilities.includes("sample")) ??
     models[0];
   return {
-    model: models.find((each) => encodeURIComponent(each.name) === name) ?? state.model ?? first,
-    view: Object.hasOwn(VIEWS, view) ? view : Object.keys(VIEWS)[0],
+    model: models.find((each) => each.name === name) ?? state.model ?? first,
+    view: Object.hasOwn(VIEWS, view) ? view : store?.labels ? "worklist" : "case",
   };
 }
 
 function show(models, signal) {
-  const { model, view } = addressed(models);
+  const { model, view } = wanted(models);
   state.model = model;
   document.body.dataset.view = view;
   byId("model").value = model.name;
@@ -64,7 +70,10 @@ function show(models, signal) {
       },
       title,
     );
-  fill(byId("views"), Object.entries(VIEWS).map(link));
+  const listed = Object.entries(VIEWS).filter(
+    ([name, { isUnlisted }]) => !isUnlisted || name === view,
+  );
+  fill(byId("views"), listed.map(link));
   const load = async () => {
     // Someone may have named a concept since, or restarted the server with another version.
     Object.assign(model, await getJson(modelPath(model), {}, signal));
@@ -79,7 +88,9 @@ function show(models, signal) {
 
 async function start() {
   const { models } = await getJson("models");
-  store = await getJson("cases/store").catch(() => null);
+  store = await getJson("cases/store").catch((error) =>
+    error.code === "not_found" ? null : error,
+  );
   if (!store) delete VIEWS.worklist;
   const choice = fill(
     byId("model"),
@@ -87,7 +98,7 @@ async function start() {
   );
   choice.disabled = false;
   choice.addEventListener("change", () => {
-    location.hash = viewAddress(models[choice.selectedIndex], addressed(models).view);
+    location.hash = viewAddress(models[choice.selectedIndex], wanted(models).view);
   });
   addEventListener("hashchange", () => changed("view"));
   watchAnew(["view"], (signal) => show(models, signal));
@@ -98,6 +109,13 @@ async function start() {
 takeKeyFromAddress();
 // After a restart, the new address may be pasted into a tab that is already open.
 addEventListener("hashchange", () => takeKeyFromAddress() && location.reload());
+// The second click of a double click would land on whatever the first has put there.
+const onlyOnce = (event) => {
+  if (event.detail < 2 || !event.target.closest("button:not(.viewer-tools *)")) return;
+  event.preventDefault();
+  event.stopPropagation();
+};
+addEventListener("click", onlyOnce, { capture: true });
 offerThemes(byId("theme"));
 byId("skip").addEventListener("click", () => byId("view").focus());
 fill(byId("view"), loaded("Connecting", start));

@@ -35,7 +35,7 @@ function element(node) {
   if (typeof node === "string") return node;
   const tag = { h1: "h2", h4: "h3", h5: "h3", h6: "h3" }[node.tag] ?? node.tag;
   const built = h(tag, node.children.map(element));
-  return tag === "table" ? h("div.scrolls", built) : built;
+  return tag === "table" ? h("div.scrolls", { tabindex: 0 }, built) : built;
 }
 
 /** The card's blocks, in a list for each first- or second-level heading. */
@@ -68,7 +68,7 @@ export function modelView(model, signal, models, store) {
     "div.stack",
     heading("Model", subtitle),
     figures(model),
-    store && loaded("Counting the verdicts", () => agreementCard(signal)),
+    store?.labels && loaded("Counting the verdicts", () => agreementCard(model, signal)),
     loaded("Loading the card", () => modelCard(model, signal)),
   );
 }

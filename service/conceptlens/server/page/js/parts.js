@@ -19,6 +19,9 @@ export const heading = (title, subtitle, ...actions) =>
 
 export const empty = (title, ...body) => h("div.empty", h("h2", title), body);
 
+/** For a view that has nothing else to show. */
+export const emptyView = (title, ...body) => h("div.empty", h("h1", title), body);
+
 /** `kind` is info, warning or error. */
 export const notice = (kind, ...body) =>
   h(`div.notice.${kind}`, { role: kind === "error" ? "alert" : "status" }, h("div", body));
@@ -31,10 +34,10 @@ export const failed = (error, retry) =>
 export const modelLabelled = () =>
   h("span.tag", { title: "A model chose this name. No expert has checked it." }, "model-labelled");
 
-/** A concept's id and name, with the mark if a model gave the name. */
 /** Whether it is an expert's own word, which is then its id too. */
 export const isSupervised = (concept) => concept.reliable !== undefined;
 
+/** A concept's id and name, with the mark if a model gave the name. */
 export const conceptName = (concept) =>
   h(
     "span.concept-name",
@@ -81,6 +84,7 @@ export const cautions = ({ warnings }) =>
 export const table = (header, rows) =>
   h(
     "div.scrolls",
+    { tabindex: 0 },
     h(
       "table",
       h(

@@ -8,6 +8,8 @@ export const state = {
   chosen: null,
   /** Whether requests are waiting for the server to come back. */
   paused: false,
+  /** Whether cases open with all their numbers. */
+  numbersOpen: false,
 };
 
 const events = new EventTarget();
@@ -34,5 +36,3 @@ export function watchAnew(topics, show, signal) {
 }
 
 export const modelKey = (model) => `${model.name} ${model.version}`;
-
-export const viewAddress = (model, view) => `#${encodeURIComponent(model.name)}/${view}`;

@@ -3,7 +3,7 @@
 import { fill, h } from "./dom.js";
 import { count, verdictText } from "./format.js";
 import { caseSoFar, openCase, removeImages } from "./images.js";
-import { chooseImages } from "./intake.js";
+import { chooseFolder, chooseImages } from "./intake.js";
 import { button, cautions, hint } from "./parts.js";
 import { picture } from "./pictures.js";
 import { changed, state, watch } from "./state.js";
@@ -17,7 +17,7 @@ function summary(image, { prediction, thumbnail, error }) {
       "span.text",
       h("span.file", h("bdi", image.name)),
       h(
-        "span.hint",
+        error ? "span.hint.whole" : "span.hint",
         prediction ? verdictText(prediction) : error ? `Not read: ${error.message}` : "Waiting",
       ),
       image.origin === "sample" && h("strong.synthetic", "SYNTHETIC"),
@@ -62,14 +62,25 @@ function progressText(done, total) {
   return state.paused ? `Paused at ${done} of ${total}` : `Reading ${done + 1} of ${total}`;
 }
 
+/** Scrolls the list alone, and not the page. */
+function reveal(list, element) {
+  if (!element) return;
+  const [outer, inner] = [list, element].map((each) => each.getBoundingClientRect());
+  const beyond = (start, end) =>
+    Math.min(inner[start] - outer[start], 0) || Math.max(inner[end] - outer[end], 0);
+  list.scrollBy(beyond("left", "right"), beyond("top", "bottom"));
+}
+
 export function tray() {
   const items = new Map();
   const list = h("ul", { onkeydown: stepWithArrows });
   const progress = h("span.hint", { role: "status" });
   const clear = button("Clear", () => removeImages(state.images), {}, ".quiet.small");
+  const folder = button("a folder", chooseFolder, { "aria-label": "Add a folder" }, ".link-button");
   const samples = button("Samples", () => openCase(null));
   const onlyFailed = h("input", { type: "checkbox", onchange: () => changed("images") });
   const failures = h("span");
+  let inSight = null;
   const filter = h("label.inline.failures", onlyFailed, failures);
 
   watch(["images", "chosen", "view"], () => {
@@ -89,8 +100,11 @@ export function tray() {
     state.images.forEach((image, place) => {
       if (!items.has(image)) list.append(items.set(image, item(image)).get(image).element);
       items.get(image).update();
-      items.get(image).element.hidden = onlyFailed.checked && !cases[place].error;
+      items.get(image).element.hidden =
+        onlyFailed.checked && !cases[place].error && image !== state.chosen;
     });
+    if (state.chosen !== inSight) reveal(list, items.get(state.chosen)?.element);
+    inSight = state.chosen;
     const done = failed + cases.filter((each) => each.prediction).length;
     progress.textContent = progressText(done, cases.length);
     clear.hidden = !cases.length;
@@ -100,7 +114,7 @@ export function tray() {
     h(
       "div.intake",
       h("div.actions", button("Add images", chooseImages, {}, ".primary"), samples),
-      hint("Or drop or paste them anywhere."),
+      hint("Or add ", folder, ", or drop or paste them."),
       h("div.spread", progress, clear),
       filter,
     ),

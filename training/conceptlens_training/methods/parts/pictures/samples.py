@@ -38,6 +38,7 @@ _LEAST_NOVELTY = 0.6
 _COMPARED_SIDE = 28
 _TYPICAL = 0.6  # of a concept's range: as much as a prototype needs to show
 _MUCH = 0.9
+_SHORTLIST = 12
 _SURE = 0.9  # of a sample's probability; beyond it, looking usual counts for more
 
 
@@ -152,8 +153,23 @@ def _standing_out(candidate: _Candidate) -> float:
     return lesion_share(to_tensor(candidate.prepared.pixels[None])).item()
 
 
-def _best_sample(candidates: list[_Candidate], label: str, has_lesions: bool) -> _Candidate | None:
-    """Of the familiar and sure ones, take the most usual, or the one with the clearest lesions."""
+def _removable(model: Model, candidate: _Candidate) -> float:
+    """Return the share of its largest concept that the painter can take out of a picture."""
+    pixels, encoding = candidate.prepared.pixels, model.encode([candidate.prepared])[0]
+    index = int(encoding.code.argmax())
+    without = encoding.with_codes(model.concepts.with_value(encoding.code, index, 0)[None])
+    change = model.need_painter().change(pixels, encoding, without)
+    left = model.encode([model.read(to_image(pixels / 255 + change[0]))]).code[0, index]
+    return max(0.0, 1 - float(left / encoding.code[index]))
+
+
+def _best_sample(
+    model: Model, candidates: list[_Candidate], label: str, has_lesions: bool
+) -> _Candidate | None:
+    """Of the familiar and sure ones, take the most usual, or one with clear lesions.
+
+    A newcomer's first traversal is of a sample, so the painter must be able to remove those.
+    """
 
     def merit(candidate: _Candidate) -> tuple[bool, float, float]:
         (own,) = (each for each in candidate.prediction.labels if each.name == label)
@@ -161,7 +177,10 @@ def _best_sample(candidates: list[_Candidate], label: str, has_lesions: bool) ->
         return candidate.ood_score <= 1, min(own.probability, _SURE), last
 
     with_label = [each for each in candidates if label in each.prediction.predicted]
-    return max(with_label, key=merit, default=None)
+    best = sorted(with_label, key=merit, reverse=True)[:_SHORTLIST]
+    if has_lesions and model.can("traverse"):
+        best.sort(key=lambda e: (*merit(e)[:2], merit(e)[2] * _removable(model, e)), reverse=True)
+    return best[0] if best else None
 
 
 def _best_prototype(candidates: list[_Candidate], index: int, high: float) -> _Candidate | None:
@@ -198,7 +217,7 @@ def chosen_pictures(
     qualities = []
     for index, label in enumerate(model.classifier.labels):
         if sample := _best_sample(
-            candidates, label, has_lesions and fold(label) not in NORMAL_CLASSES
+            model, candidates, label, has_lesions and fold(label) not in NORMAL_CLASSES
         ):
             is_jpeg = sample.file.startswith(b"\xff\xd8")
             picture = to_image(sample.prepared.pixels / 255)

@@ -17,6 +17,7 @@ from conceptlens.labels.descriptions import (
     in_words,
     is_unknown,
     read_descriptions,
+    swayed,
 )
 from conceptlens.util.arrays import Floats
 from conceptlens.util.files import file_digest
@@ -50,6 +51,7 @@ def read_described(path: Path, config: PartsTraining) -> TrainingData:
     def arrays(readable: Dataset) -> MethodArrays:
         return {
             "descriptions": read_descriptions(readable, concepts)[0],
+            "swayed": swayed(readable),
             "vocabulary": np.array(_CONCEPTS.dump_json(found).decode()),  # type: ignore[arg-type]
             "left_out_labels": np.array(list(too_few), str),
         }
@@ -127,6 +129,12 @@ def concepts_in(cache: Cache) -> Concepts:
 
 def descriptions_in(cache: Cache) -> Floats:
     return cache.arrays["descriptions"]
+
+
+def fair_descriptions_in(cache: Cache) -> Floats:
+    """Return those that can judge a model, having been given without a model's guesses."""
+    is_swayed = cache.arrays.get("swayed", np.zeros(len(cache.splits), bool))
+    return np.where(is_swayed[:, None], np.nan, descriptions_in(cache))
 
 
 def described(cache: Cache, rows: Rows) -> Rows:

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from conceptlens.bundle.manifest import Capability, MapGeometry
 from conceptlens.bundle.measures import OUT_OF_FOLD, Alternative, Measures
@@ -21,48 +21,17 @@ from conceptlens.runtime.classifier import to_probabilities
 from conceptlens.runtime.model import Model
 from conceptlens.util.arrays import Floats
 
-from ....backbones.backbone import Backbone
 from ....core.exportable import Exportable, GraphSource, OutOfFold
-from ....core.familiarity import appearance_blocks
 from ....core.run import Run, load_weights
-from ....data.cache import Cache, Rows, from_pixels
+from ....data.cache import Cache, Rows
 from ..config import PartsTraining
+from ..encoder import Encoder
 from ..export import Codebooks
-from ..model import Projection
+from ..home import Home
 from ..training import backbone_weights, trained_backbone
-from .data import descriptions_in
+from .data import fair_descriptions_in
 from .fitting import most_probable, new_reader
-from .reader import Reader, objectness, outline_of
 from .training import Results, codebook_of, folds_of
-
-
-class _Encoder(nn.Module):
-    reliance: Tensor
-
-    def __init__(self, backbone: Backbone, reader: Reader, projection: Projection | None) -> None:
-        super().__init__()
-        self.backbone, self.reader, self.projection = backbone, reader, projection
-        self.register_buffer("reliance", reader.reliance())
-        self.outputs = ["features", "code", "cells"]
-        self.outputs += ["objectness"] * bool(reader.finder) + ["patches"] * bool(projection)
-
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        images = from_pixels(pixels)
-        maps = self.backbone.maps(images)
-        features = self.backbone.pooled(maps)
-        pooled, regions = self.reader.pooled(self.backbone, images, features)
-        further = [self.projection(features)] if self.projection else []
-        if self.reader.finder:
-            further.insert(0, objectness(regions))
-            cells = outline_of(regions).expand(-1, len(self.reliance), -1, -1) + 1e-9
-        else:
-            cells = (self.reliance @ regions.flatten(2)).unflatten(2, regions.shape[2:])
-        return (
-            torch.cat(appearance_blocks(images, maps), 1),
-            self.reader.code(self.reader.outputs(pooled)),
-            cells / cells.sum((2, 3), keepdim=True),
-            *further,
-        )
 
 
 def _out_of_fold(run: Run[PartsTraining], cache: Cache, results: Results) -> OutOfFold | None:
@@ -82,12 +51,13 @@ def exportable_supervised(run: Run[PartsTraining], cache: Cache, pixels: Tensor)
     reader = new_reader(run, cache, backbone).eval().requires_grad_(False)
     load_weights(reader, results.weights, prefix="reading.")
     parts = codebook_of(results)
-    encoder = _Encoder(backbone, reader, parts.projection if parts else None).eval()
-    graphs = {"encoder": GraphSource(encoder, {"pixels": pixels}, encoder.outputs)}
+    encoder = Encoder(backbone, parts.projection if parts else None, reader)
+    outputs, blocks = encoder.with_blocks(pixels)
+    graphs = {"encoder": encoder.as_a_graph(pixels)}
     if parts:
-        patches = {"patches": encoder(pixels)[-1]}
+        patches = {"patches": outputs["patches"]}
         graphs["codebooks"] = GraphSource(Codebooks(parts).eval(), patches, ["code", "cells"])
-    images = from_pixels(pixels)
+    home = Home.measure(backbone, cache, results.codes[cache.rows("train")])
     capabilities: list[Capability] = ["predict", "intervene", "counterfactual", "locate"]
     fields: dict[str, object] = {"left_out_labels": cache.arrays["left_out_labels"].tolist()}
     if results.coupling.any():
@@ -95,12 +65,12 @@ def exportable_supervised(run: Run[PartsTraining], cache: Cache, pixels: Tensor)
         fields["coupling"] = results.coupling.round(3).tolist()
     return Exportable(
         graphs=graphs,
-        weights=backbone_weights(run, backbone),
+        weights=backbone_weights(run, backbone) | results.weights | home.stored(),
         head=results.head,
         logits=None,
         concepts=list(results.concepts),  # type: ignore[arg-type]
         capabilities=capabilities,
-        feature_blocks=[each.shape[1] for each in appearance_blocks(images, backbone.maps(images))],
+        feature_blocks=[each.shape[1] for each in blocks],
         map=MapGeometry(rows=backbone.grid, columns=backbone.grid),
         out_of_fold=_out_of_fold(run, cache, results),
         backbone=backbone.description.name,
@@ -146,7 +116,7 @@ def _on_a_split(cache: Cache, results: Results, model: Model, split: str) -> Mea
     if not len(rows):
         return Measures()
     codes, targets = encode_all(model, cache.chunks(rows)).codes, cache.targets[rows]
-    descriptions = _widened(descriptions_in(cache)[rows], model.concepts.width)
+    descriptions = _widened(fair_descriptions_in(cache)[rows], model.concepts.width)
     agreement, corrections = how_true(model, codes, descriptions, targets, cache.groups[rows])
     logits = np.vstack([[model.classifier.classify(codes).logits], results.alternatives[:, rows]])
     return Measures(
@@ -161,7 +131,7 @@ def _pooled_over_folds(
     run: Run[PartsTraining], cache: Cache, results: Results, model: Model
 ) -> Measures:
     """Each image is judged by the fold that left it out, with that fold's own head and coupling."""
-    task, decide, truth = model.manifest.task, model.classifier.decide, descriptions_in(cache)
+    task, decide, truth = model.manifest.task, model.classifier.decide, fair_descriptions_in(cache)
     rows, codes, logits, right = [], [], [], []
     for home, held_out in folds_of(run, cache):
         own, held_out = Results.load(home), _labelled(cache, held_out)

@@ -99,7 +99,7 @@ def second_look(images: Tensor, outline: Tensor, side: int, jitter: float) -> tu
     centre = profiles @ places
     of_a_cell = (2 / len(places)) ** 2 / 12
     spreads = (profiles @ places.square() - centre.square() + of_a_cell).sqrt()
-    reach = (_LOOK_SPREADS * spreads.amax(1, keepdim=True)).clamp(_LEAST_LOOK, 1)
+    reach = (_LOOK_SPREADS * spreads.amax(1, keepdim=True)).clamp(_LEAST_LOOK, 1.0)
     if jitter:
         centre = centre + jitter * reach * torch.randn_like(centre)
         reach = reach * (2 * jitter * torch.randn_like(reach)).exp()

@@ -1,7 +1,7 @@
 // The answer in words: the findings, the uncertain ones or why there is none, and the reason.
 
 import { fill, h } from "../dom.js";
-import { labelsText, labelText, percent, percentsApart, verdictText } from "../format.js";
+import { labelsText, labelText, percent, percentsApart, roughly, verdictText } from "../format.js";
 import { button, choice, hint, notice } from "../parts.js";
 import { watch } from "../state.js";
 import { explain } from "./explained.js";
@@ -35,15 +35,34 @@ function warnings({ image, prediction }) {
 /** The sentence has a clause for each label. */
 const inLines = (reason) => reason.split(/(?<=; )/).map((clause) => h("span", clause));
 
-/** The headline and what qualifies it. It needs nothing but the prediction. */
-export function answerInWords(found) {
+/** What a model misses, for beside "No finding". */
+function misses({ task, metrics: { scores } }) {
+  if (task !== "multilabel") return null;
+  const sum = (each) => scores.labels.reduce((total, label) => total + each(label), 0);
+  const share =
+    scores && sum((each) => each.positives * each.sensitivity) / sum((each) => each.positives);
+  const measured = share
+    ? ` In its test, this model reported ${roughly(share)} of the true findings.`
+    : "";
+  return notice("warning", `That doesn't mean a normal image.${measured}`);
+}
+
+/** The headline and what qualifies it. Without the model, it says less. */
+export function answerInWords(found, model) {
   const { assessment, reason } = found.prediction;
   const text = verdictText(found.prediction);
+  const isCorrected = found.original && found.original !== found.prediction;
   const silent = assessment.not_assessed;
   const alsoUncertain = assessment.findings.length > 0 && assessment.uncertain.length > 0;
   return h(
     `div.verdict${assessment.assessed ? "" : ".unassessed"}`,
     h(text.length > 30 ? "strong.long" : "strong", text),
+    isCorrected &&
+      h(
+        "p.corrected",
+        `With the reviewer's values. The model alone: ${verdictText(found.original)}.`,
+      ),
+    assessment.assessed && !assessment.findings.length && model && misses(model),
     alsoUncertain && h("p.uncertain", `Uncertain: ${labelsText(assessment.uncertain)}`),
     assessment.assessed && h("p.reason", inLines(reason)),
     assessment.assessed && silent.length > 0 && hint(`Not assessed: ${labelsText(silent)}.`),
@@ -80,6 +99,13 @@ function labelChoice(model, found) {
 
 export function answerCard(model, found, signal) {
   const labels = h("div.tabs.on-screen");
-  watch(["label"], () => fill(labels, labelChoice(model, found)), signal);
-  return h("section.card.answer-card", { "aria-label": "Answer" }, answerInWords(found), labels);
+  const words = h("div", { "aria-live": "polite" });
+  let said = null;
+  const show = () => {
+    if (said !== found.prediction) fill(words, answerInWords(found, model));
+    said = found.prediction;
+    fill(labels, labelChoice(model, found));
+  };
+  watch(["label"], show, signal);
+  return h("section.card.answer-card", { "aria-label": "Answer" }, words, labels);
 }

@@ -5,17 +5,20 @@ import { labelText, percent, signed } from "../format.js";
 import { button, card, dagger, hint, modelLabelled, shortName } from "../parts.js";
 import { watch } from "../state.js";
 import { ownValue, typeOf } from "../types/index.js";
+import { chooseConcept, explainedLabel } from "./explained.js";
 
 function baselineWords({ concepts }) {
   const [first, other] = new Set(concepts.map((each) => typeOf(each).words.baseline));
   return other ? "The baseline is the logit before any concept counts" : first;
 }
-import { chooseConcept, explainedLabel } from "./explained.js";
 
 function conceptRow(found, concept, ...cells) {
   const type = typeOf(concept);
   const value = ownValue(found, concept);
-  const text = concept.reliable === false ? "unreliable" : type.level(concept, value);
+  const text =
+    concept.reliable === false && !found.values.has(concept.id)
+      ? "unreliable"
+      : type.level(concept, value);
   const level = h("span.hint", text, dagger(type.valueName(concept, value)));
   const name = shortName(concept, level);
   return button(

@@ -44,11 +44,17 @@ function tinted(model, found, maps, label) {
   return heat(pointed ?? all, maps.region, full);
 }
 
+/** Where a supervised concept was read, whatever its value. */
+function whereRead(maps, id) {
+  const cells = maps.concept_cells[id].map((row) => row.map(Math.abs));
+  return heat(cells, maps.region, Math.max(1e-9, ...cells.flat()));
+}
+
 function legend(model, maps, label) {
   if (!maps) return hint("This model's concepts aren't sums over regions, so it has no map.");
   if (!label) return hint("Nothing is marked, because no finding is being explained.");
   const name = labelText(label.name);
-  if (mapsShowParts(model)) return h("span.key.for", `speaks for ${name}`);
+  if (mapsShowParts(model)) return h("span", `Outlined, for ${name}:`);
   return [h("span.key.for", `speaks for ${name}`), h("span.key.against", "speaks against it")];
 }
 
@@ -65,8 +71,14 @@ export function evidenceViewer(model, found, decoded, maps, signal) {
   const hasRegions = mapsShowParts(model);
   const show = () => {
     const label = explainedLabel(found);
-    fill(layer, maps && label && (hasRegions ? outlined : tinted)(model, found, maps, label));
-    fill(keys, legend(model, maps, label));
+    const opened = model.concepts.find(({ id }) => id === found.opened);
+    if (opened) {
+      fill(layer, whereRead(maps, opened.id));
+      return fill(keys, h("span.key.for", `where ${labelText(opened.name)} was read`));
+    }
+    const parts = maps && label && hasRegions ? outlined(model, found, maps, label) : null;
+    fill(layer, parts ? parts.outlines : maps && label && tinted(model, found, maps, label));
+    fill(keys, legend(model, maps, label), parts?.names);
   };
   watch(hasRegions ? ["label"] : ["label", "pointed"], show, signal);
   const side = model.preprocessing.size;

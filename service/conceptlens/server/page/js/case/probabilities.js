@@ -9,7 +9,7 @@ export function probabilities(prediction, { chosen, choose, before }) {
   const thresholds = prediction.labels.some((label) => "threshold" in label);
   const row = (old) => {
     const label = prediction.labels.find(({ name }) => name === old.name);
-    const predicted = prediction.predicted.includes(label.name);
+    const predicted = prediction.assessment.findings.includes(label.name);
     const [own, needed] = thresholds
       ? percentsApart(label.probability, label.threshold)
       : [percent(label.probability), null];

@@ -1,11 +1,11 @@
 // "This looks like that": each concept that counts, as it is in the image and as the model knows it.
 
 import { fill, h } from "../dom.js";
-import { labelText, percent } from "../format.js";
-import { dagger, hint, modelLabelled } from "../parts.js";
+import { labelText } from "../format.js";
+import { dagger, hint, isSupervised, modelLabelled } from "../parts.js";
 import { examples, patch } from "../pictures.js";
 import { watch, watchAnew } from "../state.js";
-import { ownValue, resultOf, typeOf } from "../types/index.js";
+import { ownValue, typeOf } from "../types/index.js";
 import { inImage, peak, scaled } from "../viewer/cells.js";
 import { standing } from "./answer.js";
 import { contributionCells } from "./evidence.js";
@@ -46,12 +46,8 @@ function row({ model, found, decoded, maps, signal }, label, { concept, amount }
     h(
       "span.words",
       h("span.name", concept.name, dagger(concept)),
-      h(
-        "span.hint",
-        type.level(concept, value),
-        dagger(type.valueName(concept, value)),
-        concept.values && ` (${percent(resultOf(found.prediction, concept).activation)} sure)`,
-      ),
+      h("span.hint", type.level(concept, value), dagger(type.valueName(concept, value))),
+      concept.note && h("span.hint.note", concept.note),
       label && h("span.strength", h("span.track", bar), h("small", `speaks ${direction}`)),
     ),
   );
@@ -95,16 +91,14 @@ function title({ assessment, predicted }, { name }) {
 
 function withLabel(context, label) {
   const { model, found } = context;
-  const evidence = evidenceFor(model, found, label);
+  const evidence = evidenceFor(model, found, label).filter(({ concept }) => !isSupervised(concept));
   const { largest, shown } = weighty(evidence);
   const absent = model.concepts.filter(
     (concept) =>
+      !isSupervised(concept) &&
       typeOf(concept).bearsOn(concept, label) &&
       !typeOf(concept).isPresent(ownValue(found, concept)),
   );
-  const toCheck = (found.prediction.check_first ?? [])
-    .slice(0, 3)
-    .map((id) => model.concepts.find((each) => each.id === id).name);
   const named = [...shown.map(({ concept }) => concept), ...absent];
   return [
     h("div", h("h2", title(found.prediction, label)), h("p.hint.standing", standing(label))),
@@ -112,7 +106,6 @@ function withLabel(context, label) {
     !shown.length && h("p", "No concept speaks for it."),
     absent.length > 0 &&
       hint(`Looked for and not found: ${absent.map(({ name }) => name).join("; ")}.`),
-    toCheck.length > 0 && hint(`Check first: ${toCheck.join("; ")}.`),
     evidence.length > shown.length &&
       hint(`Under All numbers: ${evidence.length - shown.length} weaker.`),
     named.some((each) => each.model_labelled) &&

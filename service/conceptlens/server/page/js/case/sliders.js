@@ -11,7 +11,7 @@ export function slider(found, concept, moved, signal) {
   const own = ownValue(found, concept);
   const oninput = () => {
     const value = valueAt(input.valueAsNumber);
-    if (value === own && concept.reliable !== false) found.values.delete(concept.id);
+    if (value === own) found.values.delete(concept.id);
     else found.values.set(concept.id, value);
     moved();
   };
@@ -32,8 +32,7 @@ export function slider(found, concept, moved, signal) {
   const show = () => {
     const value = found.values.get(concept.id) ?? own;
     input.value = stepOf(value);
-    const isUnread = concept.reliable === false && !found.values.has(concept.id);
-    input.ariaValueText = isUnread ? "unreliable" : valueText(concept, value);
+    input.ariaValueText = valueText(concept, value);
     fill(text, input.ariaValueText, dagger(typeOf(concept).valueName(concept, value)));
     row.classList.toggle("changed", found.values.has(concept.id));
     row.classList.toggle("chosen", found.concept === concept.id);

@@ -1,54 +1,31 @@
 // Concepts set by hand, with the picture and the probabilities that follow from them.
 
-import { postJson } from "../api.js";
 import { fill, h } from "../dom.js";
 import { labelsText, verdictText } from "../format.js";
 import { ownValue, valueText } from "../types/index.js";
 import { button, card, failed, hint, notice } from "../parts.js";
 import { picture, pngUrl, synthetic } from "../pictures.js";
 import { changed, watch } from "../state.js";
+import { keepingUp, keepValues, withValues } from "./corrections.js";
 import { counterfactualForm } from "./counterfactual.js";
 import { probabilities } from "./probabilities.js";
 import { slider } from "./sliders.js";
 
 const PICTURE_SIDE = 384;
 
-/** Runs `work` one call at a time. Calls that come meanwhile are answered by a single further run. */
-function keepingUp(work) {
-  let running = false;
-  let wanted = false;
-  return async () => {
-    wanted = true;
-    if (running) return;
-    running = true;
-    while (wanted) {
-      wanted = false;
-      await work();
-    }
-    running = false;
-  };
-}
-
 /** The prediction and its picture. A model that doesn't draw keeps the image as it is. */
 async function intervene(model, found, preview, signal) {
-  const query = {
-    set: [...found.values].map((each) => each.join(":")).join(),
-    size: PICTURE_SIDE,
-    caption: false,
-    picture: true,
-    propagate: model.capabilities.includes("propagate"),
-  };
-  const prediction = await postJson("intervene", model, found.image, query, signal);
+  const prediction = await withValues(model, found, { size: PICTURE_SIDE, picture: true }, signal);
   return [prediction, prediction.image_png ? pngUrl(prediction.image_png) : preview];
 }
 
-function outcome(model, found, prediction, src) {
+function outcome(model, found, prediction, src, preview) {
   const altered = prediction !== found.prediction;
-  const change = ({ id, after }, remark = "") => {
+  const change = ({ id, after }) => {
     const concept = model.concepts.find((each) => each.id === id);
     return h(
       "li",
-      `${concept.name}: ${valueText(concept, ownValue(found, concept))} → ${valueText(concept, after)}${remark}`,
+      `${concept.name}: ${valueText(concept, ownValue(found, concept))} → ${valueText(concept, after)}`,
     );
   };
   const redrawn = Boolean(prediction.picture_score);
@@ -59,19 +36,19 @@ function outcome(model, found, prediction, src) {
     h(
       "div.result",
       h(
-        "figure",
-        picture(src, redrawn ? "The image with the concepts changed" : "The image"),
-        caption,
+        "div.before-after",
+        redrawn && h("figure", picture(preview, "The image as it is"), h("figcaption", "Before.")),
+        h(
+          "figure",
+          picture(src, redrawn ? "The image with the concepts changed" : "The image"),
+          caption,
+        ),
       ),
       h(
         "div.verdict",
         h("strong.long", verdictText(prediction)),
         altered
-          ? h(
-              "ul.changes",
-              prediction.changes.map((each) => change(each)),
-              prediction.propagated?.map((each) => change(each, ", moved by the model")),
-            )
+          ? h("ul.changes", prediction.changes.map(change))
           : hint("Move a slider to see what changes."),
         prediction.warnings.some(({ code }) => code === "picture_disagrees") &&
           notice(
@@ -113,13 +90,14 @@ export function whatIfCard(model, found, preview, signal) {
   );
   const update = keepingUp(async () => {
     shown.ariaBusy = "true";
+    keepValues(model, found);
     section.classList.toggle("on-screen", !found.values.size);
     try {
       const [prediction, src] = found.values.size
         ? await intervene(model, found, preview, signal)
         : [found.prediction, preview];
       await picture(src, "").decode(); // or the picture would blink while a slider moves
-      fill(shown, outcome(model, found, prediction, src));
+      fill(shown, outcome(model, found, prediction, src, preview));
     } catch (error) {
       if (error.name !== "AbortError") fill(shown, failed(error, update));
     }

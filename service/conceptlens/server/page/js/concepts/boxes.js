@@ -12,6 +12,7 @@ import { followDrag, viewer } from "../viewer/viewer.js";
 const PREVIEW_SIDE = 1024;
 const LEAST_SIDE = 0.015; // of the image: anything smaller was a click
 const MOST_BOXES = 256;
+const TAUGHT = "new part"; // among what is typed: the name of the concept that gets the next box
 
 const boxBetween = ([x0, y0], [x1, y1]) =>
   [Math.min(x0, x1), Math.min(y0, y1), Math.max(x0, x1), Math.max(y0, y1)].map((edge) =>
@@ -24,7 +25,7 @@ const rectangle = ([x, y, right, bottom]) =>
 async function drawingBoard(model, found, nameInput, signal) {
   const draft = draftFor(model);
   const layer = h("svg.layer", { viewBox: "0 0 1 1", preserveAspectRatio: "none" });
-  const name = () => typedName(nameInput).trim();
+  const name = () => draft.typed[TAUGHT] ?? "";
   const boxes = () => draft.changes.boxes.get(name()) ?? [];
   const show = (unfinished) => {
     const own = boxes().filter(({ image }) => image === found.sha256);
@@ -38,9 +39,8 @@ async function drawingBoard(model, found, nameInput, signal) {
     const [left, top, right, bottom] = box;
     show();
     if (Math.min(right - left, bottom - top) < LEAST_SIDE) return;
-    nameInput.setCustomValidity(
-      boxes().length < MOST_BOXES ? "" : `A concept takes ${MOST_BOXES} boxes at most.`,
-    );
+    if (boxes().length >= MOST_BOXES)
+      nameInput.setCustomValidity(`A concept takes ${MOST_BOXES} boxes at most.`);
     if (nameInput.reportValidity())
       draft.add({ kind: "box", name: name(), images: [found.sha256], box });
   };
@@ -64,9 +64,41 @@ async function drawingBoard(model, found, nameInput, signal) {
 
 export function boxesCard(model, signal) {
   const draft = draftFor(model);
-  const oninput = () => draft.type("new part", name.value);
+  const teach = (text) => {
+    name.value = text;
+    name.setCustomValidity("");
+    draft.type(TAUGHT, text);
+  };
+  /** The boxes follow the name as it is edited. While it is empty or taken, they keep the last. */
+  const oninput = () => {
+    const [old, text] = [draft.typed[TAUGHT], typedName(name).trim()];
+    const isTaken = text !== old && draft.changes.boxes.has(text);
+    name.setCustomValidity(isTaken ? "Another new concept has that name." : "");
+    if (!text || isTaken) return;
+    draft.type(TAUGHT, text);
+    draft.renamePart(old, text);
+  };
+  const others = h("div.tabs");
+  const tab = (text) =>
+    button(
+      text,
+      () => teach(text),
+      { "aria-pressed": text === draft.typed[TAUGHT], "data-key": text },
+      ".small",
+    );
+  const another = () => {
+    teach("");
+    name.focus();
+  };
+  const showOthers = () =>
+    fill(
+      others,
+      [...draft.changes.boxes.keys()].map(tab),
+      draft.changes.boxes.size > 0 && button("Start another concept", another, {}, ".quiet.small"),
+    );
+  watch(["draft", "wording"], showOthers, signal);
   const name = h("input", {
-    value: draft.typed["new part"],
+    value: draft.typed[TAUGHT],
     required: true,
     pattern: ".*\\S.*",
     maxlength: 80,
@@ -103,7 +135,11 @@ export function boxesCard(model, signal) {
     hint(
       "Name it, choose an image, and drag a tight box around every place that shows it. The rest of that image counts as not showing it. A few images are enough.",
     ),
-    h("div.pair", h("div.stack.tight", field("Name of the new concept", name), images), board),
+    h(
+      "div.pair",
+      h("div.stack.tight", field("Name of the new concept", name), others, images),
+      board,
+    ),
   );
   section.classList.add("boxes");
   return section;

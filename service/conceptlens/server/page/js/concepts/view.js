@@ -1,6 +1,7 @@
 // Every concept of the model: what it looks like, what it weighs, and what people call it.
 
 import { getFromModel, postJson } from "../api.js";
+import { valueExamples } from "../case/examples.js";
 import { fill, h, whenSeen } from "../dom.js";
 import { feedbackCard } from "../feedback/card.js";
 import { count } from "../format.js";
@@ -65,6 +66,11 @@ function pictures(model, concept, base, signal) {
       (base() || model.capabilities.includes("sample")) &&
         loaded("Drawing", () => traversal(model, concept, base(), untilNext)),
     );
+  if (concept.values) {
+    const show = () => fill(ends, valueExamples(model, concept, null, signal));
+    watch(model.capabilities.includes("examples") ? [] : ["images"], show, signal);
+    return ends;
+  }
   if (concept.can_be_drawn) watchAnew(["base"], draw, signal);
   if (typeOf(concept).hasRegions) fill(ends, ownPatches(model, concept, signal));
   else watch(["images"], () => fill(ends, extremes(model, concept)), signal);

@@ -9,22 +9,49 @@ import { watch } from "../state.js";
 import { commandList, fileName } from "./commands.js";
 import { consequences } from "./consequences.js";
 
-function inWords(model, edit) {
+/** Where a box lies, so that two of one image can be told apart. */
+function boxPlace([left, top, right, bottom]) {
+  const share = (edge) => `${Math.round(100 * edge)}%`;
+  return `${share((left + right) / 2)} across and ${share((top + bottom) / 2)} down`;
+}
+
+/** What an edit comes to in the file, which later edits may have changed. */
+function inWords(model, draft, edit) {
   const byId = (id) => model.concepts.find((each) => each.id === id);
   const concept = byId(edit.concept);
   const slot = (number) => slotText(concept.slots[number]);
-  const images = () => count(edit.images.length, "image");
-  const merged = edit.heir !== null;
+  const later = draft.edits.slice(draft.edits.indexOf(edit) + 1);
   const say = {
-    endConcept: () =>
-      merged
-        ? `Merge “${concept.name}” into “${byId(edit.heir).name}”`
-        : `Decide without “${concept.name}”`,
-    box: () => `A box around “${edit.name}”`,
-    endSlot: () =>
-      merged ? `Merge ${slot(edit.slot)} into ${slot(edit.heir)}` : `Never use ${slot(edit.slot)}`,
-    move: () => `Put ${images()} in ${slot(edit.slot)}`,
-    putBack: () => `Put ${images()} back`,
+    endConcept() {
+      const heir = draft.changes.concepts.get(edit.concept);
+      return heir === null
+        ? `Decide without “${concept.name}”`
+        : `Merge “${concept.name}” into “${byId(heir).name}”`;
+    },
+    box() {
+      const found = ownCases(model).find(({ sha256 }) => sha256 === edit.images[0]);
+      const image = found?.image.name ?? `image ${edit.images[0].slice(0, 6)}`;
+      return `A box around “${edit.name}” in ${image}, ${boxPlace(edit.box)}`;
+    },
+    endSlot() {
+      const heir = draft.changes.slots(edit.concept).merges.get(edit.slot);
+      return heir === null
+        ? `Never use ${slot(edit.slot)}`
+        : `Merge ${slot(edit.slot)} into ${slot(heir)}`;
+    },
+    move() {
+      const { moves } = draft.changes.slots(edit.concept);
+      const again = new Set(
+        later.flatMap((each) => (each.concept === edit.concept && each.images) || []),
+      );
+      const left = edit.images.filter((digest) => moves.has(digest) && !again.has(digest));
+      if (left.length) return `Put ${count(left.length, "image")} in ${slot(moves.get(left[0]))}`;
+      return [
+        h("s", `Put ${count(edit.images.length, "image")} in ${slot(edit.slot)}`),
+        " (cancelled by a later edit)",
+      ];
+    },
+    putBack: () => `Put ${count(edit.images.length, "image")} back`,
   };
   return h("span", concept && [h("span.id", concept.id), " "], say[edit.kind]());
 }
@@ -53,7 +80,7 @@ export function feedbackCard(model, whenEmpty, signal) {
   const line = (edit) =>
     h(
       "li.spread",
-      inWords(model, edit),
+      inWords(model, draft, edit),
       button(
         "Undo",
         () => draft.undo((each) => each === edit),
@@ -62,7 +89,11 @@ export function feedbackCard(model, whenEmpty, signal) {
       ),
     );
   const showEdits = () =>
-    fill(edits, draft.edits.length ? h("ul.rules", draft.edits.map(line)) : hint(whenEmpty));
+    fill(
+      edits,
+      draft.edits.length ? h("ul.rules", draft.edits.map(line)) : hint(whenEmpty),
+      draft.canRedo && button("Redo", () => draft.redo(), { "data-key": "undo" }, ".small"),
+    );
   const showOutcome = () => {
     const rules = draft.rules();
     const named = rules.flatMap(
@@ -72,7 +103,7 @@ export function feedbackCard(model, whenEmpty, signal) {
     fill(effect, rules.length > 0 && consequences(model, draft.changes));
     fill(images, aboutImages(model, new Set(named)));
   };
-  watch(["draft", "names"], showEdits, signal);
+  watch(["draft", "names", "images"], showEdits, signal);
   watch(["draft", "images"], showOutcome, signal);
   const section = card("Feedback", edits, effect, save, commands, images);
   section.classList.add("feedback");

@@ -6,7 +6,19 @@ import { draftFor } from "../draft.js";
 import { field, hint } from "../parts.js";
 import { watch } from "../state.js";
 
-const quoted = (word) => (/^[\w./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+/** A leading ~ stays outside the quotes, where the shell makes it the home folder. */
+function quoted(word) {
+  const [, home = "", rest] = word.match(/^(~[\w-]*(?:\/|$))?(.*)$/s);
+  return home + (/^[\w./-]*$/.test(rest) ? rest : `'${rest.replaceAll("'", "'\\''")}'`);
+}
+
+export const commandLine = (words) =>
+  h(
+    "code",
+    "conceptlens",
+    words.map((word) => [" ", h("span.word", quoted(word))]),
+    "\n",
+  );
 
 /** Six digits that change with the feedback, so that no round meets an earlier one's files. */
 function mark(draft) {
@@ -45,22 +57,18 @@ function commands(draft, { bundle, annotations }) {
 export function commandList(model, signal) {
   const draft = draftFor(model);
   let origin = { bundle: "BUNDLE" };
-  const [lines, unknown] = [h("pre"), hint("BUNDLE is the served model's folder.")];
+  const [lines, unknown] = [
+    h("pre", { tabindex: 0 }),
+    hint("BUNDLE is the served model's folder."),
+  ];
   const path = (key, name, placeholder) => {
     const oninput = (event) => draft.type(key, event.target.value.trim());
     return field(name, h("input.small", { value: draft.typed[key], placeholder, oninput }));
   };
   const images = path("images", "Folder with the images that you used", "IMAGES");
-  const line = (words) =>
-    h(
-      "code",
-      "conceptlens",
-      words.map((word) => [" ", h("span.word", quoted(word))]),
-      "\n",
-    );
   const show = () => {
     images.hidden = !needsImages(draft);
-    fill(lines, commands(draft, origin).map(line));
+    fill(lines, commands(draft, origin).map(commandLine));
   };
   watch(["draft", "wording"], show, signal);
   const learn = async (response) => {

@@ -113,6 +113,10 @@ export function slotRow(board, slot, cases, prototype) {
     event.preventDefault();
     board.moveSelected(slot.slot);
   };
+  const here = new Set(cases.map(({ sha256 }) => sha256));
+  const away = [...board.edits.moves].filter(
+    ([digest, to]) => to === slot.slot && !here.has(digest),
+  ).length;
   const title = h(
     "h2",
     h("span.id", slot.slot),
@@ -141,11 +145,15 @@ export function slotRow(board, slot, cases, prototype) {
         h(
           "div",
           title,
-          hint(about, cases.length > 0 && ` · ${count(cases.length, "image")} of yours`),
+          hint(
+            about,
+            cases.length > 0 && ` · ${count(cases.length, "image")} of yours`,
+            away > 0 && ` · ${count(away, "image")} moved here earlier`,
+          ),
         ),
         h(
           "div.actions",
-          free ? cases.length > 0 && freeControls(board, slot) : usedControls(board, slot),
+          free ? cases.length + away > 0 && freeControls(board, slot) : usedControls(board, slot),
         ),
       ),
       cases.length > 0 &&

@@ -1,11 +1,12 @@
 // Corrects an iCSN: which images belong in which slot, and which slots should be there at all.
 
+import { viewAddress } from "../address.js";
 import { fill, h } from "../dom.js";
 import { feedbackCard } from "../feedback/card.js";
 import { ownCases } from "../images.js";
 import { chooseImages } from "../intake.js";
-import { button, conceptName, empty, heading, hint, notice } from "../parts.js";
-import { changed, viewAddress, watch, watchAnew } from "../state.js";
+import { button, conceptName, emptyView, heading, hint, notice } from "../parts.js";
+import { changed, watch, watchAnew } from "../state.js";
 import { slotBoard } from "./board.js";
 
 /** By a model's name, the id of the concept that is being taught. */
@@ -15,7 +16,7 @@ const hasSlots = (model) => model.capabilities.includes("slots");
 
 function withoutSlots(model, models) {
   const link = (to, view, text) => h("a.button", { href: viewAddress(to, view) }, text);
-  return empty(
+  return emptyView(
     "This model has no slots to teach",
     hint(
       "Teaching is for iCSN models, which sort images into slots. You correct this one among its concepts.",

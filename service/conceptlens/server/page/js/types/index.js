@@ -1,4 +1,5 @@
-// Everything in which the types of concept differ on the page. Each type's module exports the same names.
+// Everything in which the types of concept differ on the page. Each type's module exports the same
+// names, but a supervised concept needs none for sliders and pictures.
 
 import * as categorical from "./categorical.js";
 import * as continuous from "./continuous.js";

@@ -7,18 +7,18 @@ export {
   bearsOn,
   hasRegions,
   isPresent,
-  sliderScale,
   valueName,
   valueNames,
   valueOf,
   valueText,
 } from "./continuous.js";
 
-export const words = { ...continuousWords, baseline: "The baseline is the logit for the usual values" };
+export const words = {
+  ...continuousWords,
+  baseline: "The baseline is the logit for the usual values",
+};
 
 export const level = valueText;
-
-export const inThisImage = (concept, value) => `In this image: ${valueText(concept, value)}. `;
 
 export const weightsView = (model, concept) =>
   conceptWeights(model, concept, "The change of the logit for one unit more.");

@@ -2,14 +2,16 @@
 
 import { h } from "../dom.js";
 import { dagger } from "../parts.js";
-import { inImage, outlines, peak, sumOf } from "./cells.js";
+import { inImage, outlines, sumOf } from "./cells.js";
 
 // As in the server's own maps.
 const FOR = [230, 97, 1];
 const AGAINST = [5, 113, 176];
 const MOST_OPAQUE = 150;
 const HEAT_SIDE = 256; // enlarged here, because a printer would show blocks
-const NAME_ROWS = 14; // each is higher than a name, also on a phone
+// Each part has a colour and a kind of line of its own. None is the blue of what speaks against.
+const PART_COLOURS = ["#f58a35", "#ffe14d", "#ff7ad9", "#ffffff", "#8dff7a"];
+const PART_DASHES = ["none", "7 4", "2 4", "12 4", "7 3 2 3"];
 
 /** `full` is the value that gets the full colour. */
 export function heat(cells, region, full) {
@@ -35,56 +37,30 @@ function loopsOf(cells, share) {
   return outlines(cells, Math.min(0.4 * whole, 0.5 * Math.max(...cells.flat())));
 }
 
-const nearestPoint = (points, [x, y]) => {
-  const distance = ([u, v]) => Math.hypot(u - x, v - y);
-  return points.reduce((best, each) => (distance(each) < distance(best) ? each : best));
-};
-
-/** Of the free rows, the one that hides the least evidence, and then one at the edge near `y`. */
-function rowForName(freeRows, allLoops, y) {
-  const crosses = (loop, row) =>
-    loop.some(([, v]) => v > row / NAME_ROWS) && loop.some(([, v]) => v < (row + 1) / NAME_ROWS);
-  const cost = (row) => {
-    const middle = (row + 0.5) / NAME_ROWS;
-    const hidden = allLoops.filter((loop) => crosses(loop, row)).length;
-    return hidden + Math.min(middle, 1 - middle) + 0.3 * Math.abs(middle - y);
-  };
-  return freeRows.toSorted((a, b) => cost(a) - cost(b))[0];
-}
-
 const pathThrough = (points) =>
   `M${points.map((point) => point.map((each) => each.toFixed(4))).join("L")}`;
 
-/** Outlines and names. Each of `parts` has a concept, its cells and share, and attributes for both. */
+/** Gives `outlines` for over the image, and `names` for beside it, where they hide no marker.
+
+Each of `parts` has a concept, its cells and share, and attributes for both.
+*/
 export function regions(parts, region) {
-  const outlined = parts
-    .map((part) => ({
-      ...part,
-      loops: loopsOf(part.cells, part.share).map((loop) =>
-        loop.map((point) => inImage(region, point)),
-      ),
-    }))
-    .filter(({ loops }) => loops.length);
-  const allLoops = outlined.flatMap(({ loops }) => loops);
-  const freeRows = new Set(Array(NAME_ROWS).keys());
   const paths = [];
   const names = [];
-  for (const { concept, cells, loops, attributes } of outlined) {
+  for (const { concept, cells, share, attributes } of parts) {
+    const loops = loopsOf(cells, share).map((loop) => loop.map((point) => inImage(region, point)));
+    if (!loops.length) continue;
+    const turn = names.length % PART_COLOURS.length;
+    const vars = { part: PART_COLOURS[turn], dashes: PART_DASHES[turn] };
     const d = loops.map((loop) => `${pathThrough(loop)}Z`).join("");
-    paths.push(h("path.halo", { d }), h("path.region", { d, ...attributes }));
-    if (!freeRows.size) continue;
-    // A peak may lie in the padding around the image.
-    const [x, peakY] = inImage(region, peak(cells)).map((share) => Math.min(Math.max(share, 0), 1));
-    const row = rowForName([...freeRows], allLoops, peakY);
-    freeRows.delete(row);
-    const y = (row + 0.5) / NAME_ROWS;
-    const besidePeak = nearestPoint(loops.flat(), [x, peakY]);
-    const mainLoop = loops.find((loop) => loop.includes(besidePeak));
-    paths.push(h("path.leader", { d: pathThrough([nearestPoint(mainLoop, [x, y]), [x, y]]) }));
-    names.push(
-      h("span.region-name", { vars: { x, y }, ...attributes }, concept.name, dagger(concept)),
+    paths.push(h("path.halo", { d }), h("path.region", { d, vars, ...attributes }));
+    const line = h(
+      "svg",
+      { viewBox: "0 0 28 10", "aria-hidden": true },
+      h("path", { d: "M3,5H25" }),
     );
+    names.push(h("span.region-name", { vars, ...attributes }, line, concept.name, dagger(concept)));
   }
   const box = { viewBox: "0 0 1 1", preserveAspectRatio: "none", "aria-hidden": true };
-  return [h("svg.layer", box, paths), names];
+  return { outlines: h("svg.layer", box, paths), names };
 }

@@ -15,8 +15,9 @@ function rate(agreed, reviewed) {
   );
 }
 
-export async function agreementCard(signal) {
-  const { weeks } = await getJson("cases/agreement", {}, signal);
+export async function agreementCard(model, signal) {
+  const { weeks } = await getJson("cases/agreement", { version: model.version }, signal);
+  if (!weeks.length) return hint("This version of the model has scored none of the stored cases.");
   const row = (week) => [
     week.start,
     week.cases.toLocaleString("en"),
@@ -30,7 +31,7 @@ export async function agreementCard(signal) {
       weeks.slice(-MOST_WEEKS).map(row),
     ),
     hint(
-      "For all versions in the case store. Only the cases that were drawn at random are a fair sample.",
+      "For the cases that this version scored, without those that can't be judged. Only the cases that were drawn at random are a fair sample.",
     ),
   );
 }

@@ -18,6 +18,7 @@ const STATES = [
   ["open", "Open"],
   ["agreed", "Agreed"],
   ["corrected", "Corrected"],
+  ["undecided", "Can't be judged"],
   ["unscored", "Not scored"],
   ["replaced", "Replaced"],
 ];
@@ -30,23 +31,24 @@ const ORDERS = [
 
 export const dateText = (date) => date.slice(0, 16).replace("T", " ");
 
-export const stateText = (state) => (state === "unscored" ? "not scored" : state);
+export const stateText = (state) => STATES.find(([value]) => value === state)[1].toLowerCase();
 
 export const drawnTag = () =>
   h("span.tag.done", { title: "Drawn at random. These cases measure the model." }, "drawn");
 
-function filterBar({ filters }, store) {
+function filterBar(queue, store) {
+  const { filters } = queue;
   const set = (values) => {
-    Object.assign(filters, values);
+    queue.refilter(values);
     changed("filters");
   };
   const states = choice(STATES, filters.state, (state) => set({ state }));
   const setAnswer = (value) => {
     const [, key, wanted] = value.match(/^(\w*):?(.*)$/s);
     // An image that wasn't scored is never open, so that filter would hide it.
-    const hidesSome = ["failed", "unassessed"].includes(wanted) && filters.state === "open";
-    if (hidesSome) states.value = filters.state = "";
-    set({ answer: "", finding: "", ...(key && { [key]: wanted }) });
+    const hidesSome = ["failed", "unassessed"].includes(wanted) && states.value === "open";
+    if (hidesSome) states.value = "";
+    set({ state: states.value, answer: "", finding: "", ...(key && { [key]: wanted }) });
   };
   const answers = [
     ["", "Any"],
@@ -58,7 +60,9 @@ function filterBar({ filters }, store) {
     h("input.small", {
       type: "date",
       value: filters[key],
-      onchange: (event) => set({ [key]: event.target.value }),
+      min: "1900-01-01", // a year that is half typed lies before it
+      max: "9999-12-31",
+      onchange: ({ target }) => target.validity.valid && set({ [key]: target.value }),
     });
   const tick = (key, value) =>
     h("input", {
@@ -84,12 +88,10 @@ function filterBar({ filters }, store) {
 
 function row(each, open) {
   return [
-    button(
-      each.name || `Case ${each.id}`,
-      () => open(each.id),
-      { "data-key": each.id },
-      ".link-button",
-    ),
+    [
+      button(each.name || "No name", () => open(each.id), { "data-key": each.id }, ".link-button"),
+      hint(`Case ${each.id}`),
+    ],
     dateText(each.date),
     [
       labelText(each.headline),
@@ -112,40 +114,44 @@ function stepWithArrows(event) {
   next.querySelector("button").focus();
 }
 
-const meaningOfScore = ({ task }) =>
-  task === "exclusive"
-    ? "Score is the answer's probability."
-    : "Score ranks the cases by how likely any finding is. It isn't the answer's probability.";
+function meaningOfScore({ task }, { finding }) {
+  if (finding) return `Score is the probability of ${labelText(finding)}.`;
+  if (task === "exclusive") return "Score is the answer's probability.";
+  return "Score ranks the cases by how likely any finding is. It isn't the answer's probability.";
+}
 
-async function rows(queue, store, open, signal, takesFocus) {
+async function rows(queue, store, { open, remember }, signal, takesFocus) {
+  remember();
   await queue.restart(signal);
   if (!queue.total) return empty("No case fits these filters");
   const section = h("section.card.cases", { "aria-label": "Cases", onkeydown: stepWithArrows });
-  const more = () => queue.more(signal).then(show);
+  const more = () => queue.more(signal).then(remember).then(show);
   const show = () =>
     fill(
       section,
       hint(count(queue.total, "case")),
       table(
-        ["Case", "Date", "Answer", "Score", "Doubt", "State"],
+        ["Accession number or file", "Date", "Answer", "Score", "Doubt", "State"],
         queue.cases.map((each) => row(each, open)),
       ),
       queue.next && button("Show more", more, { "data-key": "more" }, ".small"),
-      hint(`${meaningOfScore(store)} Doubt is 1 on the edge of a decision.`),
+      hint(`${meaningOfScore(store, queue.filters)} Doubt is 1 on the edge of a decision.`),
     );
   show();
   const first =
     section.querySelector(`[data-key="${queue.last}"]`) ?? section.querySelector("td button");
-  if (takesFocus) setTimeout(() => first.focus({ preventScroll: true }));
+  if (takesFocus) setTimeout(() => first.focus({ preventScroll: !queue.last }));
   return section;
 }
 
 /** What has gone wrong, whatever the filters are. */
-async function troubles(queue, open, signal) {
+async function troubles(queue, { open, remember }, signal) {
   const store = await getJson("cases/store", {}, signal);
   const showFailed = () => {
-    queue.filters = { answer: "failed", state: "unscored", sort: "date" };
-    open(null);
+    const none = { finding: "", since: "", until: "", drawn: "" };
+    queue.refilter({ ...none, answer: "failed", state: "unscored" });
+    remember();
+    changed("view");
   };
   const report = ({ case: id, name, problem }) =>
     h(
@@ -174,7 +180,8 @@ async function troubles(queue, open, signal) {
   ];
 }
 
-export function caseList(queue, store, open, signal) {
+/** `moves` can `open` a case, and `remember` the list's state in the address. */
+export function caseList(queue, store, moves, signal) {
   const place = h("div");
   let isFirst = true;
   const show = (untilNext) => {
@@ -182,15 +189,15 @@ export function caseList(queue, store, open, signal) {
     isFirst = false;
     fill(
       place,
-      loaded("Loading the cases", () => rows(queue, store, open, untilNext, takesFocus)),
+      loaded("Loading the cases", () => rows(queue, store, moves, untilNext, takesFocus)),
     );
   };
   watchAnew(["filters"], show, signal);
   const subtitle = `${Math.round(100 * store.review_share)}% of all cases are drawn at random. Review every one of those, flagged or not: only they can show what the model misses.`;
   const notices = h("div.stack.tight.troubles");
-  troubles(queue, open, signal).then(
+  troubles(queue, moves, signal).then(
     (found) => fill(notices, found),
     () => {}, // the list below shows the same error
   );
-  return [heading("Worklist", subtitle), notices, filterBar(queue, store), place];
+  return h("div.stack", heading("Worklist", subtitle), notices, filterBar(queue, store), place);
 }

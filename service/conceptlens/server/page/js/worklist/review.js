@@ -2,28 +2,31 @@
 
 import { getJson, modelPath } from "../api.js";
 import { answerInWords } from "../case/answer.js";
+import { forgetValues, restoredValues } from "../case/corrections.js";
 import { caseSheet, PREVIEW_SIDE, printButton } from "../case/view.js";
 import { fill, h } from "../dom.js";
-import { labelsText } from "../format.js";
-import { button, failed, heading, loaded, notice } from "../parts.js";
+import { button, emptyView, failed, heading, hint, loaded, notice } from "../parts.js";
 import { preview } from "../pictures.js";
+import { changed } from "../state.js";
+import { isShortcut } from "../values.js";
 import { viewer } from "../viewer/viewer.js";
 import { dateText, drawnTag, stateText } from "./list.js";
-import { agreeing, askForVerdict, sendVerdict } from "./verdict.js";
+import { agreeing, askForVerdict, sendVerdict, verdictLine } from "./verdict.js";
+
+const modelOf = (stored) => ({ name: stored.model, version: stored.version });
 
 /** With the answer that the case got then. Only that version of the model can explain it. */
-async function sheet(stored, served, signal) {
+async function sheet(stored, found, served, signal) {
   if (!stored.prediction) {
-    const answer = h("div.verdict.unassessed", h("strong", stored.headline), h("p", stored.why_not));
+    const answer = h(
+      "div.verdict.unassessed",
+      h("strong", stored.headline),
+      h("p", stored.why_not),
+    );
     return h("section.card.answer-card", { "aria-label": "Answer" }, answer);
   }
-  const found = { image: { stored: stored.id }, prediction: stored.prediction, values: new Map() };
   try {
-    const model = await getJson(
-      modelPath({ name: stored.model }),
-      { version: stored.version },
-      signal,
-    );
+    const model = await getJson(modelPath(modelOf(stored)), { version: stored.version }, signal);
     return await caseSheet(model, found, signal);
   } catch (error) {
     if (error.code !== "not_found") throw error;
@@ -32,7 +35,7 @@ async function sheet(stored, served, signal) {
   return h(
     "div.glance.case",
     h(
-      "section.card.answer-card",
+      "section.card.answer-card.beside",
       { "aria-label": "Answer" },
       answerInWords(found),
       notice("info", absent),
@@ -41,34 +44,57 @@ async function sheet(stored, served, signal) {
   );
 }
 
-function verdictLine({ who, when, labels, note, agrees }) {
-  const names = Object.keys(labels);
-  let said = labelsText(names.filter((name) => labels[name])) || "no finding";
-  const blank = names.filter((name) => labels[name] === null);
-  if (blank.length === names.length) said = "it can't be judged";
-  else if (blank.length) said += ` (not judged: ${labelsText(blank)})`;
-  const time = new Date(when).toLocaleString();
-  return h(
-    "li",
-    h("strong", who),
-    `, ${time}, ${agrees ? "agreed" : "corrected"}: ${said}. ${note}`,
-  );
-}
-
-function actionsFor(stored, { queue, store, open }, signal) {
+function actionsFor(stored, found, { queue, store, open }, signal) {
   const go = async (step) => open(await queue.neighbour(stored.id, step, signal));
-  const ask = async (title, ticked) => (await askForVerdict(stored, store, title, ticked)) && go(1);
-  const agree = async () => {
-    // Left open, the uncertain labels would be missing from every later measurement.
-    if (stored.uncertain.length) return ask("Decide what is uncertain", stored.findings);
-    await sendVerdict(stored, agreeing(stored));
+  const latest = stored.verdicts.at(-1);
+  const done = () => {
+    forgetValues(modelOf(stored), found.image);
     return go(1);
   };
+  const verdict = (labels) => ({
+    labels,
+    concepts: Object.fromEntries(found.values),
+    note: latest?.note ?? "",
+  });
+  const ask = async (title, labels, more) =>
+    (await askForVerdict(stored, store, { title, start: verdict(labels), ...more })) && done();
+  /** What the reviewer's values make of it, if that is another answer. */
+  const corrected = async () => {
+    await found.settled;
+    const { findings } = found.prediction.assessment;
+    if (`${findings}` === `${stored.findings}`) return null;
+    return Object.fromEntries(
+      Object.keys(agreeing(stored)).map((name) => [name, findings.includes(name)]),
+    );
+  };
+  const agree = async () => {
+    const labels = await corrected();
+    if (labels) return ask("Your values give another answer", labels);
+    if (latest) return ask("Replace the verdict?", { ...latest.labels, ...agreeing(stored) });
+    // Left open, the uncertain labels would be missing from every later measurement.
+    if (stored.uncertain.length || !stored.assessed)
+      return ask("Decide what the model left open", agreeing(stored));
+    try {
+      await sendVerdict(stored, verdict(agreeing(stored)));
+    } catch (error) {
+      if (error.code !== "stale") throw error;
+      return ask("Replace the verdict?", agreeing(stored), { isStale: true });
+    }
+    return done();
+  };
+  const nothing = Object.fromEntries(Object.keys(agreeing(stored)).map((name) => [name, false]));
+  const disagree = async () =>
+    ask("What does it show?", (await corrected()) ?? latest?.labels ?? nothing, {
+      disagrees: true,
+    });
   const verdicts = {
     a: ["Agree", agree],
-    d: ["Disagree", () => ask("What does it show?", [])],
+    d: ["Disagree", disagree],
     ...(store.task !== "exclusive" && {
-      m: ["Add a missed finding", () => ask("What was missed?", stored.findings)],
+      m: [
+        "Add a missed finding",
+        () => ask("What was missed?", latest?.labels ?? agreeing(stored), { disagrees: true }),
+      ],
     }),
   };
   return {
@@ -79,9 +105,25 @@ function actionsFor(stored, { queue, store, open }, signal) {
   };
 }
 
+function deleted(id, error, { queue, open }, signal) {
+  const next = async () => open(await queue.neighbour(id, 1, signal));
+  const ways = [button("Next case", next, {}, ".primary"), button("List", () => open(null))];
+  return emptyView("This case is gone", hint(error.message), h("div.actions", ways));
+}
+
 export async function review(id, context, signal) {
-  const stored = await getJson(`cases/${id}`, {}, signal);
-  const actions = actionsFor(stored, context, signal);
+  if (!context.queue.cases) await context.queue.restart(signal);
+  let stored;
+  try {
+    stored = await getJson(`cases/${id}`, {}, signal);
+  } catch (error) {
+    if (!["not_found", "invalid_request"].includes(error.code)) throw error;
+    return deleted(id, error, context, signal);
+  }
+  const image = { stored: id };
+  const values = restoredValues(modelOf(stored), image, stored.verdicts.at(-1)?.concepts);
+  const found = { image, prediction: stored.prediction, values };
+  const actions = actionsFor(stored, found, context, signal);
   const problem = h("div");
   let shown = false;
   let busy = false;
@@ -95,18 +137,14 @@ export async function review(id, context, signal) {
       if (error.name !== "AbortError")
         fill(
           problem,
-          failed(error, () => context.open(id)),
+          failed(error, () => changed("view")),
         );
     }
     busy = false;
   };
   const onkeydown = (event) => {
     const key = event.key.toLowerCase();
-    const typing = event.target.closest(
-      "dialog, select, textarea, input:not([type=range], [type=checkbox])",
-    );
-    if (typing || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
-    if (!Object.hasOwn(actions, key)) return;
+    if (!isShortcut(event) || !Object.hasOwn(actions, key)) return;
     event.preventDefault();
     act(key);
   };
@@ -119,11 +157,12 @@ export async function review(id, context, signal) {
       { a: ".primary", d: "", m: "" }[key] ?? ".quiet",
     );
   const load = async () => {
-    const content = await sheet(stored, context.model, signal);
+    const content = await sheet(stored, found, context.model, signal);
     shown = true;
     return content;
   };
   const about = [
+    `case ${id}`,
     dateText(stored.date),
     stored.station,
     `${stored.model} ${stored.version}`,
@@ -145,7 +184,8 @@ export async function review(id, context, signal) {
     problem,
     stored.state === "replaced" &&
       notice("warning", "This image was sent again, changed. Its report speaks of the new case."),
-    stored.report?.problem && notice("error", `The study's report failed. ${stored.report.problem}`),
+    stored.report?.problem &&
+      notice("error", `The study's report failed. ${stored.report.problem}`),
     stored.verdicts.length > 0 && h("ul.verdicts", stored.verdicts.map(verdictLine)),
     loaded("Reading the image", load),
   );

@@ -1,32 +1,35 @@
-// The case store: a list, and one case at a time from it.
+// The case store: a list, and one case at a time from it. The address holds the case and the filters.
 
-import { fill, h } from "../dom.js";
-import { loaded } from "../parts.js";
-import { changed, watchAnew } from "../state.js";
+import { addressed, noteAddress, viewAddress } from "../address.js";
+import { askForKey, storedKey } from "../key.js";
+import { button, emptyView, hint, loaded } from "../parts.js";
 import { caseList } from "./list.js";
-import { Queue } from "./queue.js";
+import { queueFor } from "./queue.js";
 import { review } from "./review.js";
 
-/** It outlasts the view, so that the filters do. */
-const queue = new Queue();
+function refused({ message }) {
+  const change = async () => (await askForKey(storedKey(), true)) && location.reload();
+  return emptyView(
+    "The worklist needs a reviewer's key",
+    hint(message),
+    button("Enter a key", change, {}, ".primary"),
+  );
+}
 
+/** `store` is what the server says of it, or the error with which it refused to. */
 export function worklistView(model, signal, models, store) {
-  const view = h("div.stack");
-  let opened = null;
+  if (store instanceof Error) return refused(store);
+  const { item, options } = addressed();
+  const queue = queueFor(options);
+  const address = (id) => viewAddress(model, "worklist", id, queue.options());
+  const remember = () => noteAddress(address(item));
   const open = (id) => {
-    queue.last = id ?? opened;
-    opened = id;
-    changed("worklist");
+    queue.last = id ?? (Number(item) || null);
+    remember();
+    location.hash = address(id);
   };
-  const show = (untilNext) => {
-    if (opened === null) fill(view, caseList(queue, store, open, untilNext));
-    else
-      fill(
-        view,
-        loaded("Opening the case", () => review(opened, { queue, store, model, open }, untilNext)),
-      );
-    scrollTo(0, 0);
-  };
-  watchAnew(["worklist"], show, signal);
-  return view;
+  if (!item) return caseList(queue, store, { open, remember }, signal);
+  return loaded("Opening the case", () =>
+    review(Number(item), { queue, store, model, open }, signal),
+  );
 }
