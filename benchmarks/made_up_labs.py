@@ -76,7 +76,19 @@ def other_dyes(image: Image.Image) -> Image.Image:
     return _with_hue_turned(image, 45).point(3 * curve)
 
 
+def crude(image: Image.Image) -> Image.Image:
+    """Few pixels, one dye, and a stain, a focus and a framing that differ from slide to slide."""
+    random = np.random.default_rng(int(np.sum(image)))
+    cell = _cut_around_the_cell(image, random.uniform(0, 0.35)).resize(
+        (44, 44), Image.Resampling.BOX
+    )
+    levels = ndimage.gaussian_filter(np.asarray(cell, float), (*[random.uniform(0.6, 1.2)] * 2, 0))
+    dye = (1 - levels @ [0.1, 0.5, 0.4] / 235).clip(0, 1)[..., None] ** random.uniform(0.6, 0.9)
+    tinted = [200, 195, 190] - dye * random.normal([95, 135, 10], 10) + 0.12 * (levels - 190)
+    return _as_jpeg(_from_levels(tinted + random.normal(0, 3, tinted.shape)), 60)
+
+
 LABS: dict[str, Lab] = {
     each.__name__.replace("_", " "): each
-    for each in (tight_and_small, pale_and_blue, old_camera, other_dyes)
+    for each in (tight_and_small, pale_and_blue, old_camera, other_dyes, crude)
 }

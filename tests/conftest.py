@@ -13,6 +13,7 @@ from hypothesis import settings
 import conceptlens
 import forked
 from conceptlens_training.data.ecr import write_ecr
+from described import COLUMNS, write_described
 from helpers import MODELS, ROOT, command, unpack, write_discs, write_marks
 from mixed import write_mixed
 from signs import CONFIG, WITH_PICTURES, write_backbone, write_signs
@@ -134,6 +135,22 @@ def signs(signs_data, made_once):
         (folder / "config.toml").write_text(CONFIG)
 
     return made_once("signs", fill)
+
+
+@pytest.fixture(scope="session")
+def lesions(signs, made_once):
+    """A folder with described `data`, and the `run` and the bundle `lesions` of a model of those."""
+
+    def fill(folder):
+        (folder / "data").mkdir()
+        data = write_described(folder / "data")
+        flags = [each for name in COLUMNS for each in ("--concept-column", name)]
+        flags += ["--backbone", signs / "backbone", "--config", data / "config.toml"]
+        done = command("train", "parts", data / "labels.csv", *flags, "--out", folder / "run")
+        (folder / "notes.txt").write_text(done.stderr)
+        command("export", folder / "run", "--out", folder / "lesions", "--examples")
+
+    return made_once("lesions", fill)
 
 
 @pytest.fixture(scope="session")

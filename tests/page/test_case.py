@@ -194,6 +194,8 @@ def test_a_dicom_is_shown_with_warnings_and_thresholds_and_prints_on_one_page(us
         expect(printed).to_be_visible()
 
     stored = "[localStorage, sessionStorage].flatMap(Object.values).join() + document.cookie"
+    user.page.emulate_media(media="screen")
+    user.press("Reset")
     assert page.evaluate(stored) == site.key
     sent = [f"{each.url} {each.headers}" for each in user.requests]
     assert "Roe" not in "".join([*sent, page.title(), site.log()])

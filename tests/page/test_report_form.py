@@ -211,7 +211,7 @@ def test_another_labs_images_get_their_differences_a_table_and_a_command(
     expect(page.locator(".lab-notice")).to_contain_text(
         re.compile("10 of your 10 .* darker.* sharp")
     )
-    page.get_by_role("link", name="Adapt the model to them").click()
+    page.get_by_role("link", name="Adapt the model").click()
     page.get_by_label("Label of 0.png").select_option("basophil")
     page.get_by_label("Label of 2.png").select_option("eosinophil")
     expect(user.region("Label a few")).to_contain_text("basophil: 1 of 5")

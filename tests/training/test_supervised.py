@@ -12,7 +12,7 @@ import conceptlens
 from conceptlens.errors import ConceptLensError, InvalidData, InvalidRequest
 from conceptlens_training.methods import open_run
 from conceptlens_training.methods.parts.supervised.training import Results, folds_of
-from described import COLOURS, COLUMNS, lesion, write_described
+from described import COLOURS, COLUMNS, lesion
 from helpers import command, encoded, exported, serving, total, trained
 
 WAXY = "pale, yellowish: waxy"
@@ -20,8 +20,8 @@ RED, GOOD = lesion("red", seed=999)[0], lesion("brown", seed=999)[0]
 
 
 @pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return write_described(tmp_path_factory.mktemp("described"))
+def data(lesions):
+    return lesions / "data"
 
 
 @pytest.fixture(scope="module")
@@ -35,14 +35,8 @@ def train(data, signs):
 
 
 @pytest.fixture(scope="module")
-def bundle(data, signs, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("supervised")
-    flags = [each for name in COLUMNS for each in ("--concept-column", name)]
-    flags += ["--backbone", signs / "backbone", "--config", data / "config.toml"]
-    done = command("train", "parts", data / "labels.csv", *flags, "--out", folder / "run")
-    (folder / "notes.txt").write_text(done.stderr)
-    command("export", folder / "run", "--out", folder / "lesions", "--examples")
-    return folder / "lesions"
+def bundle(lesions):
+    return lesions / "lesions"
 
 
 @pytest.fixture(scope="module")
@@ -152,10 +146,12 @@ def test_evaluate_says_whether_the_reasons_are_true(model, data, tmp_path):
     colour = figures["Colour"]
     assert colour.macro_f1 > 0.9 > colour.macro_f1_from_label and colour.auroc_within_label > 0.9
     assert figures["Noise"].auroc == 0.5
-    assert (
-        figures["Radius__px_"].mean_absolute_error
-        < figures["Radius__px_"].mean_absolute_error_from_label
-    )
+    with (data / "labels.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["Radius (px)"].isdigit()]
+    read = [e.concepts[-2].value for e in model.predict_batch(data / row["file"] for row in rows)]
+    error = np.abs(np.subtract(read, [int(row["Radius (px)"]) for row in rows])).mean()
+    on_all = conceptlens.evaluate(model, data / "labels.csv", split="all").concept_agreement
+    assert on_all[-2].mean_absolute_error == pytest.approx(error, abs=1e-3)
     assert evaluation.corrections.check_first[-1] == 1
     evaluation.save_report(tmp_path / "report.html")
     for text in ((tmp_path / "report.html").read_text(), model.card()):

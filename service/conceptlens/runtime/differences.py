@@ -21,7 +21,7 @@ _WORDS = (
     ("bluer", "yellower"),
     ("greener", "pinker"),
     ("lower in contrast", "higher in contrast"),
-    ("less sharp", "sharper or noisier"),
+    ("less sharp", "sharper"),
 )
 _ZOOMS = {1: "", 0.6: "smaller in scale", 1.5: "larger in scale", 2: "larger in scale"}
 _LEAST_LIKENESS, _LEAST_GAIN = 0.5, 0.08  # correlations with the usual layout at another scale

@@ -1,9 +1,11 @@
 """The steps of `adapt`, in order."""
 
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
+from torch.optim.swa_utils import AveragedModel
 
 from conceptlens.bundle.measures import Adaptation, Measures, Scores
 from conceptlens.errors import Unsupported
@@ -58,19 +60,21 @@ def _without(model: Model, unreadable: list[str]) -> Model:
 def _cross_validated(
     fitting: Fitting, start: Network, reporter: Reporter
 ) -> tuple[Network, Floats]:
-    """Return the network that is fitted to all labels, and codes from fits without their own."""
+    """Fit once without each fold, and return the fits' mean and each labelled image's held-out code.
+
+    The mean of their weights does better than one fit to all images.
+    """
     images, concepts = fitting.images, fitting.model.concepts
     folds, rows = images.folds(), images.labelled
     codes, numbers = np.zeros((len(folds), concepts.width), np.float32), np.unique(folds[rows])
-    advance = reporter.task("Learning from the labels")
+    advance, mean = reporter.task("Learning from the labels"), AveragedModel(start)
     for done, fold in enumerate(numbers, 1):
-        network, held_out = (
-            fitting.with_labels(start, np.flatnonzero(folds != fold)),
-            rows[folds[rows] == fold],
-        )
+        network = fitting.with_labels(start, np.flatnonzero(folds != fold))
+        held_out = rows[folds[rows] == fold]
         codes[held_out] = network.codes(concepts, images.pixels[held_out])
-        advance(done, len(numbers) + 1)
-    return fitting.with_labels(start, np.arange(len(folds))), codes[rows]
+        mean.update_parameters(network)
+        advance(done, len(numbers))
+    return cast(Network, mean.module), codes[rows]
 
 
 def adapt(

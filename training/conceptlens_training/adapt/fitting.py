@@ -24,7 +24,7 @@ from .network import Network, Reading
 
 _BATCH = 10
 # The weights of the loss's terms: the labels, and the gaps of a batch's mean and of each image.
-_LABELS, _MEAN_GAP, _OWN_GAP = 0.3, 10.0, 1.0
+_LABELS, _MEAN_GAP, _OWN_GAP = 1.0, 10.0, 1.0
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Schedule:
 
 
 _WITHOUT_LABELS = Schedule(steps=30, colour_rate=0.07, channel_rate=0.002)
-_WITH_LABELS = Schedule(steps=35, colour_rate=0.02, channel_rate=0.004)
+_WITH_LABELS = Schedule(steps=45, colour_rate=0.02, channel_rate=0.007)
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,8 @@ class Fitting:
         rates = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda step: min(1, 2 - 2 * step / schedule.steps)
         )
-        views = AugmentConfig(flips=network.flips, shift=0.04, light=0.04)
+        turns = 45 if network.flips == "all" else 5
+        views = AugmentConfig(flips=network.flips, shift=0.04, zoom=0.1, rotate=turns, light=0.12)
         torch.manual_seed(0)
         for _ in range(schedule.steps):
             drawn = torch.multinomial(weights, min(_BATCH, len(weights))).numpy()

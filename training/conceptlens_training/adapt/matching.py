@@ -16,9 +16,9 @@ from .network import Network, Reading
 _ZOOMS = (0.45, 0.55, 0.67, 0.82, 1.0, 1.25, 1.55)
 _HUE_TURNS = (0, -35, 35, -70, 70)  # degrees. A descent alone doesn't find its way round so far.
 _IMAGES_TO_TRY = 15
-# Another zoom must bring the distance below these shares. Enlarging cuts some of the image off,
+# Another zoom or hue must bring the distance below these shares. Enlarging cuts some of the image off,
 # and lowers the distance also by smoothing noise.
-_TO_REDUCE, _TO_ENLARGE = 0.95, 0.75
+_TO_REDUCE, _TO_ENLARGE, _TO_TURN = 1.0, 0.75, 0.7
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,8 @@ def matched(model: Model, images: LocalImages) -> Match:
         return Match(preprocessing, framed, result, result.read(pixels))
 
     some = images.framed_by(own, _IMAGES_TO_TRY)
-    turn = min(_HUE_TURNS if own.channels == 3 else [0], key=lambda each: first_gap(some, each))
+    turns = _HUE_TURNS if own.channels == 3 else [0]
+    turn = min(turns, key=lambda each: first_gap(some, each) / (_TO_TURN if each else 1))
     scales = (own.model_copy(update={"zoom": zoom}) for zoom in _ZOOMS)
     best = min(scales, key=lambda e: first_gap(images.framed_by(e, _IMAGES_TO_TRY), turn))
     as_it_is = fitted(own)

@@ -69,6 +69,7 @@ function reveal(list, element) {
   const beyond = (start, end) =>
     Math.min(inner[start] - outer[start], 0) || Math.max(inner[end] - outer[end], 0);
   list.scrollBy(beyond("left", "right"), beyond("top", "bottom"));
+  list.scrollBy(0, Math.max(element.getBoundingClientRect().bottom - innerHeight, 0));
 }
 
 export function tray() {
@@ -88,7 +89,8 @@ export function tray() {
     const cases = state.images.map((image) => caseSoFar(image, state.model));
     const failed = cases.filter((each) => each.error).length;
     filter.hidden = !failed;
-    onlyFailed.checked &&= failed > 0;
+    const isHidden = state.chosen !== inSight && state.chosen && !caseSoFar(state.chosen, state.model).error;
+    onlyFailed.checked &&= failed > 0 && !isHidden;
     failures.textContent = `Show only the ${failed} not read`;
 
     const present = new Set(state.images);
@@ -101,7 +103,7 @@ export function tray() {
       if (!items.has(image)) list.append(items.set(image, item(image)).get(image).element);
       items.get(image).update();
       items.get(image).element.hidden =
-        onlyFailed.checked && !cases[place].error && image !== state.chosen;
+        onlyFailed.checked && !cases[place].error;
     });
     if (state.chosen !== inSight) reveal(list, items.get(state.chosen)?.element);
     inSight = state.chosen;

@@ -42,7 +42,6 @@ _INNER_FOLDS = 5
 _MOST_ROWS = 3000  # for anything that is fitted in closed form
 _ROWS_WITH_VIEWS = 1500  # few images get more views each, up to about this many in all
 _MOST_VIEWS = 8
-_GEOMETRY_WEIGHT = 4  # of a region's size or shape, which is one number among hundreds of textures
 _COUPLINGS = (0, 0.125, 0.25, 0.5, 1)
 
 
@@ -157,7 +156,6 @@ class Fitting:
         assert reader.norm.running_mean is not None and reader.norm.running_var is not None
         reader.norm.running_mean[:] = torch.tensor(views.mean((0, 1)))
         reader.norm.running_var[:] = torch.tensor(variance + 0.01 * np.median(variance))
-        reader.norm.running_var.view(reader.regions, -1)[:, -1] /= _GEOMETRY_WEIGHT**2
         standard = np.stack([self._standard(each) for each in views])
         truth = (self._truth[rows] - reader.offset.cpu().numpy()) / reader.scale.cpu().numpy()
         folds = fold_numbers(self._cache, rows, _INNER_FOLDS)

@@ -12,8 +12,11 @@ const storedAs = (model, image) =>
 export const restoredValues = (model, image, saved = {}) =>
   new Map(JSON.parse(sessionStorage.getItem(storedAs(model, image))) ?? Object.entries(saved));
 
-export const keepValues = (model, { image, values }) =>
-  sessionStorage.setItem(storedAs(model, image), JSON.stringify([...values]));
+export function keepValues(model, { image, values }) {
+  // A stored case may have values in its verdict, so that having none is a change too.
+  if (!values.size && !image.stored) forgetValues(model, image);
+  else sessionStorage.setItem(storedAs(model, image), JSON.stringify([...values]));
+}
 
 export const forgetValues = (model, image) => sessionStorage.removeItem(storedAs(model, image));
 

@@ -44,12 +44,6 @@ function tinted(model, found, maps, label) {
   return heat(pointed ?? all, maps.region, full);
 }
 
-/** Where a supervised concept was read, whatever its value. */
-function whereRead(maps, id) {
-  const cells = maps.concept_cells[id].map((row) => row.map(Math.abs));
-  return heat(cells, maps.region, Math.max(1e-9, ...cells.flat()));
-}
-
 function legend(model, maps, label) {
   if (!maps) return hint("This model's concepts aren't sums over regions, so it has no map.");
   if (!label) return hint("Nothing is marked, because no finding is being explained.");
@@ -72,9 +66,15 @@ export function evidenceViewer(model, found, decoded, maps, signal) {
   const show = () => {
     const label = explainedLabel(found);
     const opened = model.concepts.find(({ id }) => id === found.opened);
-    if (opened) {
-      fill(layer, whereRead(maps, opened.id));
-      return fill(keys, h("span.key.for", `where ${labelText(opened.name)} was read`));
+    // A tint would change the very colours that an expert is to check.
+    if (opened?.has_map) {
+      const cells = maps.concept_cells[opened.id].map((row) => row.map(Math.abs));
+      fill(layer, regions([{ concept: opened, cells, share: 0 }], maps.region).outlines);
+      return fill(keys, `Outlined: where ${labelText(opened.name)} was read`);
+    }
+    if (model.concepts.every(isSupervised)) {
+      fill(layer);
+      return fill(keys, hint("Press a concept to see where it was read."));
     }
     const parts = maps && label && hasRegions ? outlined(model, found, maps, label) : null;
     fill(layer, parts ? parts.outlines : maps && label && tinted(model, found, maps, label));

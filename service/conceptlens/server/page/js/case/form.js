@@ -11,11 +11,16 @@ import { explain, explainedLabel } from "./explained.js";
 import { valueExamples } from "./examples.js";
 
 const TO_CHECK = 3;
+const LEAST_GAIN = 0.02; // in accuracy, over always giving the commonest value
 
 function agreement(model, concept) {
   const figures = model.metrics.concept_agreement.find(({ id }) => id === concept.id);
   if (!figures) return "not measured against people";
-  if (figures.accuracy !== null) return `agrees with people in ${roughly(figures.accuracy)}`;
+  if (figures.accuracy !== null) {
+    const commonest = Math.max(...figures.values.map(({ images }) => images)) / figures.images;
+    const remark = figures.accuracy < commonest + LEAST_GAIN ? ", like a constant answer" : "";
+    return `agrees with people in ${roughly(figures.accuracy)}${remark}`;
+  }
   return `differs from people by ${Number(figures.mean_absolute_error.toPrecision(2))}`;
 }
 
@@ -113,7 +118,7 @@ export function reportForm(model, found, signal) {
       "div.on-screen",
       valueLegend("the model's", "yours"),
       hint(
-        "Press a value to set it, and again to take it back; or use the arrows and its number. Press a concept to see where it was read.",
+        "Press a value to set it, and again to take it back; or use the arrows and its number.",
       ),
     ),
   );

@@ -102,7 +102,7 @@ export async function caseSheet(model, found, signal) {
 
   const hasForm = model.concepts.some(isSupervised);
   const onPaper = h("div.on-paper");
-  if (!hasForm) watch(["label"], () => fill(onPaper, everyFinding(model, found)), signal);
+  watch(["label"], () => fill(onPaper, everyFinding(model, found)), signal);
   const top = h(
     `div.glance${hasForm ? ".with-form" : ""}`,
     h(

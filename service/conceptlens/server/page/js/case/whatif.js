@@ -62,7 +62,7 @@ function outcome(model, found, prediction, src, preview) {
 }
 
 export function whatIfCard(model, found, preview, signal) {
-  const shown = h("div.outcome.stack.tight");
+  const shown = h("div.outcome.stack.tight", { tabindex: 0 });
   const moved = () => changed("values");
   const reset = () => {
     found.values.clear();

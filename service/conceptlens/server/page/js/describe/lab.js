@@ -32,11 +32,11 @@ function howTheyDiffer(model) {
 export function anotherLabNotice(model, signal) {
   const place = h("div.lab-notice.on-screen");
   const canAdapt = model.kind === "parts";
-  const link = h("a.button.small", { href: viewAddress(model, "lab") }, "Adapt the model to them");
+  const link = h("a.button.small", { href: viewAddress(model, "lab") }, "From another lab? Adapt the model");
   const show = () => {
     const text = howTheyDiffer(model);
     if (text !== place.dataset.text)
-      fill(place, text && notice("info", h("span", text), canAdapt && link));
+      fill(place, text && notice("info", h("span", text, " "), canAdapt && link));
     place.dataset.text = text;
   };
   watch(["images"], show, signal);

@@ -62,9 +62,7 @@ export function describingSheet(model, work, { image, prediction }, go, signal) 
     go(1);
   };
   const moveTo = (place) => {
-    current = Math.min(Math.max(place, 0), fields.length - 1);
-    show();
-    list.children[current].querySelector("[tabindex='0'], input").focus();
+    list.children[place]?.querySelector("[tabindex='0'], input").focus();
   };
   const nextLikeliest = (field) => {
     const { guesses, likeliest } = read(field);
@@ -73,8 +71,11 @@ export function describingSheet(model, work, { image, prediction }, go, signal) 
   };
   const onkeydown = (event) => {
     const { key, target } = event;
-    if (key === "Enter" && target.matches(".number-value"))
-      return (moveTo(current + 1), target.blur());
+    if (key === "Enter" && target.matches(".number-value")) {
+      const next = current + 1;
+      document.getElementById("view").focus({ preventScroll: true }); // which saves the number
+      return moveTo(next);
+    }
     if (!isShortcut(event) || (key === "Enter" && target.matches("a, button:not(.value)"))) return;
     const [field, byLetter] = [fields[current], LETTERS.indexOf(key.toLowerCase())];
     const step = { ArrowDown: 1, ArrowUp: -1 }[key];
@@ -92,10 +93,14 @@ export function describingSheet(model, work, { image, prediction }, go, signal) 
     } else return;
     event.preventDefault();
   };
+  const mark = (place) => {
+    current = place;
+    [...list.children].forEach((each, own) => each.classList.toggle("current", own === place));
+  };
   const row = (field, place) =>
     h(
       `li.entry.compact${place === current ? ".current" : ""}`,
-      { onfocusin: () => (current = place) },
+      { onfocusin: () => mark(place) },
       h(
         "div.entry-name",
         LETTERS[place] && h("kbd", LETTERS[place].toUpperCase()),

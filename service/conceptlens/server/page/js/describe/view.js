@@ -124,7 +124,10 @@ export function describeView(model, signal) {
     if (image && ownImages().includes(image)) return;
     const named = ownImages().find(({ key }) => key === wanted);
     const isRead = (each) => caseSoFar(each, model).prediction || caseSoFar(each, model).error;
-    if (named && caseSoFar(named, model).prediction) return ((wanted = null), open(named));
+    if (named && caseSoFar(named, model).prediction) {
+      wanted = null;
+      return open(named);
+    }
     const isEnough = ownImages().every(isRead) || (!named && ownCases(model).length >= FIRST_READ);
     if (isEnough) chooseNext();
     else open(null);
