@@ -22,6 +22,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import httpx
 import numpy as np
 import psutil
 
@@ -153,6 +154,8 @@ class Contest:
             ["Start to first answer", f"{server.start_seconds:.1f} s"],
             ["Memory of a worker, after the load", f"{memory:.0f} MiB"],
         ]
+        if "traverse" not in httpx.get(f"{root}models").json()["models"][0]["capabilities"]:
+            return rows
         amounts = ours.bodies.post_first(ours.url).json()["labels"][0]["contributions"]
         concept = max(amounts, key=amounts.get)
         slider = f"{root}intervene?set={concept}:0.3&picture=true&caption=false&size=224"

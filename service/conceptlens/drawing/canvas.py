@@ -49,9 +49,14 @@ def _span(start: float, end: float, whole: int) -> tuple[int, int]:
     return first, max(round(end * whole), first + 1)
 
 
+def _planes(picture: Floats) -> Floats:
+    """Return (channels, height, width). NumPy is many times slower along a short last axis."""
+    return np.ascontiguousarray(picture.transpose(2, 0, 1))
+
+
 def _apply(rows: Floats, columns: Floats, picture: Floats) -> Floats:
     """Resizes (height, width, channels) by a matrix for each axis."""
-    return (rows @ picture.transpose(2, 0, 1) @ columns.T).transpose(1, 2, 0)
+    return (rows @ _planes(picture) @ columns.T).transpose(1, 2, 0)
 
 
 def to_image(picture: Floats) -> Image.Image:
@@ -138,20 +143,25 @@ class Canvas:
         changes = painter.change(self.prepared.pixels, self.encoding, variants)
         changes = (image + changes).clip(0, 1) - image
         if view == "image" and painter.repaints_regions:
-            return [to_image(self._repainted(image, change)) for change in changes]
+            return [to_image(self._repainted(change)) for change in changes]
         if view == "image":
             return [to_image(self._base + self._enlarge(change)) for change in changes]
         # A change of hue may keep the brightness, so strength comes from all channels.
         signed = np.copysign(np.abs(changes).mean(3), changes.sum(3))
         return [self.overlaid(change / _FULL_CHANGE) for change in signed]
 
-    def _repainted(self, image: Floats, change: Floats) -> Floats:
+    @cached_property
+    def _detail(self) -> Floats:
+        """What the image has that is too fine for the model's size."""
+        return _planes(self._base - self._enlarge(self.prepared.pixels / np.float32(255)))
+
+    def _repainted(self, change: Floats) -> Floats:
         """The image's finer detail goes with what is painted over. All other pixels stay."""
-        amount = np.abs(change).max(2)
-        touched = self._spread(np.sign(amount), Image.Resampling.NEAREST)
+        amount = _planes(np.abs(change)).max(0)
+        touched = self._spread(np.sign(amount), Image.Resampling.NEAREST)[..., 0]
         covered = self._spread((amount / _FULL_CHANGE).clip(0, 1), Image.Resampling.BILINEAR)
-        detail = self._base - self._enlarge(image)
-        return self._base + touched * (self._enlarge(change) - covered * detail)
+        painted = touched * (_planes(self._enlarge(change)) - covered[..., 0] * self._detail)
+        return self._base + painted.transpose(1, 2, 0)
 
     def overlaid(self, signed: Floats) -> Image.Image:
         """The image in grey, orange where the map is 1 and blue where it is -1."""
