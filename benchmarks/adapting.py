@@ -1,6 +1,6 @@
 """How well `adapt` works at another laboratory. See docs/adapting.md.
 
-    python benchmarks/adapting.py lab DATA/bccd WORK --each 5 --draws 10 --foreign DATA/leaves DATA/chest
+    python benchmarks/adapting.py lab DATA/bccd WORK --each 5 --draws 10 --foreign DATA/leaves
     python benchmarks/adapting.py lab DATA/bccd WORK --each 5 --unlabelled
     python benchmarks/adapting.py meaning DATA/blood WORK --split test
 

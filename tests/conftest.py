@@ -139,7 +139,7 @@ def signs(signs_data, made_once):
 
 @pytest.fixture(scope="session")
 def lesions(signs, made_once):
-    """A folder with described `data`, and the `run` and the bundle `lesions` of a model of those."""
+    """A folder with described `data`, and the `run` and the bundle `lesions` of their model."""
 
     def fill(folder):
         (folder / "data").mkdir()

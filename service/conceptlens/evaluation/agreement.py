@@ -122,9 +122,8 @@ def right_after_corrections(
     vocabulary = concepts.vocabulary
     is_known: Flags = np.isfinite(descriptions) @ vocabulary.members.T
     rows = is_known.any(1) & np.isfinite(targets).any(1)
-    codes, descriptions, targets, is_known = (
-        e[rows] for e in (codes, descriptions, targets, is_known)
-    )
+    codes, descriptions = codes[rows], descriptions[rows]
+    targets, is_known = targets[rows], is_known[rows]
     to_chances = partial(to_probabilities, task=task)
 
     def logits(some: Floats) -> Floats:

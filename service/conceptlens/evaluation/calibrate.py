@@ -104,7 +104,8 @@ def _without_what_it_gets_wrong(model: Model, fitted: EncodedDataset) -> Encoded
         raise InvalidData(f"{problem} Calibrating can't mend that. Use `conceptlens adapt`.")
     kept = np.flatnonzero(fitted.images.familiar)
     dataset = fitted.dataset.select(kept).noting(f"{problem} They are left out.")
-    return EncodedDataset(dataset, fitted.images.select(kept), [fitted.about_use[e] for e in kept])
+    about_use = [fitted.about_use[e] for e in kept.tolist()]
+    return EncodedDataset(dataset, fitted.images.select(kept), about_use)
 
 
 def _fit(model: Model, fitted: EncodedDataset, points: OperatingPoints) -> Bundle:

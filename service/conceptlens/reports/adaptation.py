@@ -31,7 +31,7 @@ def adaptation_blocks(manifest: Manifest) -> list[str | Table]:
         blocks.append(f"Unchecked at this laboratory, for lack of images: {', '.join(unchecked)}.")
     if adaptation.unreadable:
         blocks.append(
-            f"These concepts can't be read in this laboratory's images: {', '.join(adaptation.unreadable)}."
-            " They are marked unreliable, and count only once a person sets them."
+            "These concepts can't be read in this laboratory's images: "
+            f"{', '.join(adaptation.unreadable)}. They are marked unreliable, and count only once a person sets them."
         )
     return blocks

@@ -40,9 +40,9 @@ class UsualLook:
         self._tone = slice(0, channels + 3)
         self._layout = slice(channels + 3, channels + 3 + _GRID**2)
         self._mean = familiarity.mean[self._tone]
-        colours = (
-            [[1 / 3] * 3, [0.5, 0.5, -1], [0.5, -1, 0.5]] if channels == 3 else [[1], [0], [0]]
-        )
+        colours: list[list[float]] = [[1], [0], [0]]
+        if channels == 3:
+            colours = [[1 / 3] * 3, [0.5, 0.5, -1], [0.5, -1, 0.5]]
         self._qualities = np.zeros((len(_WORDS), channels + 3))
         self._qualities[:3, :channels] = colours
         self._qualities[3:, channels:] = [[1, 0, 0], [-1, 0.5, 0.5]]

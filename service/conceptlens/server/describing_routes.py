@@ -25,7 +25,7 @@ class Candidates(Strict):
     codes: list[list[Annotated[float, Field(ge=-1e12, le=1e12)]]] = Field(
         min_length=1, max_length=_MOST_IMAGES
     )
-    """For each image, every concept's probabilities in the order of its values, or its activation."""
+    """For each image, every concept's probabilities in its values' order, or its activation."""
     described: list[bool]
     count: int = Field(default=20, ge=1, le=200)
 

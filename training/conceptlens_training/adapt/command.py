@@ -60,7 +60,7 @@ def _without(model: Model, unreadable: list[str]) -> Model:
 def _cross_validated(
     fitting: Fitting, start: Network, reporter: Reporter
 ) -> tuple[Network, Floats]:
-    """Fit once without each fold, and return the fits' mean and each labelled image's held-out code.
+    """Fit once without each fold, and return the fits' mean and the images' held-out codes.
 
     The mean of their weights does better than one fit to all images.
     """

@@ -16,8 +16,8 @@ from .network import Network, Reading
 _ZOOMS = (0.45, 0.55, 0.67, 0.82, 1.0, 1.25, 1.55)
 _HUE_TURNS = (0, -35, 35, -70, 70)  # degrees. A descent alone doesn't find its way round so far.
 _IMAGES_TO_TRY = 15
-# Another zoom or hue must bring the distance below these shares. Enlarging cuts some of the image off,
-# and lowers the distance also by smoothing noise.
+# Another zoom or hue must bring the distance below these shares. Enlarging cuts some of the image
+# off, and lowers the distance also by smoothing noise.
 _TO_REDUCE, _TO_ENLARGE, _TO_TURN = 1.0, 0.75, 0.7
 
 

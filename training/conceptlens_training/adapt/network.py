@@ -22,7 +22,7 @@ from ..methods.parts.config import PartsTraining
 from ..methods.parts.encoder import Encoder
 from ..methods.parts.home import Home
 from ..methods.parts.model import Parts
-from ..methods.parts.supervised.reader import Reader
+from ..methods.parts.reader import Reader
 
 _BATCH = 10
 
@@ -53,7 +53,8 @@ class Network(nn.Module):
             load_weights(reader, stored, prefix="reading.")
         usual_blocks = 2 + len(backbone.maps(torch.zeros(1, channels, size, size)))
         has_sides = len(manifest.feature_blocks) > usual_blocks
-        self.encoder = Encoder(backbone, self.parts and self.parts.projection, reader, has_sides)
+        projection = self.parts.projection if self.parts else None
+        self.encoder = Encoder(backbone, projection, reader, has_sides)
         self.home, self.flips = (
             Home.of(model.bundle, stored),
             config.augment.resolved(channels).flips,
@@ -64,7 +65,7 @@ class Network(nn.Module):
         self.mixing = nn.Parameter(torch.eye(channels))
         self.colour = nn.Parameter(torch.zeros(channels))
         self.eval().requires_grad_(False)
-        backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        backbone.to(memory_format=torch.channels_last)
 
     def match_tone(self, images: Tensor, hue_turn: float) -> None:
         """Start the correction so that those images get the usual mean colour and contrast.

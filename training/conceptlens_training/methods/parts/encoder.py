@@ -10,7 +10,7 @@ from ...core.exportable import GraphSource
 from ...core.familiarity import appearance_blocks, left_less_right
 from ...data.cache import from_pixels
 from .model import Projection
-from .supervised.reader import Reader, objectness, outline_of
+from .reader import Reader, objectness, outline_of
 
 
 class Encoder(nn.Module):

@@ -24,6 +24,7 @@ from ..config import PartsTraining
 from ..features import Views, features_of, pretrained_features
 from ..folds import fold_numbers
 from ..initial import k_means
+from ..reader import Reader, objectness
 from ..training import untuned_backbone
 from .data import MASK_SIDE, concepts_in, described, descriptions_in
 from .linear import (
@@ -34,7 +35,6 @@ from .linear import (
     to_logits,
     with_statistics,
 )
-from .reader import Reader, objectness
 from .stages import JITTER, DescribingStage, FinderStage, masks_of
 
 _BATCH = 16

@@ -17,8 +17,8 @@ from ....data.augment import augment, augment_with_maps
 from ....data.cache import Cache, Rows
 from ..config import PartsTraining
 from ..features import Views
+from ..reader import Reader
 from .data import descriptions_in
-from .reader import Reader
 
 JITTER = 0.06  # of a second look's place and size, in training
 _FINDER_STEPS = 400

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from conceptlens.concepts import Concepts
 from conceptlens.concepts.supervised import NumericConcept
 
-from ....backbones.backbone import Backbone
-from ....data.labs import resampled
+from ...backbones.backbone import Backbone
+from ...data.labs import resampled
 
 REGION_SHARPNESS = 20.0
 _FINDER_WIDTH = 48
