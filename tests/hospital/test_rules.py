@@ -225,3 +225,13 @@ def test_the_rules_hold_in_any_order(versions):
             suppress_health_check=list(HealthCheck),
         ),
     )
+
+
+def test_a_replaced_damaged_file_that_comes_again_for_another_patient_stays_unscored(versions):
+    hospital = Hospital(versions)
+    alpha, beta = PATIENTS[:2]
+    for patient, kind in [(alpha, "broken"), (alpha, "sound"), (beta, "broken")]:
+        hospital.an_image_arrives(File(1, 0, 0, patient, 0, kind), None)
+        hospital.all_comes_to_rest()
+    assert [case.state for case in hospital.bench.cases()] == ["unscored", "open"]
+    hospital.teardown()

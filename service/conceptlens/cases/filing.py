@@ -201,11 +201,14 @@ class _Filing:
         if lacking := {name: new for name, new in given.items() if new and not getattr(row, name)}:
             self._connection.execute(answers.update().filter_by(case_id=row.id), lacking)
         if (row.state == "replaced") != is_outdated:
-            self._change(row, state="replaced" if is_outdated else self._state_by_verdict(row))
+            state = "replaced" if is_outdated else self._state_before_it_was_replaced(row)
+            self._change(row, state=state)
             return True
         return "source" in lacking
 
-    def _state_by_verdict(self, row: Row) -> State:
+    def _state_before_it_was_replaced(self, row: Row) -> State:
+        if not row.prediction:
+            return "unscored"
         select = sa.select(verdicts.c.labels, verdicts.c.agrees).filter_by(case_id=row.id)
         latest = self._connection.execute(select.order_by(verdicts.c.number.desc())).first()
         return state_after(*latest) if latest else "open"

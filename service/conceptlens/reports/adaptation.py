@@ -32,6 +32,7 @@ def adaptation_blocks(manifest: Manifest) -> list[str | Table]:
     if adaptation.unreadable:
         blocks.append(
             "These concepts can't be read in this laboratory's images: "
-            f"{', '.join(adaptation.unreadable)}. They are marked unreliable, and count only once a person sets them."
+            f"{', '.join(adaptation.unreadable)}. They are marked unreliable,"
+            " and count only once a person sets them."
         )
     return blocks

@@ -45,7 +45,7 @@ class UsualLook:
             colours = [[1 / 3] * 3, [0.5, 0.5, -1], [0.5, -1, 0.5]]
         self._qualities = np.zeros((len(_WORDS), channels + 3))
         self._qualities[:3, :channels] = colours
-        self._qualities[3:, channels:] = [[1, 0, 0], [-1, 0.5, 0.5]]
+        self._qualities[3:, channels:] = np.array([[1, 0, 0], [-1, 0.5, 0.5]])
         roots = self._qualities @ np.linalg.inv(familiarity.whitening[self._tone, self._tone]).T
         self._limits = np.maximum(_FAR * np.linalg.norm(roots, axis=1), _LEAST_CHANGE)
         self._layouts = np.array([_at_scale(familiarity.mean[self._layout], e) for e in _ZOOMS])
