@@ -2,9 +2,11 @@
 
 python benchmarks/clap_table.py WORK --split test                 # objects with known factors
 python benchmarks/clap_table.py WORK --split test --tomato DATA   # accuracy on leaves
+python benchmarks/clap_table.py WORK --split test --recipe configs/paper/mpi3d.toml --plot DCI.png
 """
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,31 +15,19 @@ import torch
 from baselines import for_clap
 from conceptlens.labels import read_dataset
 from conceptlens_training.core.heads import fit_head
-from conceptlens_training.core.loop import train_stage
+from conceptlens_training.core.run import Run
 from conceptlens_training.data.cache import Cache, to_tensor
 from conceptlens_training.data.objects import CORE, write_objects
 from conceptlens_training.methods import open_run
 from disentanglement import dci, one_to_one
-from trials import Figures, Silent, Trial, arguments, cached, run_all, show
+from trials import Figures, Silent, Trial, arguments, cached, plot, run_all, show
 
-PAPER = {
-    "likelihood": "bernoulli",
-    "label_smoothing": 0,
-    "sparsity_power": 1,
-    "independence": 0,
-    "factors": 0,
-}
-PAPER_WEIGHTS = {
-    "objects": {"label_weight": 50, "sparsity": 0.05},
-    "tomato": {"label_weight": 200, "sparsity": 0.01},
-}
 ROWS = {
     "CLAP": (for_clap.Clap, {}),
     "black box": (for_clap.BlackBox, {}),
     "beta-VAE": (for_clap.BetaVae, {}),
     "CCVAE": (for_clap.Ccvae, {}),
     "SENN": (for_clap.Senn, {}),
-    "CLAP, the paper's loss": (for_clap.Clap, PAPER),
     "CLAP without the factor search": (for_clap.Clap, {"factors": 0}),
     "CLAP without sparsity": (for_clap.Clap, {"sparsity": 0}),
     "CLAP, prediction only": (for_clap.PredictionOnly, {}),
@@ -74,10 +64,8 @@ def outputs(
     return [None if part[0] is None else torch.cat(part).cpu().numpy() for part in parts]
 
 
-def trained(trial: Trial) -> tuple[for_clap.Clap, Cache]:
+def started(trial: Trial) -> tuple[for_clap.Clap, Run, Cache]:
     kind, settings = ROWS[trial.name]
-    if settings is PAPER:
-        settings = PAPER | PAPER_WEIGHTS[trial.images.name]
     flips = "all" if trial.images.name == "tomato" else "none"
     if kind is for_clap.Ccvae:
         settings = {"concepts": len(open_run(trial.images).record.labels)}
@@ -89,13 +77,11 @@ def trained(trial: Trial) -> tuple[for_clap.Clap, Cache]:
         labels = other_rules(*true_factors(trial).T)
     cache = replace(cache, targets=np.column_stack(list(labels.values())).astype(np.float32))
     run = replace(run, record=run.record.model_copy(update={"labels": tuple(labels)}))
-    stage = kind(run, cache, trial.device)
-    train_stage(stage, run, Silent())
-    return stage, cache
+    return kind(run, cache, trial.device), run, cache
 
 
-def judge(stage: for_clap.Clap, cache: Cache, trial: Trial) -> Figures:
-    fit, held = cache.rows("train", most=FIT_IMAGES), cache.rows(trial.options.split)
+def judge(stage: for_clap.Clap, cache: Cache, trial: Trial, split: str) -> Figures:
+    fit, held = cache.rows("train", most=FIT_IMAGES), cache.rows(split)
     (fitted, _), (concepts, logits) = (outputs(stage, cache, rows, trial) for rows in (fit, held))
     exclusive, targets = trial.images.name == "tomato", cache.targets[held]
     if logits is None:
@@ -112,11 +98,12 @@ def judge(stage: for_clap.Clap, cache: Cache, trial: Trial) -> Figures:
         factors = true_factors(trial)
         figures |= dci((fitted, factors[fit]), (concepts, factors[held]))
         figures["one-to-one"] = one_to_one(concepts, factors[held])
-    return figures
+    return {name: float(each) for name, each in figures.items()}
 
 
 def measure(trial: Trial) -> Figures:
-    return judge(*trained(trial), trial)
+    stage, run, cache = started(trial)
+    return trial.train(stage, run, partial(judge, stage, cache, trial))
 
 
 def objects(work: Path) -> Path:
@@ -130,7 +117,9 @@ if __name__ == "__main__":
     parser.add_argument("--tomato", type=Path)
     options = parser.parse_args()
     if options.tomato:
-        images, rows = cached("clap", options.tomato, options.work / "tomato"), list(ROWS)[:6]
+        images, rows = cached("clap", options.tomato, options.work / "tomato"), list(ROWS)[:5]
     else:
         images, rows = objects(options.work), list(ROWS)
-    show(images.name, run_all(measure, rows, images, options))
+    show(images.name, results := run_all(measure, rows, images, options))
+    if options.plot:
+        plot("DCI", results, images, options)

@@ -31,7 +31,7 @@ def measure(trial: Trial) -> Figures:
         splits[hidden] = ""
     stage = Clap(run, replace(cache, targets=targets, splits=splits), trial.device)
     train_stage(stage, run, Silent())
-    return judge(stage, cache, trial) | {"labels": len(train) - len(hidden)}
+    return judge(stage, cache, trial, trial.options.split) | {"labels": len(train) - len(hidden)}
 
 
 if __name__ == "__main__":

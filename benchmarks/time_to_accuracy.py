@@ -44,7 +44,7 @@ def accuracy(stage: Clap, cache: Cache, trial: Trial, split: str) -> float:
 def count_steps(trial: Trial) -> Figures:
     """The paper's rate is constant, so one run will do. Ours falls, so each length is a run."""
     if trial.name == "paper":
-        stage, _, cache = new_stage(trial, trial.options.steps)
+        stage, _, cache = new_stage(trial, trial.options.steps or trial.options.usual_steps)
         for steps in range(1, stage.steps + 1):
             take_step(stage, trial.seed, steps - 1)
             if steps % CHECK_EVERY == 0 and accuracy(stage, cache, trial, "val") >= ACCURACY:
@@ -53,7 +53,9 @@ def count_steps(trial: Trial) -> Figures:
         for steps in (round(60 * 1.5**rung) for rung in itertools.count()):
             stage, run, cache = new_stage(trial, steps)
             train_stage(stage, run, Silent())
-            if accuracy(stage, cache, trial, "val") >= ACCURACY or steps >= trial.options.steps:
+            if accuracy(stage, cache, trial, "val") >= ACCURACY or steps >= (
+                trial.options.steps or trial.options.usual_steps
+            ):
                 break
     return {
         "steps": steps,

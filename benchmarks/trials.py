@@ -15,6 +15,7 @@ import torch
 
 from conceptlens.choices import Kind
 from conceptlens.util.terminal import show_table
+from conceptlens_training.core.loop import Stage, train_stage
 from conceptlens_training.core.run import Run
 from conceptlens_training.data.cache import Cache
 from conceptlens_training.methods import METHODS, open_run, read_config
@@ -53,7 +54,10 @@ class Trial:
 
     @property
     def folder(self) -> Path:
-        return self.images.parent / "runs" / f"{self.images.name}, {self.name}, {self.seed}"
+        recipe = self.options.recipe.stem if self.options.recipe else "defaults"
+        return (
+            self.images.parent / "runs" / f"{self.images.name}, {recipe}, {self.name}, {self.seed}"
+        )
 
     @property
     def result(self) -> Path:
@@ -61,14 +65,43 @@ class Trial:
 
     def start(self, settings: dict[str, Any], file: Path | None = None) -> tuple[Run, Cache]:
         record = open_run(self.images).record
-        base = {"batch_size": self.options.batch_size}
-        config = read_config(
-            record.kind, file, {"steps": self.options.steps, "seed": self.seed} | settings, base
-        )
+        options = self.options
+        base = {"batch_size": options.batch_size, "steps": options.usual_steps}
+        flags = {"seed": self.seed} | ({"steps": options.steps} if options.steps else {})
+        config = read_config(record.kind, file or options.recipe, flags | settings, base)
         run = Run(self.folder, record.model_copy(update={"settings": config.stored()}), config)
         run.write_record()
         torch.manual_seed(self.seed)
         return run, Cache.open(self.images, record.preprocessing)
+
+    def train(self, stage: Stage, run: Run, judge: Callable[[str], Figures]) -> Figures:
+        """Train, and judge on the chosen split.
+
+        With a recipe, no checkpoint is chosen, and the run's log gets the figures on validation.
+        """
+        if self.options.recipe:
+            stage.validations = self.options.points
+            stage.validate = lambda progress: {**judge("val"), "score": progress}
+        train_stage(stage, run, Silent())
+        return judge(self.options.split)
+
+
+def plot(figure: str, names: Iterable[str], images: Path, options: Any) -> None:
+    """Draw that figure against the steps, with a line for each row and seed."""
+    from matplotlib.figure import Figure
+
+    axes = Figure(figsize=(7, 3.6), layout="constrained").subplots()
+    for number, name in enumerate(names):
+        for seed in options.seeds:
+            lines = (Trial(name, seed, images, options).folder / "log.jsonl").read_text()
+            curve = {
+                e["step"]: e["validation"].get(figure) for e in map(json.loads, lines.splitlines())
+            }
+            label = name if seed == options.seeds[0] else None
+            axes.plot(list(curve), list(curve.values()), ".-", color=f"C{number}", label=label)
+    axes.set(xlabel="Steps", ylabel=f"{figure}, on validation images", xlim=0)
+    axes.figure.legend(loc="outside right upper", frameon=False)
+    axes.figure.savefig(options.plot)
 
 
 def _keep(measure: Callable[[Trial], Figures], trial: Trial) -> Figures:
@@ -115,7 +148,11 @@ def arguments(description: str, steps: int) -> argparse.ArgumentParser:
     parser.add_argument("work", type=Path, help="keeps data and figures: a stopped table goes on")
     parser.add_argument("--split", choices=["val", "test"], default="val")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--steps", type=int, default=steps)
+    parser.set_defaults(usual_steps=steps)
+    parser.add_argument("--recipe", type=Path, help="a config for every row, such as a paper's")
+    parser.add_argument("--points", type=int, default=8, help="of a recipe's curves")
+    parser.add_argument("--plot", type=Path, help="a picture of those curves; it needs matplotlib")
+    parser.add_argument("--steps", type=int, help=f"the recipe's, or else {steps}")
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--only", nargs="+", help="rows of the table")
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")

@@ -51,9 +51,8 @@ class Baseline(Clap):
         self.extra = self.new_parts(self.model.backbone.core_channels, len(run.record.labels))
         self.networks = nn.ModuleList([self.model, self.extra.to(device)])
         config = self._config
-        self.optimizers = {
-            "model": Optimizer(self.networks.parameters(), True, config.weight_decay, 0.9)
-        }
+        muon, decay = config.optimizer == "muon", config.weight_decay
+        self.optimizers = {"model": Optimizer(self.networks.parameters(), muon, decay, 0.9)}
         self.label_weight = config.clap.label_weight
 
     def new_parts(self, features: int, labels: int) -> nn.Module:
@@ -155,8 +154,8 @@ class Ccvae(Baseline):
         samples = Gaussian(*(each.expand(CCVAE_SAMPLES, -1, -1) for each in core)).sample()
         log_label = self.log_classifier(samples, labels).logsumexp(0) - math.log(CCVAE_SAMPLES)
         log_given_z = self.log_classifier(z.detach(), labels)
-        drawn = self.model.decode(z, style_z).sigmoid()
-        misfit = (drawn - images).square().sum((1, 2, 3)) / (2 * self._config.clap.pixel_sigma**2)
+        pairs = zip(self.model.decode(z, style_z).split(1), images.split(1), strict=True)
+        misfit = torch.stack([loss.reconstruction(*pair, self._config.clap) for pair in pairs])
         kl = (core.log_density(z) - prior.log_density(z)).sum(1)
         weight = (log_given_z - log_label).exp().detach().clamp(max=10)
         return {

@@ -37,7 +37,14 @@ class Csn(PairStage):
 
 
 class AveragingCsn(Csn):
-    _exchange = staticmethod(average)
+    """A pair's shared encodings are averaged. The similarities' logits are linear in them."""
+
+    def _swapped_codes(
+        self, similarities: list[Tensor], shared: Tensor, progress: float
+    ) -> list[Tensor]:
+        logits = (each.clamp(min=1e-30).log() for each in similarities)
+        averaged = [average(each, shared[:, j]).softmax(1) for j, each in enumerate(logits)]
+        return super()._swapped_codes(averaged, shared, progress)
 
 
 class BetaVae(Csn):
@@ -49,8 +56,8 @@ class BetaVae(Csn):
         super().__init__(run, cache, device)
         self.head = GaussianHead(LATENT, CONCEPTS * self.width).to(device)
         self.networks = nn.ModuleList([self.model, self.head])
-        decay = run.config.weight_decay
-        self.optimizers = {"model": Optimizer(self.networks.parameters(), True, decay, 0.9)}
+        muon, decay = run.config.optimizer == "muon", run.config.weight_decay
+        self.optimizers = {"model": Optimizer(self.networks.parameters(), muon, decay, 0.9)}
 
     def new_model(self, run: Run) -> Icsn:
         return Icsn(run.config.icsn, [self.width] * CONCEPTS, 3, 64)

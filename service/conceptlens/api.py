@@ -49,6 +49,7 @@ class Model:
         return f"<conceptlens.Model {self.name} {self.version}>"
 
     def predict(self, image: ImageInput) -> Prediction:
+        """Return the prediction, with its reason and each concept's exact contribution."""
         return self._model.predict([self._model.read(image)])[0]
 
     def predict_batch(self, images: Iterable[ImageInput]) -> list[Prediction | ConceptLensError]:
@@ -141,6 +142,7 @@ class Model:
         return self._model.card()
 
     def info(self) -> ModelInfo:
+        """Return the model's labels, concepts, weights, figures and capabilities."""
         return self._model.info()
 
 

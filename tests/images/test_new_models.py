@@ -103,3 +103,14 @@ def test_maps_of_a_padded_image_lie_on_the_image(signs_bundle, tmp_path):
     centre = [np.average(each, weights=orange) / 2 for each in (columns, rows)]
     expected = [48 * (boxes["rust"][0] + boxes["rust"][2]), middle - top]
     assert centre == pytest.approx(expected, abs=6)
+
+
+def test_margins_are_kept_where_trimming_would_take_the_size_of_some_things(tmp_path):
+    """A square on a flat ground is all margin, so it seems to fill its frame."""
+    for number in range(20):
+        image = Image.new("RGB", (64, 64), "grey")
+        draw = ImageDraw.Draw(image)
+        (draw.ellipse if number % 5 < 2 else draw.rectangle)((21, 21, 43, 43), "red")
+        (tmp_path / "ab"[number // 10]).mkdir(exist_ok=True)
+        image.save(tmp_path / "ab"[number // 10] / f"{number}.png")
+    assert choose_preprocessing(read_dataset(tmp_path), 64).margins == "kept"

@@ -122,14 +122,17 @@ class About(Strict):
     """The model card's prose, and what other systems call the labels."""
 
     title: str = "ConceptLens model"
+    """The card's heading."""
     description: str = ""
+    """The card's first paragraph."""
     credit: str = ""
     """Whose data the model was trained on, and on what terms."""
     limits: tuple[str, ...] = ()
+    """A list of sentences for the card's section on limits."""
     mere_places: tuple[str, ...] = ()
     """The ids of parts in whose patches a reader found only a place, and no sign."""
     codes: dict[str, Code] = {}
-    """By label, for DICOM reports."""
+    """For each label, the standard code that DICOM reports give it."""
 
 
 class Manifest(Strict):

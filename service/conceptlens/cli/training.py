@@ -78,7 +78,9 @@ def train(
     ] = None,
     backbone: Annotated[
         str | None,
-        Option(metavar="NAME|FOLDER", help="For parts: a Hugging Face model, or its folder."),
+        Option(
+            metavar="NAME|FOLDER", help="For parts or CLAP: a Hugging Face model, or its folder."
+        ),
     ] = None,
     boxes: Annotated[
         Path | None, Option(help="For parts: a table of boxes around some images' findings.")

@@ -55,16 +55,19 @@ class Columns(Strict):
     """Which columns of a label table mean what, where their names don't say."""
 
     file: str | None = None
+    """The column of the images' paths."""
     labels: tuple[str, ...] = ()
     """One column of label names, or several 0/1 columns."""
     group: str | None = None
+    """The column of patients or specimens. A group's images stay in one split."""
     split: str | None = None
+    """The column that says `train`, `val` or `test`."""
     mask: str | None = None
     """For supervised concepts: the files that show the object which the descriptions are about."""
     weight: str | None = None
     """For evaluating and calibrating: how many images like it each one stands for."""
     task: Literal["exclusive", "multilabel"] | None = None
-    """Without it: multi-label, unless every image has exactly one label."""
+    """`exclusive` or `multilabel`. By default, it is exclusive if every image has one label."""
     blank: Literal["unknown", "absent"] | None = None
     """What a blank in a 0/1 column means. Without it: unknown, unless the table's form says no."""
     separator: str | None = None

@@ -147,8 +147,8 @@ def choose_preprocessing(
     """Return a new model's preprocessing. A sample of the images settles what is `auto`.
 
     They are grey unless more than one in twenty has colour. Their margins are trimmed unless those
-    are most of a typical image: then a thing's size and place in the frame would be lost. They are
-    padded if their proportions differ, for stretching would then turn round into oval.
+    are wide in a quarter of the images: then a thing's size and place in the frame would be lost.
+    They are padded if their proportions differ, for stretching would then turn round into oval.
     """
     sample = sample_of(dataset)
 
@@ -165,7 +165,7 @@ def choose_preprocessing(
         colour = "rgb" if has_colour.mean() > 0.05 else "grey"
     if margins == "auto":
         left, top, right, bottom = np.array(list(map(within, stream.regions, stream.pictures))).T
-        is_filled = np.median(np.maximum(right - left, bottom - top)) > _LEAST_FILLED
+        is_filled = np.quantile(np.maximum(right - left, bottom - top), 0.25) > _LEAST_FILLED
         margins = "trimmed" if is_filled else "kept"
         stream = stream if is_filled else look(trimmed=False)[0]
     if proportions == "auto":

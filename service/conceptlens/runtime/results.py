@@ -54,13 +54,19 @@ class Assessment(Result):
 
 class Prediction(Result):
     model: ModelId
+    """The model's name, version and kind."""
     predicted: list[str]
+    """The most probable class, or every label that reaches its threshold."""
     familiar: bool | None
+    """Whether the image is like the model's training images."""
     labels: list[LabelResult]
-    """Most probable first."""
+    """Each label's probability, logit, baseline and contributions, the most probable first."""
     concepts: list[ConceptResult]
+    """Each concept's name and activation, and its share, value or slot."""
     warnings: list[Notice]
+    """Each has a `code` and a `message`."""
     assessment: Assessment
+    """What to report: the findings, the uncertain labels, or why the image wasn't assessed."""
     reason: str
     """Why, in one plain sentence from the concepts' names."""
     any_finding: float | None = where_it_applies()

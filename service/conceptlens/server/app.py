@@ -43,6 +43,17 @@ from .versions import Defaults
 if TYPE_CHECKING:
     from ..cases.store import CaseStore
 
+ROUTERS = (
+    image_routes.router,
+    model_routes.router,
+    preview_routes.router,
+    naming_routes.router,
+    version_routes.router,
+    case_routes.router,
+    describing_routes.router,
+    inference_routes.router,
+)
+
 
 async def _bad_option(request: Request, error: Exception) -> Response:
     assert isinstance(error, RequestValidationError)
@@ -128,13 +139,7 @@ def create_app(settings: Settings, further_routes: APIRouter, on_loopback: bool)
     app.state.defaults = Defaults(engine, settings)
     supervision = Supervision(engine.metrics, access)
     app.add_middleware(supervision.around)
-    own = (image_routes, model_routes, preview_routes, naming_routes, version_routes, case_routes)
-    for router in (
-        *(each.router for each in own),
-        describing_routes.router,
-        inference_routes.router,
-        further_routes,
-    ):
+    for router in (*ROUTERS, further_routes):
         app.include_router(router, dependencies=[Depends(refuse_unknown)])
     app.include_router(page_routes.router)
 

@@ -8,12 +8,12 @@ from ..errors import InvalidRequest
 from ..limits import MAX_PICTURE_SIDE, MAX_STEPS, MIN_PICTURE_SIDE, MIN_STEPS
 
 ModelName = Annotated[str | None, Query(description="May be left out if one model is served.")]
-Version = Annotated[str | None, Query(description="Of the model. Without it, the default.")]
+Version = Annotated[str | None, Query(description="The model's version, if not its default.")]
 StoredCase = Annotated[
     int | None, Query(ge=1, le=2**62, description="A stored case's id, in place of an upload.")
 ]
 IfMatch = Annotated[str | None, Header(description="The `etag` that you last read.")]
-Steps = Annotated[int, Query(ge=MIN_STEPS, le=MAX_STEPS)]
+Steps = Annotated[int, Query(ge=MIN_STEPS, le=MAX_STEPS, description="Frames in each sweep.")]
 Size = Annotated[
     int, Query(ge=MIN_PICTURE_SIDE, le=MAX_PICTURE_SIDE, description="A picture's longer side.")
 ]

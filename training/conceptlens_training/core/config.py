@@ -24,23 +24,34 @@ class TrainConfig(Strict):
     """A method's subclass adds its own tables, and may have other defaults."""
 
     seed: int = Field(default=0, ge=0, lt=2**32)
+    """The same seed gives the same weights on the same CPU."""
     steps: int = Field(default=4000, ge=1)
+    """The number of steps in which the concepts are learned."""
     batch_size: BatchSize = 64
+    """The number of images in a step, or of pairs for iCSN."""
     optimizer: Literal["muon", "adam"] = "muon"
+    """`muon` uses Muon for the inner convolutions and AdamW for the rest; or `adam`."""
     learning_rate: float = Field(default=6e-3, gt=0)
+    """The highest learning rate of the schedule."""
     schedule: Literal["linear", "constant"] = "linear"
-    """`linear` warms up, holds, and falls to zero."""
+    """`linear` warms up, holds, and falls to zero; or `constant`."""
     weight_decay: float = Field(default=0.1, ge=0)
+    """The weight decay of AdamW and of Muon."""
     image_size: int = Field(default=64, ge=32, le=1024)
+    """The side in pixels of the square that the model sees. Parts takes any multiple of its
+    backbone's stride, and the other kinds take 64, 128 or 256."""
     colour: Literal["auto", "grey", "rgb"] = "auto"
+    """`grey` or `rgb`. `auto` goes by the images."""
     compile: bool = False
-    """Use torch.compile: a slower start and faster steps. It needs a C++ compiler."""
+    """Use torch.compile for CLAP. It starts slowly, makes steps faster, and needs a C++
+    compiler."""
     mixed_precision: bool = True
-    """On a GPU that has bfloat16."""
+    """Train in bfloat16 on a GPU that has it. For parts, this applies to a CPU too."""
     margins: Literal["auto", "trimmed", "kept"] = "auto"
-    """`auto` trims flat margins, unless most images are a small thing on a flat ground."""
+    """`trimmed` or `kept`. `auto` trims flat margins, unless many images show a small thing on a
+    flat ground."""
     proportions: Literal["auto", "kept", "stretched"] = "auto"
-    """`auto` keeps them, by padding, if the images differ in them."""
+    """`kept` pads the image, and `stretched` doesn't. `auto` pads if the images differ in them."""
     columns: Columns = Columns()
     split: SplitConfig = SplitConfig()
     augment: AugmentConfig = AugmentConfig()

@@ -93,7 +93,7 @@ class Method(ABC, Generic[ConfigT]):
 
     def settings_for_backbone(self, name: str) -> dict[str, Any]:
         """What `--backbone` sets."""
-        raise InvalidRequest("Only a parts model has a pretrained --backbone.")
+        raise InvalidRequest("Only parts and CLAP take a pretrained --backbone.")
 
     def settings_without_pictures(self) -> dict[str, Any]:
         """What `--no-pictures` sets."""

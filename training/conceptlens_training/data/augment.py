@@ -20,7 +20,8 @@ _RADIOGRAPHS = {"CR", "DX", "MG", "RG", "RF", "XA", "PX", "IO"}
 
 class AugmentConfig(Strict):
     flips: Literal["none", "horizontal", "all"] = "none"
-    """`all` adds vertical flips and quarter turns. Refused for radiographs."""
+    """`none`, `horizontal`, or `all` with quarter turns. For parts, `auto` means `all` for colour
+    and `none` for grey. Flips are refused for radiographs."""
     shift: float = Field(default=0.06, ge=0, le=0.4)
     """Largest shift, as a share of the side."""
     zoom: float = Field(default=0.0, ge=0, le=0.5)
@@ -33,13 +34,13 @@ class AugmentConfig(Strict):
     noise: float = Field(default=0.0, ge=0, le=0.2)
     """Largest standard deviation of added pixel noise."""
     labs: float = Field(default=0.0, ge=0, le=2)
-    """How strongly to vary what laboratories vary. `labs.py` lists the changes."""
+    """How strongly to vary what laboratories vary, such as stain, sharpness and compression."""
     distant_labs: float = Field(default=0.0, ge=0, le=1)
     """The share of the images that are cut tighter, blurred and stained far more. For tuning."""
     marks: float = Field(default=0.0, ge=0, le=1)
     """The share of the images that get callipers and text drawn into them, as a scanner does."""
     shortcuts: tuple[Region, ...] = ()
-    """Regions that shouldn't decide the label. The card reports the model's reliance on each."""
+    """Regions that shouldn't decide the label: `background`, `border` or `corners`."""
     replace_shortcuts: float = Field(default=0.5, ge=0, le=1)
     """Share of the images in which each such region is taken from another image."""
 

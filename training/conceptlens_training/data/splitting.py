@@ -24,6 +24,7 @@ class SplitConfig(Strict):
     val: float = Field(default=0.12, gt=0, le=0.4)
     """The share of the images for validation, where the data has no such split."""
     test: float = Field(default=0.12, ge=0, le=0.4)
+    """The share of the images for testing, where the data has no splits."""
 
 
 def as_added(dataset: Dataset) -> Dataset:

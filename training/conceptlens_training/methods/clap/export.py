@@ -18,7 +18,6 @@ from ...data.cache import Cache, from_pixels
 from .config import ClapTraining
 from .editor import Editor
 from .editor_stage import new_editor
-from .networks import CompactBackbone
 from .standard import StandardClap, trained_model
 
 _ENCODER_OUTPUTS = ("code", "deviation", "style", "style_deviation", "cells", "features")
@@ -86,7 +85,7 @@ def _map_geometry(clap: StandardClap) -> MapGeometry | None:
     _, rows, columns = clap.mean_features.shape
     if rows == 1:
         return None
-    return MapGeometry(rows=rows, columns=columns, shift=CompactBackbone.cell_shift)
+    return MapGeometry(rows=rows, columns=columns, shift=clap.model.backbone.cell_shift)
 
 
 def _head(clap: StandardClap) -> Head:
@@ -108,6 +107,8 @@ def exportable_clap(run: Run[ClapTraining], cache: Cache, pixels: Tensor) -> Exp
     }
     weights = clap.state_dict(prefix="clap.")
     del weights["clap.mean_features"]  # a further training works it out anew
+    if pretrained := clap.model.backbone.pretrained:
+        weights |= pretrained.stored_description()
     if run.config.editor_steps:
         editor = _Editor(new_editor(run, len(clap.live)))
         load_weights(editor, run.load("editor", "best"))
@@ -132,5 +133,6 @@ def exportable_clap(run: Run[ClapTraining], cache: Cache, pixels: Tensor) -> Exp
         capabilities=[*capabilities, "retire"],
         feature_blocks=[block.shape[1] for block in appearance_blocks(images, features.stages)],
         map=geometry,
+        backbone=pretrained.description.name if pretrained else None,
         typical=lambda chosen: decoder_inputs[chosen].mean(0),
     )

@@ -36,6 +36,8 @@ class ClapMethod(Method[ClapTraining]):
     shape_settings = (
         "image_size",
         "clap.network",
+        "clap.backbone",
+        "clap.backbone_size",
         "clap.width",
         "clap.depth",
         "clap.concepts",
@@ -46,6 +48,14 @@ class ClapMethod(Method[ClapTraining]):
 
     def settings_for_concept_columns(self, columns: Sequence[str]) -> dict[str, Any]:
         return {"clap": {"measured": columns}}
+
+    def settings_for_backbone(self, name: str) -> dict[str, Any]:
+        return {"clap": {"backbone": name}}
+
+    def published(self, config: ClapTraining, exportable: Exportable) -> ClapTraining:
+        """With the backbone's commit, and without the path of its folder."""
+        clap = config.clap.model_copy(update={"backbone": exportable.backbone})
+        return config.model_copy(update={"clap": clap})
 
     def read(self, data: Path, config: ClapTraining, parent: Manifest | None) -> TrainingData:
         return read_images(data, config, parent)

@@ -10,7 +10,9 @@ from torch import Tensor, nn
 
 from conceptlens.util.arrays import Floats
 
-from ...core.run import Run
+from ...backbones.backbone import Backbone
+from ...backbones.of_run import stored_backbone
+from ...core.run import Run, load_weights
 from .config import ClapConfig, ClapTraining
 from .networks import CompactBackbone, Decoder, Features, PaperBackbone
 
@@ -48,11 +50,20 @@ class Clap(nn.Module):
     units: Tensor
     """The measured concepts' means and spreads in the table. Their latents come first."""
 
-    def __init__(self, config: ClapConfig, channels: int, size: int, labels: int) -> None:
+    def __init__(
+        self,
+        config: ClapConfig,
+        channels: int,
+        size: int,
+        labels: int,
+        pretrained: Backbone | None = None,
+    ) -> None:
         super().__init__()
         paper = config.network == "paper"
         self.backbone = (
-            PaperBackbone(channels) if paper else CompactBackbone(config, channels, size)
+            PaperBackbone(channels)
+            if paper
+            else CompactBackbone(config, channels, size, pretrained)
         )
         self.concept_backbone = PaperBackbone(channels) if paper else None
         features = self.backbone.core_channels
@@ -110,6 +121,18 @@ class Clap(nn.Module):
         return columns.norm(dim=0)
 
 
+def _pretrained(run: Run[ClapTraining]) -> Backbone | None:
+    """Return the run's pretrained network. A parent's weights are loaded with the whole model's."""
+    config = run.config.clap
+    if not config.backbone:
+        return None
+    stored = stored_backbone(run, config.backbone, (), config.backbone_size)
+    backbone = Backbone.rebuilt(stored, (), config.backbone_size, 0)
+    if not run.record.lineage.parent:
+        load_weights(backbone, stored, prefix="backbone.")
+    return backbone.requires_grad_(config.backbone_rate > 0)
+
+
 def new_model(run: Run[ClapTraining]) -> Clap:
-    preprocessing = run.record.preprocessing
-    return Clap(run.config.clap, preprocessing.channels, preprocessing.size, len(run.record.labels))
+    shape = run.record.preprocessing.channels, run.record.preprocessing.size
+    return Clap(run.config.clap, *shape, len(run.record.labels), _pretrained(run))

@@ -98,8 +98,12 @@ class ModelStage(Stage):
             self.model.backbone.compile(dynamic=False)
             self.model.decoder.compile(dynamic=False)
         muon = config.optimizer == "muon"
-        optimizer = Optimizer(self.model.parameters(), muon, config.weight_decay, momentum=0.9)
-        self.optimizers = {"model": optimizer}
+        pretrained = self.model.backbone.pretrained
+        old = list(pretrained.parameters()) if pretrained else []
+        new = [each for each in self.model.parameters() if all(each is not e for e in old)]
+        self.optimizers = {"model": Optimizer(new, muon, config.weight_decay, momentum=0.9)}
+        if old and config.clap.backbone_rate:
+            self.optimizers["backbone"] = Optimizer(old, False, 0, momentum=0.9)
 
         self._labels = torch.tensor(cache.targets[self._rows], device=device)
         prevalence = self._labels.nanmean(0).nan_to_num()
@@ -244,7 +248,11 @@ class ModelStage(Stage):
         weights = self._weights(progress)
         total = torch.stack([weights[name] * term for name, term in terms.items()]).sum()
         rate = self._config.learning_rate * self._config.rate(progress)
-        self.optimizers["model"].step(total, rate)
+        if tuning := self.optimizers.get("backbone"):
+            lower_rate = rate * self._config.clap.backbone_rate
+            self.optimizers["model"].step_with(tuning, total, rate, lower_rate)
+        else:
+            self.optimizers["model"].step(total, rate)
         self._guide.after_step(progress)
         is_time = _SWITCH_OFF_FROM <= progress < _SWITCH_OFF_UNTIL
         if self._prunes and self._guide.factors is None and is_time:

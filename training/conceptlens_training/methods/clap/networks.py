@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...backbones.backbone import Backbone
 from ...core.layers import ChannelsLast, conv_block, doublings
 from .config import ClapConfig
 
@@ -34,24 +35,32 @@ class Features:
 
 
 class CompactBackbone(nn.Module):
-    """A convolutional trunk for the core latents and a much smaller one for the style."""
+    """A convolutional trunk for the core latents and a much smaller one for the style.
 
-    cell_shift = 3 / 8
-    """Its strided convolutions centre each cell's view this far up and left of its place."""
+    The trunk's first layers are new ones, or else a pretrained network's.
+    """
 
-    def __init__(self, config: ClapConfig, channels: int, size: int) -> None:
+    def __init__(
+        self, config: ClapConfig, channels: int, size: int, pretrained: Backbone | None = None
+    ) -> None:
         super().__init__()
         w = config.width
-        halvings = [conv_block(w, w, 2, 4) for _ in range(doublings(size))]
-        self.stages = nn.ModuleList(
-            [
+        self.pretrained, self._pretrained_size = pretrained, config.backbone_size
+        # Strided convolutions centre each cell's view this far up and left of its place.
+        self.cell_shift = 0 if pretrained else 3 / 8
+        if pretrained:
+            stages = [conv_block(pretrained.pretrained_channels, 4 * w, kernel=1)]
+        else:
+            halvings = [conv_block(w, w, 2, 4) for _ in range(doublings(size))]
+            stages = [
                 nn.Sequential(conv_block(channels, w, 2, 4), *halvings),  # 32 x 32
                 nn.Sequential(conv_block(w, 2 * w, 2), Residual(2 * w)),  # 16 x 16
                 conv_block(2 * w, 4 * w, 2),  # 8 x 8
             ]
-        )
+        self.stages = nn.ModuleList(stages)
+        grid = pretrained.grid if pretrained else 8
         # Anatomy has fixed places, which convolutions followed by an average can't tell apart.
-        self.position = nn.Parameter(torch.zeros(1, 4 * w, 8, 8))
+        self.position = nn.Parameter(torch.zeros(1, 4 * w, grid, grid))
         blocks = [Residual(4 * w) for _ in range(config.depth)]
         self.top = nn.Sequential(*blocks, conv_block(4 * w, 6 * w, kernel=1))
         self.style = nn.Sequential(
@@ -68,6 +77,11 @@ class CompactBackbone(nn.Module):
         centred = images * 2 - 1
         x = centred
         stages = []
+        if self.pretrained:
+            maps = self.pretrained.maps(
+                F.interpolate(images, self._pretrained_size, mode="bilinear")
+            )
+            x, stages = self.pretrained.pooled(maps).permute(0, 3, 1, 2), maps[:-1]
         for stage in self.stages:
             x = stage(x)
             stages.append(x)
@@ -76,6 +90,7 @@ class CompactBackbone(nn.Module):
 
 class PaperBackbone(nn.Module):
     core_channels = style_channels = 256
+    pretrained, cell_shift = None, 0
 
     def __init__(self, channels: int) -> None:
         super().__init__()

@@ -28,11 +28,13 @@ class IcsnConfig(Strict):
     )
     """The second softmax's temperature, for equal parts of the training."""
     together: float = Field(default=0.02, ge=0)
-    """Weight of: a pair's shared concepts get the same slot."""
+    """The weight of the term that gives a pair's shared concepts the same slot."""
     apart: float = Field(default=0.04, ge=0)
-    """Weight of: its other concepts get different slots. Use 0 if pairs list only some."""
+    """The weight of the term that gives a pair's other concepts different slots. Use 0 if your
+    pairs list only some of what they share."""
     guess: float = Field(default=0.1, ge=0)
-    """Weight, early in the training, of a first guess at the slots that is made from the pairs."""
+    """The weight of a first guess at the slots, which is made from the pairs' pixels. It applies to
+    the first 40% of the steps, and helps only where the images are aligned."""
 
     def slots_of(self, concept: str) -> int:
         return self.slots if isinstance(self.slots, int) else self.slots.get(concept, 6)
@@ -50,7 +52,6 @@ class IcsnAugment(AugmentConfig):
 class IcsnTraining(TrainConfig):
     steps: int = Field(default=400, ge=1)
     batch_size: BatchSize = 32
-    """In pairs."""
     image_size: Literal[64, 128, 256] = 64
     augment: IcsnAugment = IcsnAugment()
     icsn: IcsnConfig = IcsnConfig()

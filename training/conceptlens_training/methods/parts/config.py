@@ -13,7 +13,7 @@ from ...data.augment import AugmentConfig
 
 class BackboneConfig(Strict):
     name: str = DEFAULT_BACKBONE
-    """A folder, or a Hugging Face name with an optional `@commit`."""
+    """The pretrained network: a folder, or a Hugging Face name with an optional `@commit`."""
     layers: tuple[Annotated[int, Field(ge=1)], ...] = ()
     """The blocks whose outputs describe a patch, from 1. Default: the middle ones."""
     tuning_steps: int = Field(default=0, ge=0)
@@ -23,14 +23,16 @@ class BackboneConfig(Strict):
     context: int = Field(default=0, ge=0, le=1024)
     """The width of new layers above it that know a cell's place. The tuning trains them."""
     batch_size: BatchSize = 16
+    """The number of images in a step of the tuning."""
     learning_rate: float = Field(default=8e-4, gt=0)
+    """The learning rate of the tuning."""
 
 
 class PartsConfig(Strict):
     concepts: int = Field(default=24, ge=1, le=256)
-    """At most this many are kept; but every label keeps its best one."""
+    """At most this many concepts are kept, but every label keeps its best one."""
     per_label: int = Field(default=5, ge=1, le=5)
-    """At most this many speak for one label."""
+    """At most this many concepts speak for one label."""
     least_share: float = Field(default=0.05, ge=0, lt=1)
     """A concept goes if it gives less than this share of what sets its label apart."""
     likeness: float = Field(default=0.75, gt=0, le=1)
@@ -38,7 +40,8 @@ class PartsConfig(Strict):
     swap: tuple[tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=0)]], ...] = ()
     """Pairs of concepts that exchange their numbers, to keep an id that programs already use."""
     prototypes: int = Field(default=64, ge=4, le=1024)
-    """Those that don't become concepts take up the patches that decide nothing."""
+    """The size of the codebook. Fewer prototypes give broader concepts. Those that don't become
+    concepts take up the patches that decide nothing."""
     embedding: int = Field(default=96, ge=8, le=1024)
     """The length of a patch's embedding."""
     whitening: float = Field(default=0.5, ge=0, le=1)
@@ -47,15 +50,16 @@ class PartsConfig(Strict):
     views: int = Field(default=3, ge=1, le=16)
     """Cached versions of each training image: itself, a flipped one, then other labs' ones."""
     description: float = Field(default=4.0, ge=0)
-    """Weight of: a patch is like the prototype that it falls to."""
+    """The weight of the term that makes a patch resemble its prototype."""
     consistency: float = Field(default=2.0, ge=0)
-    """Weight of: a patch falls to the same prototype in two views."""
+    """The weight of the term that gives a patch the same prototype in two views."""
     specificity: float = Field(default=0.1, ge=0)
-    """Weight of: a label's concepts are absent from images without it."""
+    """The weight of the term that keeps a label's concepts out of other images."""
     plain_tissue: float = Field(default=0.0, ge=0)
-    """Weight of: what decides stands out from the object's own colour, as a lesion does."""
+    """The weight of the term that makes concepts stand out from the object's own colour, as a
+    lesion does."""
     boxes: float = Field(default=0.5, ge=0)
-    """Weight of: a label's evidence lies in its box, where `--boxes` gives one."""
+    """The weight of the term that pulls a label's evidence into its box, with `--boxes`."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
     """The chance that a concept is hidden from the head, so that a label learns several."""
 
@@ -73,9 +77,9 @@ class SupervisedConfig(Strict):
 
 class PicturesConfig(Strict):
     painter_steps: int = Field(default=4000, ge=0)
-    """With 0, the model draws nothing."""
+    """The painter's training steps. With 0, the model draws nothing."""
     sketcher_steps: int = Field(default=3000, ge=0)
-    """With 0, it has no samples and no pictures of its concepts."""
+    """The sketcher's steps. With 0, the model has no samples and no pictures of its concepts."""
     substitute: bool = False
     """Put another label's concept where one is removed. For things that have no plain tissue."""
     upright: bool = True
@@ -87,8 +91,9 @@ class PicturesConfig(Strict):
     painter_width: int = Field(default=16, ge=4, le=128)
     """The same for the painter, whose time grows with the square of it."""
     batch_size: BatchSize = 8
+    """The number of images in a step of the painter."""
     learning_rate: float = Field(default=1.5e-3, gt=0)
-    """Like `batch_size`, the painter's."""
+    """The painter's learning rate."""
 
 
 class PartsAugment(AugmentConfig):

@@ -8,7 +8,7 @@ import torch
 from conceptlens.util.progress import Reporter
 
 from ...backbones.backbone import Backbone
-from ...backbones.libraries import fetch
+from ...backbones.of_run import stored_backbone
 from ...core import processes
 from ...core.exportable import OutOfFold
 from ...core.loop import take_step, train_stage
@@ -29,22 +29,6 @@ _TUNED = "backbone.tuned"
 """Among the stored weights of a backbone that this run or a parent has tuned."""
 
 
-def _stored_backbone(run: Run[PartsTraining]) -> dict[str, torch.Tensor]:
-    """As it is before this run's tuning. The run keeps it, so only its start needs the source."""
-    if run.record.lineage.parent:
-        return run.inherited()
-    if processes.is_leader() and not run.has("backbone", "initial"):
-        network, description = fetch(run.config.backbone.name)
-        size = run.record.preprocessing.size
-        config = run.config.backbone
-        torch.manual_seed(run.config.seed)
-        backbone = Backbone(network, description, config.layers, size, config.context)
-        weights = backbone.state_dict(prefix="backbone.")
-        run.save("backbone", "initial", weights | backbone.stored_description())
-    processes.wait_for_all()
-    return run.load("backbone", "initial")
-
-
 def is_tuned(run: Run[PartsTraining]) -> bool:
     if run.config.backbone.tuning_steps:
         return True
@@ -52,12 +36,11 @@ def is_tuned(run: Run[PartsTraining]) -> bool:
 
 
 def untuned_backbone(run: Run[PartsTraining], device: torch.device) -> Backbone:
-    stored = _stored_backbone(run)
     config = run.config.backbone
+    shape = config.layers, run.record.preprocessing.size, config.context
+    stored = stored_backbone(run, config.name, *shape)
     with torch.random.fork_rng([]):
-        backbone = Backbone.rebuilt(
-            stored, config.layers, run.record.preprocessing.size, config.context
-        )
+        backbone = Backbone.rebuilt(stored, *shape)
     load_weights(backbone, stored, prefix="backbone.")
     return backbone.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
