@@ -1,4 +1,4 @@
-"""How well `adapt` works at another laboratory. See docs/adapting.md.
+"""How well `adapt` works at another laboratory. See docs/results.md.
 
     python benchmarks/adapting.py lab DATA/bccd WORK --each 5 --draws 10 --foreign DATA/leaves
     python benchmarks/adapting.py lab DATA/bccd WORK --each 5 --unlabelled

@@ -1,4 +1,4 @@
-"""From class folders to a bundle, for each of several backbones. See docs/parts.md.
+"""From class folders to a bundle, for each of several backbones. See docs/results.md.
 
     python benchmarks/backbones.py DATA/leaves WORK --split test
     python benchmarks/backbones.py DATA/leaves WORK --release CHECKOUT

@@ -1,4 +1,4 @@
-"""Chest models on the same images: findings, boxes, framing and orientation. See docs/chest.md.
+"""Chest models on the same images: findings, boxes, framing and orientation. See docs/results.md.
 
     python benchmarks/chest.py CHEST chest chestxray14 --split test
 

@@ -1,4 +1,4 @@
-"""CLAP beside its baselines and ablations, with one budget. See docs/comparison.md.
+"""CLAP beside its baselines and ablations, with one budget. See docs/papers.md.
 
 python benchmarks/clap_table.py WORK --split test                 # objects with known factors
 python benchmarks/clap_table.py WORK --split test --tomato DATA   # accuracy on leaves

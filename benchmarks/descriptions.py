@@ -1,4 +1,4 @@
-"""How many descriptions supervised concepts need, and which. See docs/supervised.md.
+"""How many descriptions supervised concepts need, and which. See docs/results.md.
 
     python benchmarks/descriptions.py curve DATA/blood WORK --split test
     python benchmarks/descriptions.py choice DATA/blood WORK --split test

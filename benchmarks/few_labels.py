@@ -1,4 +1,4 @@
-"""What unlabelled images add when only a tenth of the leaves have labels. See docs/comparison.md.
+"""What unlabelled images add when only a tenth of the leaves have labels. See docs/papers.md.
 
 python benchmarks/few_labels.py WORK TOMATO --split test
 """

@@ -1,4 +1,4 @@
-"""The listener beside `score`, its memory, and the worklist's speed. See docs/hospital.md.
+"""The listener beside `score`, its memory, and the worklist's speed. See docs/results.md.
 
     python benchmarks/hospital.py rate DICOMS WORK        # needs dcmtk's storescu
     python benchmarks/hospital.py memory DICOMS WORK

@@ -1,4 +1,4 @@
-"""iCSN beside its baselines and ablations on ECR, with one budget. See docs/comparison.md.
+"""iCSN beside its baselines and ablations on ECR, with one budget. See docs/papers.md.
 
 python benchmarks/icsn_table.py WORK --split test
 python benchmarks/icsn_table.py WORK --split test --recipe configs/paper/ecr.toml --plot curves.png

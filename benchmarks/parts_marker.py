@@ -1,4 +1,4 @@
-"""Plants a marker on one class, finds it among the concepts, and retires it. See docs/parts.md.
+"""Plants a marker on one class, finds it among the concepts, and retires it. See docs/results.md.
 
     python benchmarks/parts_marker.py WORK DATA/leaves --label early_blight --split test
 

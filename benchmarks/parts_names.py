@@ -1,9 +1,9 @@
-"""Can a reader who has only the names match them to held-out patches? See docs/parts.md.
+"""Can a reader who has only the names match them to held-out patches? See docs/results.md.
 
     python benchmarks/parts_names.py MODEL DATA QUIZ             # writes sheets and names.txt
     python benchmarks/parts_names.py MODEL DATA QUIZ --marks     # reads QUIZ/answers.json
 
-With `--traversals`, a row has two sweeps in place of the patches. See docs/pictures.md.
+With `--traversals`, a row has two sweeps in place of the patches. See docs/results.md.
 
 The sheets have a numbered row for each concept, in random order and without labels. The reader
 writes `answers.json`: for each row's number, one of the names.

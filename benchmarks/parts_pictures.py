@@ -1,4 +1,4 @@
-"""Do a parts model's pictures remove and add the thing itself? See docs/pictures.md.
+"""Do a parts model's pictures remove and add the thing itself? See docs/results.md.
 
     python benchmarks/parts_pictures.py MODEL DATA WORK --split test
 

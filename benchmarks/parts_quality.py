@@ -1,4 +1,4 @@
-"""Are the concepts of `leaves` and `blood` what they claim to be? See docs/parts.md.
+"""Are the concepts of `leaves` and `blood` what they claim to be? See docs/results.md.
 
     python benchmarks/parts_quality.py DATA --split test
     python benchmarks/parts_quality.py DATA --only blood --model BUNDLE --split val

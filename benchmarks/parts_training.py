@@ -2,7 +2,7 @@
 
     python benchmarks/parts_training.py WORK DATA/leaves --each 10 30 100 --split test
 
-See docs/parts.md. Each training is the command's own, from the image files, with one thread and an
+See docs/results.md. Each training is the command's own, from the image files, with one thread and an
 empty feature cache. Its time is the processor's. WORK keeps the figures of a stopped table.
 """
 

@@ -1,4 +1,4 @@
-"""Does reviewing a random share recover a model's sensitivity? See docs/hospital.md.
+"""Does reviewing a random share recover a model's sensitivity? See docs/results.md.
 
     python benchmarks/review.py chest CHEST/labels.csv
 

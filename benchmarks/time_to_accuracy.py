@@ -1,4 +1,4 @@
-"""Time to the CLAP paper's tomato accuracy: its setup against our defaults. See docs/comparison.md.
+"""Time to the CLAP paper's tomato accuracy: its setup against our defaults. See docs/papers.md.
 
     python benchmarks/time_to_accuracy.py WORK TOMATO
 

@@ -1,4 +1,4 @@
-# Prometheus rules for a scrape job named conceptlens. See docs/monitoring.md.
+# Prometheus rules for a scrape job named conceptlens. See docs/serving.md.
 groups:
   - name: conceptlens-drift
     rules:

@@ -153,7 +153,7 @@ def test_the_measurement_term_counts_known_values_alone():
     [(0, 0, 0), (0.05, 0.5, 0), (0.2, 1, 1 / 3), (0.9, 1, 1)],
 )
 def test_a_clap_step_minimises_both_bounds_and_the_penalty(progress, kl_share, sparsity_share):
-    """Eq. 3, with the ramps, the halved batch and the spreads that docs/clap.md lists."""
+    """Eq. 3, with the ramps, the halved batch and the spreads that docs/papers.md lists."""
     labels = np.array([[0, 1], [1, 1], [0, 1], [1, 0]])
     cache, images = noise_images(labels, {"measured": np.empty((4, 0), np.float32)})
     record = SimpleNamespace(

@@ -32,7 +32,7 @@ Capability = Literal[
     "retire",
     "propagate",
 ]
-"""What a model can do. docs/bundles.md says what each means."""
+"""What a model can do. docs/formats.md says what each means."""
 
 
 Transform = Literal["upside down", "turned left", "turned right", "flipped", "mirrored", "negative"]

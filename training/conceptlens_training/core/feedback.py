@@ -1,4 +1,4 @@
-"""The feedback file, format 1. See docs/revising.md."""
+"""The feedback file, format 1. See docs/formats.md."""
 
 from pathlib import Path
 from typing import Annotated, Literal

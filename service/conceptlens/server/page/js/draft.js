@@ -1,5 +1,5 @@
 // Feedback is a list of edits, kept in the browser. The rules are what comes of replaying it, so
-// taking an edit out gives back exactly what was there. See docs/revising.md for the rules.
+// taking an edit out gives back exactly what was there. See docs/formats.md for the rules.
 
 import { changed, modelKey } from "./state.js";
 
