@@ -56,6 +56,8 @@ def test_cases_and_verdicts_stay_and_every_study_gets_its_report(stored, databas
             assert prediction["assessment"] == today.assessment.model_dump()
             assert (prediction["reason"], prediction["labels"]) == (today.reason, before["labels"])
             assert all(verdict.pop("concepts") == {} for verdict in case["verdicts"])
+            if case["verdicts"] and set(case["verdicts"][-1]["labels"].values()) == {None}:
+                old["state"] = "undecided"
             assert {name: case[name] for name in old} == old | {"uncertain": []}
             unreliable += old["uncertain"]
         assert set(unreliable) == {"rare"}  # its report never called it uncertain

@@ -144,9 +144,9 @@ def test_picture_and_probabilities_follow_a_dragged_slider_until_it_is_reset(use
     assert probabilities(what_if) == as_shown(
         site.post("/intervene", params=query, content=image).json()
     )
-    before, after = (each.get_attribute("src") for each in what_if.locator("img").all())
-    assert before == picture != after
-    expect(what_if.locator("figcaption")).to_contain_text("SYNTHETIC")
+    left, right = (each.get_attribute("src") for each in what_if.locator("img").all())
+    assert left == picture != right
+    expect(what_if.locator("figcaption").last).to_contain_text("SYNTHETIC")
 
     user.press("Reset")
     expect(what_if.locator("img")).to_have_attribute("src", picture)

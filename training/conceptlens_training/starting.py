@@ -128,7 +128,8 @@ def new_run(
         preprocessing = choose_preprocessing(
             data.dataset, config.image_size, config.colour, config.margins, config.proportions
         )
-    if not parent and "shortcuts" not in config.augment.model_fields_set and kind != "icsn":
+    may_keep_out = not (parent or data.has_measurements) and kind != "icsn"
+    if may_keep_out and "shortcuts" not in config.augment.model_fields_set:
         config = _without_a_plain_ground(config, data, preprocessing, reporter)
     data = METHODS[kind].framed(data, preprocessing, config)
     if boxes:

@@ -63,6 +63,8 @@ class TrainingData:
     """Gives the method's own arrays, once the readable images and their splits are known."""
     identity: bytes = b""
     """Whatever, beyond the data set, a resumed run must find unchanged."""
+    has_measurements: bool = False
+    """Whether the table measures something in the images, which may be their ground."""
     taught_files: Sequence[Path] = ()
     """Images that feedback teaches with. They are never held out."""
 

@@ -132,6 +132,8 @@ def as_at_other_labs(images: Tensor, strength: float) -> Tensor:
 
 def random_scales(images: Tensor, strength: float) -> Tensor:
     """Return a factor of scale for each image, which is 1 for most."""
+    if not strength:
+        return images.new_ones(len(images))
     return (MOST_SCALE * _signed(random_amounts(images, strength))).exp()
 
 

@@ -30,4 +30,5 @@ def read_images(path: Path, config: ClapTraining, parent: Manifest | None) -> Tr
         columns = np.array([numbers_in(images, name) for name in names], np.float32)
         return {"measured": columns.reshape(len(names), len(images.files)).T}
 
-    return TrainingData(dataset, arrays=arrays, identity=arrays(dataset)["measured"].tobytes())
+    measured = arrays(dataset)["measured"].tobytes()
+    return TrainingData(dataset, arrays=arrays, identity=measured, has_measurements=bool(names))

@@ -9,7 +9,7 @@ import { agreementCard } from "./worklist/agreement.js";
 function figures({ task, metrics: { scores, split } }) {
   if (!scores) return null;
   const figure = (name, value, note) =>
-    h("div.card.figure", h("h3", name), h("strong", value), hint(note));
+    h("div.card.figure", h("h2", name), h("strong", value), hint(note));
   const interval = (name) => {
     const ends = scores[`${name}_interval`]?.map((end) => end.toFixed(3));
     return ends ? `95% interval: ${ends.join(" to ")}.` : "";
