@@ -98,7 +98,7 @@ def judge(stage: for_clap.Clap, cache: Cache, trial: Trial, split: str) -> Figur
         factors = true_factors(trial)
         figures |= dci((fitted, factors[fit]), (concepts, factors[held]))
         figures["one-to-one"] = one_to_one(concepts, factors[held])
-    return {name: float(each) for name, each in figures.items()}
+    return figures
 
 
 def measure(trial: Trial) -> Figures:

@@ -2,8 +2,8 @@
 
     python benchmarks/parts_training.py WORK DATA/leaves --each 10 30 100 --split test
 
-See docs/results.md. Each training is the command's own, from the image files, with one thread and an
-empty feature cache. Its time is the processor's. WORK keeps the figures of a stopped table.
+See docs/results.md. Each training is the command's own, from the image files, with one thread and
+an empty feature cache. Its time is the processor's. WORK keeps the figures of a stopped table.
 """
 
 import argparse

@@ -24,6 +24,10 @@ from conceptlens_training.starting import choose_device, new_run, running
 Figures = dict[str, float]
 
 
+def plain(figures: Figures) -> Figures:
+    return {name: float(each) for name, each in figures.items()}
+
+
 class Silent:
     def note(self, text: str) -> None: ...
 
@@ -81,7 +85,7 @@ class Trial:
         """
         if self.options.recipe:
             stage.validations = self.options.points
-            stage.validate = lambda progress: {**judge("val"), "score": progress}
+            stage.validate = lambda progress: {**plain(judge("val")), "score": progress}
         train_stage(stage, run, Silent())
         return judge(self.options.split)
 
@@ -111,7 +115,7 @@ def _keep(measure: Callable[[Trial], Figures], trial: Trial) -> Figures:
             torch.set_num_threads(1)
         started, figures = time.monotonic(), measure(trial)
         trial.result.parent.mkdir(exist_ok=True)
-        figures = {name: float(each) for name, each in figures.items()}
+        figures = plain(figures)
         trial.result.write_text(json.dumps(figures))
         print(f"{trial.folder.name}: {time.monotonic() - started:.0f} s", figures, flush=True)
     return json.loads(trial.result.read_text())

@@ -263,6 +263,7 @@ def export(
     examples: bool = False,
     int8: bool | None = None,
     samples: FilePath | None = None,
+    decline: FilePath | None = None,
 ) -> Model:
     """Writes a run's bundle, and loads it."""
     _need_training()
@@ -278,6 +279,7 @@ def export(
             examples,
             int8,
             os.fspath(samples) if samples else None,
+            _path(decline),
         )
     return load(Path(out))
 

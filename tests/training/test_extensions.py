@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from contextlib import closing
 
 import numpy as np
@@ -16,6 +17,7 @@ from conceptlens_training.methods.clap import loss
 from conceptlens_training.methods.clap.config import ClapTraining
 from conceptlens_training.methods.clap.data import read_images
 from helpers import COLOURS, command, disc, exported, trained
+from signs import write_timm_backbone
 
 SMALL = {"batch_size": 16, "editor": {"steps_ratio": 0}}
 
@@ -182,3 +184,23 @@ def test_a_training_sheet_names_its_concepts_and_frames(tmp_path, monkeypatch):
         log.sheet(1, {first: torch.zeros(3, 3, 8, 8), second: {"slot 2": torch.zeros(3, 8, 8)}})
     texts = {row.title: [tile.lines[0].text for tile in row.tiles] for row in rows}
     assert texts == {"c0: Ground": ["low", "", "high"], "c1": ["slot 2"]}
+
+
+def test_clap_starts_from_a_pretrained_backbone_which_its_bundle_then_holds(discs, tmp_path):
+    backbone = write_timm_backbone(tmp_path / "backbone")
+    clap = {"width": 8, "backbone": str(backbone), "backbone_size": 64}
+    trained("clap", discs, tmp_path / "run", steps=60, clap=clap, **SMALL)
+    run = open_run(tmp_path / "run")
+    first, tuned = run.load("backbone", "initial"), run.load("model", "best")
+    stem = "pretrained.conv_stem.weight"
+    moved = (tuned[f"backbone.pretrained.{stem}"] - first[f"backbone.{stem}"]).norm()
+    assert 0 < moved < 0.5 * first[f"backbone.{stem}"].norm()
+    model = conceptlens.load(exported(tmp_path / "run", tmp_path / "tuned"))
+    assert str(tmp_path) not in (tmp_path / "tuned/manifest.json").read_text()
+    where = model.locate(disc("red", 1), concept=model.info().concepts[0].id)
+    assert np.shape(where.cells) == (4, 4)
+    assert where.value == pytest.approx(where.offset + np.sum(where.cells), abs=1e-3)
+    shutil.rmtree(backbone)
+    trained("clap", discs, tmp_path / "on", start=str(tmp_path / "tuned"), steps=2)
+    again = open_run(tmp_path / "on").load("model", "best")[f"backbone.pretrained.{stem}"]
+    assert (again - tuned[f"backbone.pretrained.{stem}"]).norm() < 0.2 * moved

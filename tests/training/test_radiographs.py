@@ -5,7 +5,9 @@ import pytest
 from PIL import Image, ImageOps
 
 import conceptlens
+from conceptlens.bundle.graphs import Familiarity
 from conceptlens.errors import InvalidData
+from conceptlens.evaluation.encoding import encode_all
 from helpers import Quiet, exported
 
 SIDE = 96
@@ -84,6 +86,36 @@ def test_turned_mirrored_and_negative_images_are_unfamiliar(reader, alter):
     images = [film(["apical"] * (seed % 2), 1000 + seed)[0] for seed in range(200)]
     assert sum(each.familiar for each in reader.predict_batch(images)) >= 170
     assert not any(each.familiar for each in reader.predict_batch(map(alter, images)))
+
+
+def test_counterexamples_are_declined_also_after_a_calibration(reader, films, tmp_path):
+    def with_a_line(seed):
+        pixels = np.array(film(["apical"] * (seed % 2), seed)[0])
+        pixels[36:48, 60:] += 14
+        return Image.fromarray(pixels)
+
+    def declined(model, images):
+        """By the last test alone, for the distances may catch these images too."""
+        inner = model._model
+        features = encode_all(
+            inner, [np.stack([inner.read(each).pixels for each in images])]
+        ).features
+        stored = Familiarity.of(inner.bundle.files["familiarity.onnx"])
+        return np.mean(features @ stored.tests[:, -1] + stored.offsets[-1] > 1)
+
+    run, lined = reader._model.folder.with_name("run"), tmp_path / "lined"
+    lined.mkdir()
+    for seed in range(60):
+        with_a_line(3000 + seed).save(lined / f"{seed}.png")
+    wary = conceptlens.export(run, tmp_path / "wary", decline=lined)
+    again = conceptlens.calibrate(wary, films / "labels.csv", tmp_path / "again", split="all")
+    others = [with_a_line(4000 + seed) for seed in range(100)]
+    own = [film(["apical"] * (seed % 2), 4000 + seed)[0] for seed in range(100)]
+    assert declined(reader, others) < 0.1 and "fitted to 60 images" in again.card()
+    for model in (wary, again):
+        assert declined(model, others) > 0.9 and declined(model, own) < 0.05
+    with pytest.raises(InvalidData, match="can't tell the images of --decline from its own"):
+        conceptlens.export(run, tmp_path / "none", decline=films / "labels.csv")
 
 
 def test_a_black_margin_changes_no_probability(reader):

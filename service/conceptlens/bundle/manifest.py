@@ -159,6 +159,8 @@ class Manifest(Strict):
     """The sizes of the parts of the encoder's `features`, which familiarity judges one by one."""
     alterations: tuple[Transform, ...] = ()
     """Those of its own images that familiarity has a test for."""
+    counterexamples: int = Field(default=0, ge=0)
+    """To how many images that it must decline familiarity's last test was fitted."""
     intended_use: IntendedUse = IntendedUse()
     about: About = About()
     metrics: Measures = Measures()

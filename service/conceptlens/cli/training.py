@@ -203,6 +203,10 @@ def export(
         str | None,
         Option(metavar="FOLDER|MODEL", help="For parts: synthetic images to choose samples from."),
     ] = None,
+    decline: Annotated[
+        Path | None,
+        Option(metavar="DATA", help="Images like the model's own that it isn't meant for."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Turn a run into an ONNX bundle with its model card."""
@@ -210,5 +214,5 @@ def export(
     from conceptlens_training.export.bundle import export
 
     with Bars() as bars:
-        export(run, out, split, overwrite, bars, examples, int8, samples)
+        export(run, out, split, overwrite, bars, examples, int8, samples, decline)
     show_bundle(out, as_json)

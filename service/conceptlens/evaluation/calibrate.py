@@ -20,7 +20,7 @@ from ..util.text import counted
 from .calibration import calibrated, unfittable
 from .encoding import EncodedDataset, choose_split, encode_dataset, read_for, with_known_splits
 from .familiarity import familiar_to, fit_familiarity
-from .orientation import MOST_IMAGES, fit_tests
+from .orientation import MOST_IMAGES, LinearTests, fit_tests
 from .scores import mean_auroc, score
 from .selection import only_flagged_images, selective_labels
 from .thresholds import suited_to
@@ -115,10 +115,11 @@ def _fit(model: Model, fitted: EncodedDataset, points: OperatingPoints) -> Bundl
     if model.manifest.task == "exclusive" and (targets.sum(0) > 0).sum() < 2:
         raise InvalidData("Calibration needs images of at least two classes.")
     logits = model.classifier.logits(fitted.images.codes)
-    tests = None
+    tests = LinearTests.none(fitted.images.features.shape[1])
     if alterations := model.manifest.alterations:
         some = fitted.dataset.files[:: 1 + len(targets) // MOST_IMAGES]
         tests = fit_tests(model, np.stack([model.read(file).pixels for file in some]), alterations)
+    tests = tests.with_counterexamples_of(model.bundle, fitted.images.features)
     bundle = fit_familiarity(model, fitted.images.features, groups, None, tests)
     familiar, weights = (
         familiar_to(bundle, fitted.images.features),

@@ -43,13 +43,12 @@ def fit_familiarity(
     features: Floats,
     groups: Indexes,
     held_out: Floats | None,
-    tests: LinearTests | None,
+    tests: LinearTests,
 ) -> Bundle:
     """The model's bundle with its familiarity fitted, and with those further tests.
 
     Without held-out images, the limit comes from cross-validation over the groups.
     """
-    tests = tests or LinearTests((), np.zeros((features.shape[1], 0)), np.zeros(0))
     features = features.astype(np.float64)
     sizes = model.manifest.feature_blocks
     blocks = np.repeat(np.eye(len(sizes)), sizes, axis=0)  # (features, blocks)
@@ -69,7 +68,11 @@ def fit_familiarity(
     usual = np.quantile(distances, 0.95, axis=0) + 1e-9
     limit = np.quantile((distances / usual).max(1), 1 - FALSE_ALARMS, method="higher") + 1e-9
     fitted = Familiarity(*gaussians, blocks / (usual * limit), tests.weights, tests.offsets)
-    return model.bundle.changed({"familiarity.onnx": fitted.graph()}, alterations=tests.names)
+    return model.bundle.changed(
+        {"familiarity.onnx": fitted.graph()},
+        alterations=tests.names,
+        counterexamples=tests.counterexamples,
+    )
 
 
 def moved_to_another_lab(bundle: Bundle, features: Floats, folds: Indexes) -> Bundle:

@@ -2,14 +2,19 @@
 
 Such an image has all the usual textures, so the distances of `familiarity.py` often miss it. Here
 each alteration gets a linear test, fitted to the model's own images and their altered copies.
+Counterexamples, such as adults' X-rays for a model of children's, get one more such test.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from ..bundle.graphs import Familiarity
 from ..bundle.manifest import Transform
+from ..bundle.store import Bundle
+from ..errors import InvalidData
 from ..images import Pixels
 from ..runtime.model import Model
 from ..util.arrays import Floats
@@ -17,6 +22,7 @@ from .encoding import encode_all
 
 MOST_IMAGES = 1000
 _FOLDS = 5
+_LEAST_IMAGES = 50
 _FALSE_ALARMS = 0.003  # for each test
 _LEAST_CAUGHT = 0.5  # with less, the images have no way up that can be told
 _ALTERED: dict[Transform, Callable[[Pixels], Pixels]] = {
@@ -36,6 +42,35 @@ class LinearTests:
     names: tuple[Transform, ...]
     weights: Floats
     offsets: Floats
+    counterexamples: int = 0
+    """If there were any, theirs is the last test, and has no name."""
+
+    @classmethod
+    def none(cls, features: int) -> Self:
+        return cls((), np.zeros((features, 0)), np.zeros(0))
+
+    def _with(self, direction: Floats, offset: float) -> Self:
+        weights = np.column_stack([self.weights, direction])
+        return replace(self, weights=weights, offsets=np.append(self.offsets, offset))
+
+    def with_counterexamples(self, own: Floats, others: Floats) -> Self:
+        """Add a test that declines images with the `others` features."""
+        if min(len(own), len(others)) < _LEAST_IMAGES:
+            raise InvalidData(
+                f"--decline needs {_LEAST_IMAGES} readable images, and as many training images."
+            )
+        if not (test := _fitted_test(own, others)):
+            raise InvalidData("The model can't tell the images of --decline from its own.")
+        return replace(self._with(*test), counterexamples=len(others))
+
+    def with_counterexamples_of(self, bundle: Bundle, own: Floats) -> Self:
+        """Keep that bundle's test, if it has one. Its limit rises until images like `own` pass."""
+        if not (count := bundle.manifest.counterexamples):
+            return self
+        earlier = Familiarity.of(bundle.files["familiarity.onnx"])
+        direction, offset = earlier.tests[:, -1], float(earlier.offsets[-1])
+        excess = float(np.quantile(own @ direction + offset, 1 - _FALSE_ALARMS)) - 1
+        return replace(self._with(direction, offset - max(0, excess)), counterexamples=count)
 
 
 def altered(pixels: Pixels, alteration: Transform) -> Pixels:
@@ -56,22 +91,27 @@ def _discriminant(own: Floats, others: Floats) -> tuple[Floats, float]:
     return weights, float(-weights @ (own.mean(0) + others.mean(0)) / 2)
 
 
+def _fitted_test(own: Floats, others: Floats) -> tuple[Floats, float] | None:
+    """Return the weights and offset of a test, unless it fails in cross-validation."""
+    both = own.astype(np.float64), others.astype(np.float64)
+    folds = [np.arange(len(each)) % _FOLDS for each in both]
+    held_out = [np.empty(len(each)) for each in both]
+    for fold in range(_FOLDS):
+        direction, offset = _discriminant(both[0][folds[0] != fold], both[1][folds[1] != fold])
+        for scores, features, numbers in zip(held_out, both, folds, strict=True):
+            scores[numbers == fold] = features[numbers == fold] @ direction + offset
+    limit = max(0.0, float(np.quantile(held_out[0], 1 - _FALSE_ALARMS)))
+    if (held_out[1] > limit).mean() < _LEAST_CAUGHT:
+        return None
+    direction, offset = _discriminant(*both)
+    return direction, offset - limit + 1
+
+
 def fit_tests(model: Model, pixels: Pixels, wanted: Sequence[Transform]) -> LinearTests:
-    """Those of the wanted tests that work on these images, judged by cross-validation."""
-    names, weights, offsets = [], [], []
-    own = encode_all(model, [pixels]).features.astype(np.float64)
-    folds = np.arange(len(own)) % _FOLDS
-    for name in wanted if len(own) >= 10 * _FOLDS else ():
-        others = encode_all(model, [altered(pixels, name)]).features.astype(np.float64)
-        held_out = np.empty((2, len(own)))
-        for fold in range(_FOLDS):
-            direction, offset = _discriminant(own[folds != fold], others[folds != fold])
-            for scores, features in zip(held_out, (own, others), strict=True):
-                scores[folds == fold] = features[folds == fold] @ direction + offset
-        limit = max(0.0, float(np.quantile(held_out[0], 1 - _FALSE_ALARMS)))
-        if (held_out[1] > limit).mean() >= _LEAST_CAUGHT:
-            direction, offset = _discriminant(own, others)
-            names.append(name)
-            weights.append(direction)
-            offsets.append(offset - limit + 1)
-    return LinearTests(tuple(names), np.reshape(weights, (-1, own.shape[1])).T, np.array(offsets))
+    """Return those of the wanted tests that work on these images."""
+    own = encode_all(model, [pixels]).features
+    tests = LinearTests.none(own.shape[1])
+    for name in wanted if len(own) >= _LEAST_IMAGES else ():
+        if test := _fitted_test(own, encode_all(model, [altered(pixels, name)]).features):
+            tests = replace(tests._with(*test), names=(*tests.names, name))
+    return tests

@@ -210,6 +210,11 @@ def _limits(manifest: Manifest, concepts: ConceptTables) -> list[str]:
         limits.append(
             f"Familiarity has a test for images that are: {', '.join(manifest.alterations)}."
         )
+    if manifest.counterexamples:
+        limits.append(
+            f"Familiarity has a test that was fitted to {manifest.counterexamples:,} images which"
+            " the model must decline."
+        )
     if manifest.left_out_labels:
         names = _plain(", ".join(manifest.left_out_labels))
         limits.append(f"These classes had too few images to be learned: {names}.")

@@ -10,14 +10,13 @@ import torch
 
 from conceptlens.bundle.graphs import Familiarity, head_graph
 from conceptlens.bundle.lineage import Precision
-from conceptlens.bundle.manifest import FORMAT, HeadWeights, Label, Manifest, Transform
+from conceptlens.bundle.manifest import FORMAT, HeadWeights, Label, Manifest
 from conceptlens.bundle.store import Bundle, digests
 from conceptlens.concepts import Concepts
 from conceptlens.errors import InvalidData, InvalidRequest
 from conceptlens.evaluation.calibration import calibrated
-from conceptlens.evaluation.encoding import encode_all
-from conceptlens.evaluation.familiarity import familiar_to, fit_familiarity
-from conceptlens.evaluation.orientation import MOST_IMAGES, fit_tests
+from conceptlens.evaluation.familiarity import familiar_to
+from conceptlens.images import Pixels
 from conceptlens.reports.publish import check_destination, publish
 from conceptlens.runtime.model import Model
 from conceptlens.runtime.reference import with_reference
@@ -28,22 +27,18 @@ from ..core.exportable import Exportable, OutOfFold
 from ..core.graph_weights import WEIGHTS, weights_beyond
 from ..core.lineage import labels_known_to_be_reliable, splits_so_far
 from ..core.run import Run
-from ..data.cache import Cache, Rows, to_pixels
-from ..data.labs import as_at_other_labs, random_scales, zoomed
-from ..data.marks import with_marks
+from ..data.cache import Cache
 from ..methods import METHODS, open_run
 from ..methods.parts.pictures.samples import chosen_pictures, sample_files
 from ..parents import remember_export
 from .examples import example_patches
+from .familiarity import read_counterexamples, with_familiarity
 from .graphs import to_onnx
 from .int8 import ENCODER, check_quantised, quantised
 from .measure import with_scores
 from .parity import BATCH_SIZES, check_parity
 
 _LEAST_FOR_A_MEAN = 10  # images; the mean of fewer would be close to one patient's
-_MOST_FOR_FAMILIARITY = 10_000
-_MOST_VARIED = 1000
-_LEAST_FOR_A_LIMIT = 100  # validation images; with fewer, familiarity is cross-validated
 
 
 def _write_graphs(exportable: Exportable) -> dict[str, bytes]:
@@ -106,64 +101,17 @@ def _manifest(
     )
 
 
-def _foreign_alterations(run: Run[Any]) -> list[Transform]:
-    """Those that the training didn't teach the model to take. Colour images get none."""
-    if run.record.preprocessing.channels != 1:
-        return []
-    flips = run.config.augment.flips
-    alterations: list[Transform] = ["negative"]
-    if flips != "all":
-        alterations += ["upside down", "turned left", "turned right", "flipped"]
-    if flips not in ("all", "horizontal"):
-        alterations.append("mirrored")
-    return alterations
-
-
-def _features_as_trained(
-    model: Model, run: Run[Any], cache: Cache, rows: Rows, plain: Floats
-) -> tuple[Floats, Rows]:
-    """Add to the features of those images some of their copies as other laboratories would give.
-
-    A model that has learned from such copies is familiar with them. Return each one's image too.
-    """
-    strength = run.config.augment.labs
-    if not (strength and len(rows)):
-        return plain, rows
-    torch.manual_seed(0)
-    some = rows[:: max(2, len(rows) // _MOST_VARIED)]
-    batches = cache.batches(some, size=16)
-    zoom = strength * bool(run.config.augment.zoom)
-    scaled = (zoomed(images, random_scales(images, zoom)) for images in batches)
-    marked = (with_marks(each, run.config.augment.marks) for each in scaled)
-    varied = encode_all(model, (to_pixels(as_at_other_labs(each, strength)) for each in marked))
-    return np.vstack([plain, varied.features]), np.append(rows, some)
-
-
 def _fitted(
-    bundle: Bundle, run: Run[Any], cache: Cache, out_of_fold: OutOfFold | None, reporter: Reporter
+    bundle: Bundle,
+    run: Run[Any],
+    cache: Cache,
+    out_of_fold: OutOfFold | None,
+    counterexamples: Pixels | None,
+    reporter: Reporter,
 ) -> Bundle:
     """With familiarity fitted to the training images, and calibrated on held-out predictions."""
-    model = Model(bundle, "export")
-    train_rows = cache.rows("train", most=_MOST_FOR_FAMILIARITY)
-    val_rows = cache.rows("val")
-    train = encode_all(model, cache.chunks(train_rows))
-    val = encode_all(model, cache.chunks(val_rows)) if len(val_rows) else train.select(val_rows)
-    tests, alterations = None, _foreign_alterations(run)
-    if alterations and not model.encoder.features_are_errors:
-        tests = fit_tests(model, cache.pixels[cache.rows("train", most=MOST_IMAGES)], alterations)
-        if dropped := [name for name in alterations if name not in tests.names]:
-            reporter.note(
-                f"The model can't tell its own images from those that are: {', '.join(dropped)}."
-                " It will assess such images. More training images may help."
-            )
-    features, sources = _features_as_trained(model, run, cache, train_rows, train.features)
-    held_out, held_sources = _features_as_trained(model, run, cache, val_rows, val.features)
-    is_derived = run.record.kind == "parts" and run.record.lineage.parent
-    if (out_of_fold or is_derived) and len(val_rows) < _LEAST_FOR_A_LIMIT:
-        groups = cache.groups[np.append(sources, held_sources)]
-        bundle = fit_familiarity(model, np.vstack([features, held_out]), groups, None, tests)
-    else:
-        bundle = fit_familiarity(model, features, cache.groups[sources], held_out, tests)
+    model, val_rows = Model(bundle, "export"), cache.rows("val")
+    bundle, val = with_familiarity(model, run, cache, bool(out_of_fold), counterexamples, reporter)
     if not bundle.manifest.labels:
         return bundle
     rows = cache.labelled("val")
@@ -193,8 +141,8 @@ def _fitted(
 def _fitted_like(bundle: Bundle, earlier: Bundle, weights: Mapping[str, torch.Tensor]) -> Bundle:
     """With all that was fitted for an earlier bundle of the same model, and with its history."""
     files = {name: earlier.files[name] for name in ("head.onnx", "familiarity.onnx", ENCODER)}
-    kept = ("head", "labels", "concepts", "feature_blocks", "alterations", "metrics")
-    history = ("concept_space", "lineage", "training")
+    kept = ("head", "labels", "concepts", "feature_blocks", "alterations", "counterexamples")
+    history = ("metrics", "concept_space", "lineage", "training")
     files[WEIGHTS] = weights_beyond({**bundle.files, **files}, weights)
     return bundle.changed(
         files, **{name: getattr(earlier.manifest, name) for name in kept + history}
@@ -211,11 +159,13 @@ def export(
     examples: bool = False,
     int8: bool | None = None,
     samples: str | None = None,
+    decline: Path | None = None,
 ) -> None:
     """`split` names the images for the card's figures: by default test, if there are any.
 
     With `examples`, the bundle also holds patches of real training images. Without `int8`, it has
     the precision of its parent. `samples` is a folder of synthetic images, or a model with some.
+    `decline` has images that the model should find unfamiliar.
     """
     run = open_run(folder)
     method = METHODS[run.record.kind]
@@ -231,6 +181,7 @@ def export(
     if samples and run.record.kind != "parts":
         raise InvalidRequest("--samples is for parts models. The others draw their own.")
     candidates = sample_files(samples) if samples else None
+    counterexamples = read_counterexamples(decline, run.record.preprocessing) if decline else None
     split = "train" if has_folds else split or ("test" if len(cache.rows("test")) else "val")
     if not len(cache.rows(split)):
         raise InvalidData(f"The run has no {split} images to measure on.")
@@ -250,7 +201,7 @@ def export(
     if int8 is not None:
         precision = "int8" if int8 else "float32"
     names = run.inherited_names(earlier.manifest) if earlier else run.names()
-    if earlier and earlier.manifest.lineage.precision == precision:
+    if earlier and earlier.manifest.lineage.precision == precision and not decline:
         bundle = _fitted_like(bundle, earlier, exportable.weights)
     else:
         if precision == "int8":
@@ -260,7 +211,7 @@ def export(
             check_quantised(exact, bundle, cache, reporter)
         if exportable.checked_concepts:
             bundle = bundle.changed(concepts=exportable.checked_concepts(Model(bundle, out.name)))
-        bundle = _fitted(bundle, run, cache, exportable.out_of_fold, reporter)
+        bundle = _fitted(bundle, run, cache, exportable.out_of_fold, counterexamples, reporter)
         if earlier:
             bundle = bundle.changed(concept_space=earlier.manifest.concept_space)
     bundle = replace(bundle, splits=splits_so_far(run, cache).content())
