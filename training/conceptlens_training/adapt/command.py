@@ -33,7 +33,16 @@ _OTHER_KINDS = {
     "clap": "`train clap DATA --from MODEL` with a few hundred images, or `calibrate`",
     "icsn": "`revise` with examples of each slot",
 }
-_DEPENDENCE = 1.5  # the folds share most of their images, so each image counts for less than one
+# The folds share most of their images, and the laboratory's mix of labels is unknown. So each image
+# counts for a half, unless that makes the interval too much wider than usual to be of use.
+_DESIGN_EFFECT, _MOST_WIDENING = 2, 1.5
+
+
+def _interval(share: float, groups: int) -> tuple[float, float]:
+    ends = np.array(wilson(share, groups / _DESIGN_EFFECT))
+    kept = min(1, _MOST_WIDENING * np.ptp(wilson(share, groups)) / np.ptp(ends))
+    low, high = share + kept * (ends - share)
+    return float(low), float(high)
 
 
 def _scores(model: Model, encoded: Encoded, images: LocalImages) -> Scores:
@@ -44,8 +53,9 @@ def _scores(model: Model, encoded: Encoded, images: LocalImages) -> Scores:
     if manifest.task != "exclusive":
         return scores
     shares = {name: getattr(scores, name) for name in ("accuracy", "accuracy_if_always_answered")}
-    count = scores.groups / _DEPENDENCE
-    intervals = {f"{n}_interval": wilson(e, count) for n, e in shares.items() if e is not None}
+    intervals = {
+        f"{n}_interval": _interval(e, scores.groups) for n, e in shares.items() if e is not None
+    }
     return scores.model_copy(update=intervals)
 
 
