@@ -269,7 +269,8 @@ def _decode_grey_jpeg(
     # Averaging before a table equals averaging after it only if the table is a straight line.
     straight = np.abs(table - np.linspace(table[0], table[-1], 256)).max() <= 1
     box = raster.draft(image, "L", at_least) if straight else None
-    return image.convert("L").point(table.tolist()), box
+    grey = image.convert("L")
+    return grey if np.array_equal(table, range(256)) else grey.point(table.tolist()), box
 
 
 def _to_image(stored: NDArray[Any], dataset: Dataset, rule: depth.Rule) -> Image.Image:

@@ -9,6 +9,7 @@ import faulthandler
 import importlib
 import json
 import os
+import signal
 import struct
 import subprocess
 import sys
@@ -27,9 +28,6 @@ _DATA, _REFUSAL, _FAULT = b"d", b"r", b"f"
 # In a Bento, the package's folder isn't on a new interpreter's path.
 _IMPORT_ROOT = Path(__file__).parents[__name__.count(".")]
 _START = f"import sys; sys.path.append(sys.argv[1]); import {__name__} as w; w.serve(sys.argv[2])"
-
-_crash_reports: int | None = None
-"""In a worker, the file descriptor from which its caller reads after a crash."""
 
 
 class WorkerRefused(ConceptLensError):
@@ -115,26 +113,28 @@ class WorkerProcess:
         self._process.kill()
         assert self._process.stderr
         report = b"" if self._process.stderr.closed else self._process.communicate()[1]
-        return f"{report.decode(errors='replace')}Exit status {self._process.returncode}."
+        status = self._process.returncode
+        end = "Timeout." if status == -signal.SIGALRM else f"Exit status {status}."
+        return report.decode(errors="replace") + end
 
 
 @contextlib.contextmanager
 def deadline(seconds: float) -> Iterator[None]:
     """In a worker: ends the process if the block takes longer, even while C code holds the GIL."""
-    assert _crash_reports is not None
-    faulthandler.dump_traceback_later(seconds, exit=True, file=_crash_reports)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         yield
     finally:
-        faulthandler.cancel_dump_traceback_later()
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def serve(module: str) -> None:
     """The worker's side: answers requests with the module's `handle` until its input ends."""
-    global _crash_reports
     replies = os.fdopen(os.dup(1), "wb")
-    _crash_reports = os.dup(2)
-    faulthandler.enable(_crash_reports)
+    crash_reports = os.dup(2)  # the caller reads them after a crash
+    faulthandler.enable(crash_reports)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)  # so that a `deadline` ends the process
+    faulthandler.register(signal.SIGALRM, crash_reports, chain=True)
     discarded = os.open(os.devnull, os.O_WRONLY)
     os.dup2(discarded, 1)  # decoders print, and may quote a patient's file
     os.dup2(discarded, 2)
