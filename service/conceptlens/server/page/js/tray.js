@@ -89,7 +89,8 @@ export function tray() {
     const cases = state.images.map((image) => caseSoFar(image, state.model));
     const failed = cases.filter((each) => each.error).length;
     filter.hidden = !failed;
-    const isHidden = state.chosen !== inSight && state.chosen && !caseSoFar(state.chosen, state.model).error;
+    const isHidden =
+      state.chosen !== inSight && state.chosen && !caseSoFar(state.chosen, state.model).error;
     onlyFailed.checked &&= failed > 0 && !isHidden;
     failures.textContent = `Show only the ${failed} not read`;
 
@@ -102,8 +103,7 @@ export function tray() {
     state.images.forEach((image, place) => {
       if (!items.has(image)) list.append(items.set(image, item(image)).get(image).element);
       items.get(image).update();
-      items.get(image).element.hidden =
-        onlyFailed.checked && !cases[place].error;
+      items.get(image).element.hidden = onlyFailed.checked && !cases[place].error;
     });
     if (state.chosen !== inSight) reveal(list, items.get(state.chosen)?.element);
     inSight = state.chosen;

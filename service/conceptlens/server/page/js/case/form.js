@@ -117,9 +117,7 @@ export function reportForm(model, found, signal) {
     h(
       "div.on-screen",
       valueLegend("the model's", "yours"),
-      hint(
-        "Press a value to set it, and again to take it back; or use the arrows and its number.",
-      ),
+      hint("Press a value to set it, and again to take it back; or use the arrows and its number."),
     ),
   );
   const update = keepingUp(async () => {

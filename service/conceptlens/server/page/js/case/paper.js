@@ -13,7 +13,11 @@ export function everyFinding(model, found) {
   const reason = ({ concept, amount }, place, all) => {
     if (concept.note) notes.add(`${concept.name}: ${concept.note}`);
     const level = typeOf(concept).level(concept, ownValue(found, concept));
-    return [labelText(concept.name), dagger(concept), `, ${level} (${signed(amount)})${place + 1 < all.length ? ";" : "."} `];
+    return [
+      labelText(concept.name),
+      dagger(concept),
+      `, ${level} (${signed(amount)})${place + 1 < all.length ? ";" : "."} `,
+    ];
   };
   const line = (name) => {
     const label = found.prediction.labels.find((each) => each.name === name);

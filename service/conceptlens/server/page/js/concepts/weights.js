@@ -10,7 +10,9 @@ export const usedSlots = (concept) =>
 
 /** One scale for all the model's concepts or slots, so that they can be compared. */
 function largestWeight(model) {
-  const weighted = model.concepts.flatMap((each) => (each.slots ? usedSlots(each) : (each.values ?? each)));
+  const weighted = model.concepts.flatMap((each) =>
+    each.slots ? usedSlots(each) : (each.values ?? each),
+  );
   return Math.max(1e-6, ...weighted.flatMap(({ weights }) => Object.values(weights).map(Math.abs)));
 }
 
@@ -86,6 +88,8 @@ export function valueWeights(model, concept) {
     h("h3", "Values, and their weight for each label"),
     table(["Value", "In training", ...model.labels.map(labelName)], concept.values.map(row)),
     !concept.reliable &&
-      hint("Unreliable: it agreed with people no better than chance, and counts only once it is set."),
+      hint(
+        "Unreliable: it agreed with people no better than chance, and counts only once it is set.",
+      ),
   ];
 }

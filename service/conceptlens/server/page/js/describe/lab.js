@@ -32,7 +32,11 @@ function howTheyDiffer(model) {
 export function anotherLabNotice(model, signal) {
   const place = h("div.lab-notice.on-screen");
   const canAdapt = model.kind === "parts";
-  const link = h("a.button.small", { href: viewAddress(model, "lab") }, "From another lab? Adapt the model");
+  const link = h(
+    "a.button.small",
+    { href: viewAddress(model, "lab") },
+    "From another lab? Adapt the model",
+  );
   const show = () => {
     const text = howTheyDiffer(model);
     if (text !== place.dataset.text)

@@ -23,7 +23,9 @@ function contribution(model, changes, found, concept, label) {
   if (!joining.length) return label.contributions[concept.id];
   const members = [concept, ...joining];
   const share = members.reduce((sum, each) => sum + resultOf(found.prediction, each).share, 0);
-  return activationOf(members[0], share) * Math.max(...members.map(({ weights }) => weights[label.name]));
+  return (
+    activationOf(members[0], share) * Math.max(...members.map(({ weights }) => weights[label.name]))
+  );
 }
 
 /** The labels that would be predicted, or null. */
