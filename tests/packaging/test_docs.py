@@ -1,4 +1,4 @@
-"""The manual's commands and requests run, its links lead somewhere, and its reference is current."""
+"""The manual's commands run, its links lead somewhere, and its reference is current."""
 
 import os
 import re

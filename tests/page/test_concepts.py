@@ -28,18 +28,18 @@ def test_a_concept_has_its_traversal_its_weights_and_the_users_extremes(user, si
 
 def test_a_name_stays_text_and_reaches_later_predictions_and_other_processes(user, site, names):
     page, name = user.open("chestxray14", "concepts"), "<b>drain</b> & 管"
-    title = user.region("Concept c9").locator("h2")
-    user.press("Name and note", within="Concept c9")
+    title = user.region("Concept c8").locator("h2")
+    user.press("Name and note", within="Concept c8")
     page.get_by_role("textbox", name="Note").fill("<script>seen</script>")
     user.press("Save")
-    expect(user.region("Concept c9").locator(".note")).to_have_text("<script>seen</script>")
+    expect(user.region("Concept c8").locator(".note")).to_have_text("<script>seen</script>")
     expect(title).to_contain_text("model-labelled")
 
-    user.press("Name and note", within="Concept c9")
+    user.press("Name and note", within="Concept c8")
     page.get_by_role("textbox", name="Name").fill(name)
     page.keyboard.press("Enter")
-    expect(title).to_have_text(f"c9 {name}")
-    expect(user.region("Concept c9").get_by_role("button", name="Name and note")).to_be_focused()
+    expect(title).to_have_text(f"c8 {name}")
+    expect(user.region("Concept c8").get_by_role("button", name="Name and note")).to_be_focused()
     user.go("Model")
     expect(page.get_by_role("cell", name=name)).to_be_visible()
 
@@ -98,10 +98,11 @@ def test_a_save_whose_answer_is_lost_says_so_and_can_be_repeated(user):
 
 def test_retired_concepts_become_feedback_and_one_concept_must_stay(user, tmp_path):
     page = user.open("chestxray14", "concepts")
-    for concept in ("c1", "c2", "c6", "c8"):
+    for concept in ("c1", "c2", "c4", "c6", "c7", "c8"):
         user.press("Retire", within=f"Concept {concept}")
     expect(page.get_by_role("button", name="Retire")).to_be_disabled()
     user.press("Keep", within="Concept c2")
     user.region("Feedback").get_by_role("button", name="Undo").first.click()
     feedback = read_feedback(user.download_feedback(tmp_path))
-    assert ClapRevision(feedback, Bundle.read(find("chestxray14")).manifest).retired == {"c6", "c8"}
+    revision = ClapRevision(feedback, Bundle.read(find("chestxray14")).manifest)
+    assert revision.retired == {"c4", "c6", "c7", "c8"}

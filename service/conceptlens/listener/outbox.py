@@ -64,6 +64,7 @@ class Outbox:
         for row in sent:
             if row.is_report:
                 self._metrics.time_to_result.observe(time.time() - row.waiting_since)
+                log("info", "A study's report was sent.")
         self._metrics.results.labels("sent").inc(len(sent))
         self._metrics.results.labels("refused").inc(len(refused))
         for cause in set(refused.values()):

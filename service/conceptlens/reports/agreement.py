@@ -13,6 +13,10 @@ _F1_LEGEND = (
     " label under another name would score as in the columns 'from the label'. The AUROC within a"
     " label shows that the model sees the thing itself: 0.5 is chance."
 )
+_TOO_FEW = (
+    "A dash means that too few images of one label differ in that concept. With few images, train"
+    " with --folds 5, which measures on all of them."
+)
 _CORRECTIONS_LEGEND = (
     "That is the labels' accuracy on {:,} described images, if the model always answered, after a"
     " person has set so many concepts to their true values."
@@ -41,6 +45,8 @@ def agreement_blocks(
     blocks: list[Table | str] = []
     if categorical := [each for each in entries if each.macro_f1 is not None]:
         blocks += [_categorical(categorical), _F1_LEGEND]
+        if all(each.auroc_within_label is None for each in categorical):
+            blocks.append(_TOO_FEW)
     if numeric := [each for each in entries if each.macro_f1 is None]:
         rows = [["Concept", "Images", "Mean absolute error", "The same from the label"]]
         for each in numeric:

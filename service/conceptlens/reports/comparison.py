@@ -7,7 +7,7 @@ from ..evaluation.compare import Comparison
 from ..util.files import write_atomically
 from ..util.text import Table, as_html, counted
 from .report import check_report_name, render_page, thumbnail
-from .tables import MEASURES
+from .tables import DECLINING, MEASURES
 
 _MOST_PICTURES = 24  # at each end of the changed cases
 
@@ -34,7 +34,7 @@ def changes_in_words(comparison: Comparison) -> str:
     return (
         f"The decision changed for {len(comparison.changed):,} of"
         f" {counted(comparison.images, 'image')}. The second model has more labels right in"
-        f" {better:,} of them, and fewer in {worse:,}."
+        f" {better:,} of them, and fewer in {worse:,}. {DECLINING}"
     )
 
 

@@ -11,6 +11,10 @@ from ..util.text import Table, label_text
 
 _POORLY_CALIBRATED = 0.1
 
+DECLINING = (
+    "Figures about decisions are of what the model reports: an image that isn't assessed, or a"
+    " label that is uncertain, counts as no right answer."
+)
 MEASURES = {
     "mean_auroc": "Mean AUROC",
     "accuracy": "Accuracy",
@@ -76,8 +80,7 @@ def remarks(scores: Scores) -> list[str]:
         )
     texts = [
         f"Intervals are 95%, from resampling {resampled}",
-        "Figures about decisions are of what the model reports: an image that isn't assessed, or a"
-        " label that is uncertain, counts as no right answer.",
+        DECLINING,
     ]
     if scores.too_rare:
         texts.append(

@@ -53,7 +53,7 @@ def check_labels_fit(model: Model, logits: Floats, targets: Floats, distance: fl
         raise InvalidData(
             f"These images seem to show something other than what {model.id.name} was trained on."
             " No change of colour or scale makes them like its own, and it can't tell their labels"
-            " apart. Train a new model for them."
+            " apart. If you gave under five a label, give more. Otherwise, train a new model."
         )
     if auroc < min(_ENOUGH_AUROC, 0.5 + _SIGNIFICANCE * error):
         raise InvalidData(

@@ -57,7 +57,8 @@ def read_local_data(model: Model, data: Path, unlabelled: Path | None, columns: 
         dataset = dataset.select(np.setdiff1d(np.arange(len(dataset.files)), test))
         dataset = dataset.noting("The test split is left out, for `conceptlens compare`.")
     if unlabelled:
-        dataset = dataset.joined(read_images_or_dataset(unlabelled))
+        own, dataset = len(dataset.files), dataset.joined(read_images_or_dataset(unlabelled))
+        dataset = dataset.noting(f"--unlabelled adds {len(dataset.files) - own:,} to its {own:,}.")
     return _not_too_many(dataset)
 
 
