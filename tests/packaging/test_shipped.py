@@ -20,7 +20,10 @@ def test_a_shipped_bundle_comes_from_its_config_and_has_distinct_named_concepts(
     model, config = conceptlens.load(name), read_config("clap", ROOT / f"configs/{name}.toml", {})
     info, manifest = model.info(), model._model.manifest
     prose = {"about": info.about, "intended_use": info.intended_use}
-    assert stored_config("clap", manifest.training).model_copy(update=prose) == config
+    stored = stored_config("clap", manifest.training).model_copy(update=prose)
+    pinned = {"clap": {"backbone"}}
+    assert stored.model_dump(exclude=pinned) == config.model_dump(exclude=pinned)
+    assert (manifest.backbone or "").partition("@")[0] == (config.clap.backbone or "")
     assert sum(file.stat().st_size for file in model._model.folder.iterdir()) < 6_000_000
     assert info.about.credit in model.card() and info.version in model.card()
     assert all(each.model_labelled and each.name in model.card() for each in info.concepts)
@@ -91,7 +94,7 @@ def test_the_card_is_true_on_the_test_split(real_data, name):
     assert {
         "tomato": ranked >= 0.96,
         "pneumonia": normal >= 0.98,
-        "chestxray14": scores.mean_auroc >= 0.65,
+        "chestxray14": scores.mean_auroc >= 0.7 and (scores.normals_flagged or 0) <= 0.25,
         "chest": scores.mean_auroc >= 0.7 and (scores.normals_flagged or 0) <= 0.25,
         "leaves": ranked >= 0.955,
         "blood": ranked >= 0.98,
@@ -147,3 +150,16 @@ def test_an_adults_dicom_gets_a_warning_from_the_childrens_model(real_data):
     for path, _ in originals(real_data, "dicom"):
         warnings = model.predict(path).warnings
         assert "outside_intended_use" in [warning.code for warning in warnings]
+
+
+def test_the_childrens_model_declines_adults_and_upside_down_x_rays_without_tags(real_data):
+    model = conceptlens.load("pneumonia")
+    with (real_data / "chest/labels.csv").open() as table:
+        rows = [row for row in csv.DictReader(table) if row["split"] == "test"]
+    adults = [real_data / "chest" / row["file"] for row in rows]
+    children = [Image.open(path) for path, _ in originals(real_data, "pneumonia")]
+    own, grown, turned = (
+        np.mean([each.familiar for each in model.predict_batch(images)])
+        for images in (children, adults, [each.rotate(180) for each in children])
+    )
+    assert own >= 0.9 and grown <= 0.1 and turned == 0
