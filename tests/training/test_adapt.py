@@ -1,12 +1,16 @@
 """`adapt`: a few images of another laboratory make a model work there, or it says why not."""
 
 import csv
+from contextlib import closing
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import conceptlens
+from conceptlens.cases.opening import open_store
+from conceptlens.cases.records import GivenVerdict
+from conceptlens.cases.worklist import Query
 from conceptlens.errors import InvalidData, Unsupported
 from conceptlens.images import Preprocessing, open_image
 from described import lesion
@@ -135,6 +139,21 @@ def test_nothing_is_written_for_the_models_own_kind_of_image(parent, tmp_path):
     with pytest.raises(InvalidData, match="doesn't help"):
         conceptlens.adapt(parent, write_table(tmp_path / "data", rows), tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_case_stores_verdicts_are_labels_though_no_case_was_drawn(parent, others, tmp_path):
+    rows = list(lesions_of(12))
+    images, folder = write_table(tmp_path / "few", rows), tmp_path / "store"
+    (images / "labels.csv").unlink()
+    options = ["--out", tmp_path / "r.csv", "--cases", folder, "--review-share", 1e-6]
+    command("score", images, "--model", parent._model.folder, *options, "--workers", 1)
+    with closing(open_store(folder)) as store:
+        for case in store.page(Query()).cases:
+            label = rows[int(case.name.removesuffix(".png"))][1]
+            store.give_verdict(case.id, GivenVerdict(labels={label: True}), "a reviewer", None)
+    local = conceptlens.adapt(parent, folder, tmp_path / "local")
+    assert local.info().metrics.scores.images == 12
+    assert conceptlens.evaluate(local, others).scores.accuracy > 0.8
 
 
 def test_another_kind_of_model_is_told_what_to_use(model, others, tmp_path):
