@@ -39,7 +39,7 @@ def test_every_link_leads_to_a_file_and_a_heading():
 
 @pytest.mark.training
 def test_the_reference_is_what_the_code_says():
-    for path, text in runpy.run_path(ROOT / "docs/generate.py")["pages"]().items():
+    for path, text in runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]().items():
         assert path.read_text() == text, "Run python docs/generate.py"
 
 

@@ -165,11 +165,11 @@ def test_a_corrected_backbone_can_use_the_same_folder(train, tmp_path):
     assert (tmp_path / "run/concepts.png").exists()
 
 
-def test_only_parts_takes_a_backbone():
+def test_icsn_takes_no_backbone():
     from conceptlens_training.methods import METHODS
 
     with pytest.raises(InvalidRequest, match="backbone"):
-        METHODS["clap"].settings_for_backbone("any")
+        METHODS["icsn"].settings_for_backbone("any")
 
 
 def test_a_bundle_goes_on_to_new_labels(signs_bundle, discs, tmp_path):

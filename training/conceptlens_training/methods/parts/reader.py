@@ -81,8 +81,8 @@ class Finder(nn.Module):
 
 def outline_of(logits: Tensor) -> Tensor:
     """Keep of a finder's map the part that is nearly as sure as its peak, and joined to it."""
-    chances = logits.sigmoid()
-    share = chances / chances.amax((2, 3), keepdim=True).clamp(min=1e-12)
+    log_chances = -F.softplus(-logits)  # ONNX Runtime's sigmoid is too coarse near zero
+    share = (log_chances - log_chances.amax((2, 3), keepdim=True)).exp()
     candidates = ((share - 0.3) / 0.4).clamp(0, 1)
     joined = candidates * (logits >= logits.amax((2, 3), keepdim=True))
     for _ in range(max(2, logits.shape[2] // 4)):
