@@ -24,6 +24,7 @@ from trials import Figures, Silent, Trial, arguments, cached, run_all, show
 ACCURACY = 0.972  # over images x labels, each probability cut at 0.5
 PAPER = Path(__file__).parents[1] / "configs/paper/plantvillage.toml"
 CHECK_EVERY = 100
+PAPERS_STEPS = 150_000
 
 
 def new_stage(trial: Trial, steps: int, **settings: object) -> tuple[Clap, Run, Cache]:
@@ -44,7 +45,7 @@ def accuracy(stage: Clap, cache: Cache, trial: Trial, split: str) -> float:
 def count_steps(trial: Trial) -> Figures:
     """The paper's rate is constant, so one run will do. Ours falls, so each length is a run."""
     if trial.name == "paper":
-        stage, _, cache = new_stage(trial, trial.options.steps or trial.options.usual_steps)
+        stage, _, cache = new_stage(trial, trial.options.steps)
         for steps in range(1, stage.steps + 1):
             take_step(stage, trial.seed, steps - 1)
             if steps % CHECK_EVERY == 0 and accuracy(stage, cache, trial, "val") >= ACCURACY:
@@ -53,9 +54,7 @@ def count_steps(trial: Trial) -> Figures:
         for steps in (round(60 * 1.5**rung) for rung in itertools.count()):
             stage, run, cache = new_stage(trial, steps)
             train_stage(stage, run, Silent())
-            if accuracy(stage, cache, trial, "val") >= ACCURACY or steps >= (
-                trial.options.steps or trial.options.usual_steps
-            ):
+            if accuracy(stage, cache, trial, "val") >= ACCURACY or steps >= trial.options.steps:
                 break
     return {
         "steps": steps,
@@ -76,7 +75,8 @@ def seconds_per_step(trial: Trial, seconds: float = 4) -> float:
 
 
 if __name__ == "__main__":
-    parser = arguments(__doc__, steps=150_000)
+    parser = arguments(__doc__, steps=PAPERS_STEPS)
+    parser.set_defaults(steps=PAPERS_STEPS)  # the most that either side may take
     parser.add_argument("tomato", type=Path)
     parser.set_defaults(batch_size=64)  # our default; the paper's config has its own
     options = parser.parse_args()
