@@ -23,6 +23,9 @@ class IcsnConfig(Strict):
     """The length of a concept encoding and of a prototype: the paper's Q."""
     continuous: int = Field(default=0, ge=0, le=64)
     """The length of the continuous read-out, for what no concept describes."""
+    embedding_norm: bool = False
+    """Batch normalisation after the decoder's first layer, as the paper's authors have it. The
+    paper's loss alone needs it, or the encoder saturates to make its soft codes heard."""
     temperatures: tuple[Annotated[float, Field(gt=0)], ...] = Field(
         default=(0.3, 0.1, 0.01), min_length=1
     )

@@ -31,7 +31,14 @@ from .stage import PairStage
 class IcsnMethod(Method[IcsnTraining]):
     config_type = IcsnTraining
     revision_type = IcsnRevision
-    shape_settings = ("image_size", "icsn.slots", "icsn.width", "icsn.encoding", "icsn.continuous")
+    shape_settings = (
+        "image_size",
+        "icsn.slots",
+        "icsn.width",
+        "icsn.encoding",
+        "icsn.continuous",
+        "icsn.embedding_norm",
+    )
 
     def settings_for_concept_columns(self, columns: Sequence[str]) -> dict[str, Any]:
         return {"icsn": {"attributes": columns}}

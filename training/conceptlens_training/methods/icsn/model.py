@@ -72,6 +72,7 @@ class Icsn(nn.Module):
         # One input layer for each concept, so that a concept can be added.
         self.embeddings = nn.ModuleList(nn.Linear(count, 96, bias=False) for count in slots)
         self.style_embedding = nn.Linear(max(1, config.continuous), 96)
+        self.embedding_norm = nn.BatchNorm1d(96) if config.embedding_norm else nn.Identity()
         self.decoder = nn.Sequential(
             nn.ReLU(),
             nn.Linear(96, 2 * w * 4 * 4),
@@ -106,7 +107,7 @@ class Icsn(nn.Module):
         x = self.style_embedding(style)
         for embedding, code in zip(self.embeddings, codes, strict=True):
             x = x + embedding(code)
-        return self.decoder(x).float() * 0.25 + 0.5
+        return self.decoder(self.embedding_norm(x)).float() * 0.25 + 0.5
 
     def winners(self, images: Tensor) -> Tensor:
         """(images, concepts): the slot numbers."""
