@@ -29,6 +29,7 @@ ROWS = {
     "CCVAE": (for_clap.Ccvae, {}),
     "SENN": (for_clap.Senn, {}),
     "CLAP without the factor search": (for_clap.Clap, {"factors": 0}),
+    "CLAP with 20 style latents": (for_clap.Clap, {"styles": 20}),
     "CLAP without sparsity": (for_clap.Clap, {"sparsity": 0}),
     "CLAP, prediction only": (for_clap.PredictionOnly, {}),
     "CLAP with one label": (for_clap.Clap, {}),
