@@ -103,7 +103,9 @@ def choice(data: Path, work: Path, split: str, draws: int = 2) -> None:
         )
         with chosen.open(encoding="utf-8-sig") as file:
             files = [str((folder / row["file"]).resolve()) for row in csv.DictReader(file)]
-        for_training = [each for each in files if each in cells.first(LABELLED - VALIDATION)]
+        for_training = [
+            each for each in files[: 2 * FURTHER] if each in cells.first(LABELLED - VALIDATION)
+        ]
         ways = {
             "describe": cells.first(FIRST) + for_training[:FURTHER],
             "lot": cells.first(FIRST + FURTHER),

@@ -215,7 +215,7 @@ FilePath = str | os.PathLike[str]
 
 
 def describe(model: Model | FilePath, data: FilePath, out: FilePath, *, count: int = 100) -> Path:
-    """Write a label table of the images most worth describing next, with the model's guesses."""
+    """Write the data as a table whose first rows are the images most worth describing next."""
     run_description(_loaded(model), data, Path(out), count)
     return Path(out)
 

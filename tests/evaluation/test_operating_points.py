@@ -120,6 +120,20 @@ def test_a_class_below_its_wanted_probability_is_uncertain(model, discs, tmp_pat
         conceptlens.calibrate(model, discs, tmp_path / "n", specificity=0.9, ppv=0.9)
 
 
+def test_a_model_isnt_judged_on_the_images_that_calibrated_it(marks_model, marks_table, tmp_path):
+    def first(count):
+        rows = [f"{marks_table.parent}/{n}.png,{n % 2},{n // 2 % 2}" for n in range(count)]
+        (table := tmp_path / f"{count}.csv").write_text("\n".join(["file,bright,dark", *rows]))
+        return table
+
+    here = conceptlens.calibrate(marks_model, first(100), tmp_path / "here")
+    with pytest.raises(InvalidData, match="All these images trained or calibrated"):
+        conceptlens.compare(marks_model, here, first(100))
+    assert conceptlens.compare(marks_model, here, first(160)).images == 60
+    assert conceptlens.evaluate(here, first(160), split="all").scores.images == 160
+    conceptlens.calibrate(here, first(100), tmp_path / "again")
+
+
 def test_labels_known_only_where_the_model_fired_are_refused_without_weights(
     marks_model, marks_table, tmp_path
 ):
@@ -130,9 +144,10 @@ def test_labels_known_only_where_the_model_fired_are_refused_without_weights(
         cells = f"{bright if looked_at else ''},{dark},{1 if bright else 10}"
         rows.append(f"{marks_table.parent}/{index}.png,{cells}")
     (table := tmp_path / "t.csv").write_text("\n".join(rows))
-    notes = conceptlens.evaluate(marks_model, table).notes
-    assert any("where the model fired" in note and "bright (" in note for note in notes)
-    assert not any("dark (" in note for note in notes)
+    with pytest.raises(InvalidData, match=r"didn't: bright \([^)]*\)\. So"):
+        conceptlens.evaluate(marks_model, table)
+    with pytest.raises(InvalidData, match="--weight-column"):
+        conceptlens.compare(marks_model, marks_model, table)
     with pytest.raises(InvalidData, match="--weight-column"):
         conceptlens.calibrate(marks_model, table, tmp_path / "refused")
     assert not (tmp_path / "refused").exists()

@@ -2,12 +2,14 @@
 
 import os
 import time
+from contextlib import closing
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from conceptlens.cases import deleting
+from conceptlens.cases.database import Database
 from conceptlens.cases.opening import plan_store
 from conceptlens.cases.records import GivenVerdict
 from conceptlens.cases.sample import reviewed_sample
@@ -156,3 +158,5 @@ def test_sqlite_is_refused_on_a_network_drive(bench, kind, tmp_path, monkeypatch
     with pytest.raises(InvalidRequest, match=f"{kind}.*--database"):
         plan_store(bench.model.manifest, tmp_path / "new")
     assert "Warning" in bench.store.in_words()  # one that exists must go on opening
+    with closing(Database(tmp_path, None)) as database, database.reading() as connection:
+        assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "delete"

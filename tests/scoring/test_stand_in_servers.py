@@ -12,6 +12,7 @@ import pydicom
 import pytest
 import requests
 
+import conceptlens
 from conceptlens.dicom import ServerUnusable
 from conceptlens.dicom.credentials import Tls
 from conceptlens.dicom.listing import Listing
@@ -93,14 +94,24 @@ def test_every_instance_is_listed_once(faults):
         listing = Listing(server, {})
         listed = [instance for _, _, instance in listing.instances()]
     assert sorted(listed) == sorted(f"{s}.{n}" for s in range(STUDIES) for n in range(INSTANCES))
-    assert not listing.notes
+    assert not (listing.notes or listing.missing)
 
 
 def test_a_cap_that_no_search_gets_around_is_said():
     with standing_in(archive(cap=4, day=lambda study: 1 + study // 8)) as server:
         listing = Listing(server, {})
         assert len(list(listing.instances())) < STUDIES * INSTANCES
-    assert "lists only 4 studies" in " ".join(listing.notes)
+    assert "lists only 4 studies" in " ".join(listing.missing.values())
+
+
+def test_what_a_server_holds_back_is_a_failed_row(marks_bundle, tmp_path):
+    def answer(path, query):
+        is_first_page = path == "/studies" and query["offset"] == "0"
+        return 200, {}, [match({STUDY: "7", COUNT: 3})] * is_first_page
+
+    with standing_in(answer) as server:
+        summary = conceptlens.score(marks_bundle, server.url, tmp_path / "out.csv")
+    assert summary.failed == 1 and "3 instances more than it lists" in summary.reasons[0].reason
 
 
 def test_an_ignored_key_stops_the_search():

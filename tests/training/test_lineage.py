@@ -75,7 +75,7 @@ def test_evaluation_leaves_out_what_trained_an_ancestor(family, signs, signs_run
     rows = [f"{signs}/data/{name},{name.split('/')[0]},test" for name in splits]
     (table := tmp_path / "t.csv").write_text("\n".join(["file,label,split", *rows]))
     claimed = conceptlens.evaluate(family / "child", table)
-    assert claimed.scores.images == 120 - list(splits.values()).count("train")
+    assert claimed.scores.images == tested.scores.images
     only_trained = [row for row, own in zip(rows, splits.values(), strict=True) if own == "train"]
     table.write_text("\n".join(["file,label,split", *only_trained]))
     with pytest.raises(InvalidData, match="All these images trained the model"):

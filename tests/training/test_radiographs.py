@@ -88,7 +88,7 @@ def test_turned_mirrored_and_negative_images_are_unfamiliar(reader, alter):
     assert not any(each.familiar for each in reader.predict_batch(map(alter, images)))
 
 
-def test_counterexamples_are_declined_also_after_a_calibration(reader, films, tmp_path):
+def test_counterexamples_are_declined_also_by_descendants(reader, films, tmp_path):
     def with_a_line(seed):
         pixels = np.array(film(["apical"] * (seed % 2), seed)[0])
         pixels[36:48, 60:] += 14
@@ -109,10 +109,15 @@ def test_counterexamples_are_declined_also_after_a_calibration(reader, films, tm
         with_a_line(3000 + seed).save(lined / f"{seed}.png")
     wary = conceptlens.export(run, tmp_path / "wary", decline=lined)
     again = conceptlens.calibrate(wary, films / "labels.csv", tmp_path / "again", split="all")
+    settings = {"steps": 30, "backbone": {"tuning_steps": 30}}
+    further = conceptlens.train(
+        "parts", films / "labels.csv", tmp_path / "run", settings=settings, start=tmp_path / "wary"
+    )
+    child = conceptlens.export(further, tmp_path / "child")
     others = [with_a_line(4000 + seed) for seed in range(100)]
     own = [film(["apical"] * (seed % 2), 4000 + seed)[0] for seed in range(100)]
     assert declined(reader, others) < 0.1 and "fitted to 60 images" in again.card()
-    for model in (wary, again):
+    for model in (wary, again, child):
         assert declined(model, others) > 0.9 and declined(model, own) < 0.05
     with pytest.raises(InvalidData, match="can't tell the images of --decline from its own"):
         conceptlens.export(run, tmp_path / "none", decline=films / "labels.csv")

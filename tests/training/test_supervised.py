@@ -10,6 +10,7 @@ from PIL import Image
 
 import conceptlens
 from conceptlens.errors import ConceptLensError, InvalidData, InvalidRequest
+from conceptlens.labels import read_dataset
 from conceptlens_training.methods import open_run
 from conceptlens_training.methods.parts.supervised.training import Results, folds_of
 from described import COLOURS, COLUMNS, lesion
@@ -200,17 +201,30 @@ def test_scoring_has_a_column_for_each_value_and_verdicts_become_concept_columns
     }
 
 
+def test_inspect_says_what_training_would_make_of_a_column(data):
+    said = command("inspect", data / "labels.csv", "--concept-column", "Colour").stdout
+    line = next(each for each in said.splitlines() if each.startswith("Concept Colour"))
+    assert all(colour in line for colour in COLOURS)
+
+
 def test_describe_lists_undescribed_images_with_guesses_apart(bundle, data, tmp_path):
     out = tmp_path / "next.csv"
     command("describe", data / "labels.csv", "--model", bundle, "--out", out, "--count", 12)
     with out.open(encoding="utf-8-sig") as file:
-        rows = list(csv.DictReader(file))
+        rows = list(csv.DictReader(file))[:12]
     numbers = [int((tmp_path / row["file"]).stem) for row in rows]
     assert len(set(numbers)) == 12 and all(each % 5 == 0 or each < 4 for each in numbers)
     assert not any(row[name] for row in rows for name in COLUMNS)
     guesses = [row["Colour (model's guess)"] for row in rows]
     assert set(guesses) <= {"", *COLOURS} and guesses.count("") == 1
-    assert not conceptlens.evaluate(bundle, out, split="all").concept_agreement
+
+    def content(table):
+        dataset = read_dataset(table)
+        cells = zip(dataset.targets.tolist(), *map(dataset.column, COLUMNS), strict=True)
+        masks = ([mask.resolve() for mask in each] for each in dataset.masks)
+        return {f.resolve(): rest for f, *rest in zip(dataset.files, cells, masks, strict=True)}
+
+    assert content(out) == content(data / "labels.csv")
 
 
 def test_with_masks_and_folds_it_finds_the_object_or_says_that_there_is_none(train, tmp_path):

@@ -241,11 +241,14 @@ def test_the_written_split_reads_back_whatever_other_columns_hold(discs, tmp_pat
     assert all(again.column(name) == given.column(name) for name in ("visit", "note"))
 
 
-def test_a_given_test_split_is_kept_and_leaks_are_reported(marks_table):
+def test_a_given_test_split_is_kept_but_for_a_group_that_also_trains(marks_table):
     given = ["test"] * 98 + ["train"] * 402
     dataset = with_splits(replace(read_dataset(marks_table), splits=given), SplitConfig())
-    assert dataset.rows_of("test").tolist() == list(range(98)) and len(dataset.rows_of("val"))
-    assert "1 groups have images in more than one split" in dataset.notes[-1]
+    groups = dataset.group_numbers()
+    assert groups[97] == groups[98]
+    kept = np.flatnonzero(groups[:98] != groups[98]).tolist()
+    assert dataset.rows_of("test").tolist() == kept and len(dataset.rows_of("val"))
+    assert len({*zip(groups, dataset.splits, strict=True)}) == len(set(groups))
 
 
 def test_a_replaced_background_leaves_the_object_and_brings_no_other():
@@ -269,7 +272,7 @@ def test_copies_stay_in_one_split_and_lateral_views_arent_trained_on(tmp_path):
     (tmp_path / "t.csv").write_text("\n".join(rows))
     notes = quickly(tmp_path / "t.csv", tmp_path / "run", intended_use={"view": ["PA"]})
     assert notes[0].startswith("Data: 48 images") and "blue 24, red 24" in notes[2]
-    assert "Moved to the split of their copies: 8 images." in notes
+    assert "Moved to the split of their group or their copies: 8 images." in notes
     done = read_dataset(tmp_path / "run/split.csv")
     split_of = {int(file.stem): split for file, split in zip(done.files, done.splits, strict=True)}
     assert [n for n in split_of if split_of[n] == "test"] == list(range(34, 40))

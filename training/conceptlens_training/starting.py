@@ -223,7 +223,7 @@ def _prepare(
             SplitRecord.read(parent.bundle.splits if parent else None),
             config.intended_use,
         )
-        if parent and not parent.bundle.splits:
+        if parent and not SplitRecord.read(parent.bundle.splits).digests:
             reporter.note(
                 f"{parent.name} has no record of its images. If some of these trained it, give"
                 " them the split train, or the figures will flatter."

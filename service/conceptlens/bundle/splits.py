@@ -8,6 +8,7 @@ import hashlib
 import io
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -27,10 +28,16 @@ def digests_of(images: Iterable[Pixels]) -> Digests:
     return np.frombuffer(joined, "<u8")
 
 
+def digests_in(chunks: Iterable[Iterable[Pixels]]) -> Digests:
+    return digests_of(chain.from_iterable(chunks))
+
+
 @dataclass(frozen=True)
 class SplitRecord:
     digests: dict[str, Digests] = field(default_factory=dict)
     """By split."""
+    calibration: Digests = field(default_factory=lambda: np.empty(0, np.uint64))
+    """The images of the last `calibrate`. A further training may give them any split."""
 
     @classmethod
     def read(cls, content: bytes | None) -> Self:
@@ -38,13 +45,14 @@ class SplitRecord:
             return cls()
         try:
             with np.load(io.BytesIO(content)) as stored:
-                return cls({split: stored[split] for split in SPLITS})
+                digests = {split: stored[split] for split in SPLITS if split in stored}
+                return cls(digests, stored.get("calibration", cls().calibration))
         except Exception as error:  # NumPy and zipfile raise many kinds on a damaged file
             raise InvalidBundle("The bundle's splits.npz is damaged.") from error
 
     def content(self) -> bytes:
         content = io.BytesIO()
-        np.savez(content, allow_pickle=False, **self.digests)
+        np.savez(content, allow_pickle=False, calibration=self.calibration, **self.digests)
         return content.getvalue()
 
     def with_images(self, digests: Digests, splits: NDArray[np.str_]) -> Self:

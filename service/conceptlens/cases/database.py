@@ -4,6 +4,7 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -61,9 +62,9 @@ def without_password(url: str) -> str:
     return parsed.render_as_string()
 
 
-def _prepare_sqlite(connection: sqlite3.Connection, record: object) -> None:
+def _prepare_sqlite(journal: str, connection: sqlite3.Connection, record: object) -> None:
     connection.isolation_level = None  # `Database` begins each transaction itself
-    for setting in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
+    for setting in (f"journal_mode = {journal}", "synchronous = FULL", "secure_delete = ON"):
         connection.execute(f"PRAGMA {setting}")
 
 
@@ -78,7 +79,9 @@ class Database:
                 (folder / SQLITE_FILE).touch(PRIVATE & 0o666)
             address = sa.URL.create("sqlite", database=os.fspath(folder / SQLITE_FILE))
             self._engine = sa.create_engine(address, connect_args={"timeout": 60}, **options)
-            sa.event.listen(self._engine, "connect", _prepare_sqlite)
+            # A write-ahead log relies on shared memory, which two computers don't have.
+            journal = "DELETE" if why_no_sqlite(folder) else "WAL"
+            sa.event.listen(self._engine, "connect", partial(_prepare_sqlite, journal))
         else:
             need_extra("postgres", "PostgreSQL", "psycopg")
             address = _parsed(url).set(drivername="postgresql+psycopg")

@@ -10,7 +10,15 @@ from typer import Argument, Option
 
 from ..util.progress import Progress
 from ..util.terminal import Bars, note, say
-from .options import Data, Json, Picture, TableColumns, open_model, with_column_flags
+from .options import (
+    ConceptColumns,
+    Data,
+    Json,
+    Picture,
+    TableColumns,
+    open_model,
+    with_column_flags,
+)
 
 app = typer.Typer()
 _data = typer.Typer(help="Make data sets.", no_args_is_help=True)
@@ -39,6 +47,7 @@ def inspect(
     as_json: Json = False,
     *,
     columns: TableColumns,
+    concept_columns: ConceptColumns = None,
 ) -> None:
     """Say what is understood of labelled images. --out shows some as the model will see them."""
     from ..drawing.layout import check_png_name
@@ -52,7 +61,8 @@ def inspect(
     loaded = open_model(model) if model else None
     with Bars() as bars:
         chosen = Columns.model_validate(columns)
-        result = inspect(data, loaded, chosen, bars, bars.note if as_json else say)
+        show = bars.note if as_json else say
+        result = inspect(data, loaded, chosen, bars, show, concept_columns or ())
     if out:
         result.save(out)
         note(f"Wrote {out}. It shows some of your images.")

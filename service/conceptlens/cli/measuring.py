@@ -239,12 +239,12 @@ def describe(
     data: Annotated[Path, Argument(help="A folder of images, class folders or a label table.")],
     model: ModelName,
     out: Annotated[Path, Option(metavar="TABLE", help="The label table to write, as CSV.")],
-    count: Annotated[int, Option(min=1, help="At most this many images.")] = 100,
+    count: Annotated[int, Option(min=1, help="Choose at most this many images.")] = 100,
     *,
     columns: TableColumns,
     device: DeviceName = "auto",
 ) -> None:
-    """List the images most worth describing next, with the model's guesses beside empty columns."""
+    """Write your table anew, with the images that are most worth describing in its first rows."""
     from ..evaluation.describe import run_description
     from ..labels import Columns
 

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 
 ModelName = Annotated[str, Option("--model", help="A bundle folder or a shipped model's name.")]
 ImageFile = Annotated[Path, Argument(help="PNG, JPEG, TIFF, DICOM or another image.")]
+ConceptColumns = Annotated[
+    list[str] | None,
+    Option("--concept-column", help="A column that holds a known concept. Repeat for more."),
+]
 Data = Annotated[Path, Argument(help="Class folders, a label table, or a folder that holds one.")]
 DeviceName = Annotated[Device, Option("--device", help="Where to compute.")]
 Json = Annotated[bool, Option("--json", help="Machine output on stdout.")]

@@ -17,6 +17,7 @@ from ..util.terminal import Bars, note, resumable, show_table
 from .measuring import show_bundle
 from .options import (
     AnnotationFolder,
+    ConceptColumns,
     Data,
     DeviceName,
     Json,
@@ -63,10 +64,7 @@ def train(
     seed: Annotated[int | None, Option(help="Overrides the config's.")] = None,
     *,
     columns: TableColumns,
-    concept_columns: Annotated[
-        list[str] | None,
-        Option("--concept-column", help="A column that holds a known concept. Repeat for more."),
-    ] = None,
+    concept_columns: ConceptColumns = None,
     mask_column: Annotated[
         str | None, Option(help="For parts: the column of masks of what the concepts describe.")
     ] = None,

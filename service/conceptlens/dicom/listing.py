@@ -34,6 +34,7 @@ _SERIES_KEYS = {
     *("PerformedProcedureStepStartDate", "PerformedProcedureStepStartTime"),
 }
 _MOST_PASSES = 8
+_REMEDY = "Raise its limit on searches, and give --retry-failed."
 
 
 def _day(match: Match) -> date | None:
@@ -59,6 +60,8 @@ class Listing:
         self._cap: int | None = None
         """The length of a list that proved to be cut short."""
         self.notes: list[str] = []
+        self.missing: dict[str, str] = {}
+        """What the server has and won't list: the reason for each search that fell short."""
 
     def instances(self) -> Iterator[Uids]:
         yield from self._new("instances", self._query)
@@ -68,7 +71,6 @@ class Listing:
         except ServerUnusable as error:
             self.notes.append(f"Whether the list is whole couldn't be checked: {error}")
             return
-        lacking = 0
         for study, match in studies.items():
             expected = int(value_of(match, _COUNT) or 0)
             path = f"studies/{quote(study, safe='')}"
@@ -80,13 +82,9 @@ class Listing:
                 for series in self._distinct(f"{path}/series", self._series_query, _SERIES):
                     inner = f"{path}/series/{quote(series, safe='')}/instances"
                     yield from self._new(inner, self._below_series)
-            if is_whole_study:
-                lacking += max(0, expected - self._counts[study])
-        if lacking:
-            self.notes.append(
-                f"The server counts {counted(lacking, 'instance')} more than it lists, so those"
-                " aren't scored. Raise its limit on searches."
-            )
+            if is_whole_study and (lacking := expected - self._counts[study]) > 0:
+                unlisted = counted(lacking, "instance")
+                self.missing[path] = f"The server counts {unlisted} more than it lists. {_REMEDY}"
 
     def _new(self, path: str, query: Mapping[str, str]) -> Iterator[Uids]:
         """Lists again while an instance comes twice, for then another was passed over."""
@@ -128,7 +126,9 @@ class Listing:
         days = sorted(filter(None, map(_day, found.values())))
         if not days or (start and start == end):
             if days and len(found) == self._cap:
-                self.notes.append(f"The server lists only {self._cap} studies of {start}.")
+                self.missing[f"studies?StudyDate={start}"] = (
+                    f"The server lists only {self._cap} studies of this day. {_REMEDY}"
+                )
             return found
         cut = days[len(days) // 2]
         if f"{cut:%Y%m%d}" == end:

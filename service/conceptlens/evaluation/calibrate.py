@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
 from ..bundle.lineage import OperatingPoints
+from ..bundle.splits import SplitRecord, digests_in
 from ..bundle.store import Bundle
 from ..errors import InvalidData
 from ..labels import Columns, Dataset
+from ..labels.loading import ImageStream
 from ..labels.measurements import sampling_weights
 from ..runtime.model import Model
 from ..runtime.reference import with_reference
@@ -22,7 +25,7 @@ from .encoding import EncodedDataset, choose_split, encode_dataset, read_for, wi
 from .familiarity import familiar_to, fit_familiarity
 from .orientation import MOST_IMAGES, LinearTests, fit_tests
 from .scores import mean_auroc, score
-from .selection import only_flagged_images, selective_labels
+from .selection import only_flagged_images, refuse_selective_labels
 from .thresholds import suited_to
 
 LEAST_IMAGES = 50
@@ -54,9 +57,10 @@ def run_calibration(
     dataset, split = choose_split(whole, split, usual="val")
     _need_enough(dataset)
     fitted = _without_what_it_gets_wrong(model, encode_dataset(model, dataset, progress, True))
-    if not dataset.weight_column and (selective := selective_labels(model, fitted)):
-        raise InvalidData(selective)
-    bundle = _fit(model, fitted, points)
+    refuse_selective_labels(model, fitted)
+    stream = ImageStream(fitted.dataset, model.manifest.preprocessing)
+    record = replace(SplitRecord.read(model.bundle.splits), calibration=digests_in(stream))
+    bundle = replace(_fit(model, fitted, points), splits=record.content())
 
     new = Model(bundle, out.name)
     test_rows = whole.rows_of("test")
@@ -130,7 +134,7 @@ def _fit(model: Model, fitted: EncodedDataset, points: OperatingPoints) -> Bundl
 
 def _notes(model: Model, fitted: EncodedDataset) -> list[str]:
     notes = list(fitted.dataset.notes)
-    if not fitted.dataset.weight_column and (doubt := only_flagged_images(model, fitted)):
+    if doubt := only_flagged_images(model, fitted):
         notes.append(doubt)
     name = model.id.name
     lacking = unfittable(fitted.dataset.targets, model.manifest.task)

@@ -18,6 +18,7 @@ from ..util.progress import Reporter
 from ..util.schema import Result
 from .encoding import choose_split, encode_dataset, read_for, with_known_splits
 from .scores import LEAST_TO_JUDGE, RESAMPLES, Outcomes, resample
+from .selection import refuse_selective_labels
 
 
 class Difference(Result):
@@ -159,6 +160,7 @@ def run_comparison(
         encoded.append(
             encode_dataset(model, dataset, reporter.task(f"Scoring with {model.id.name}"))
         )
+        refuse_selective_labels(model, encoded[-1])
     dataset = encoded[0].dataset
     common = set(dataset.files) & set(encoded[1].dataset.files)  # they may be for other views
     if not common:

@@ -9,11 +9,12 @@ import numpy as np
 from ..concepts.supervised import CategoricalConcept, SupervisedConcept
 from ..errors import InvalidData, InvalidRequest, Unsupported
 from ..labels import Columns, Dataset
+from ..labels.dataset import fold
 from ..labels.descriptions import GUESS, read_descriptions
 from ..labels.discover import read_images_or_dataset
+from ..labels.writing import labels_and_further_columns, write_table
 from ..runtime.model import Model
 from ..util.arrays import Flags, Floats, Indexes
-from ..util.files import as_cell, write_csv
 from ..util.progress import Progress
 from ..util.text import counted
 from .encoding import encode_dataset
@@ -72,22 +73,31 @@ def _guess(model: Model, concepts: list[SupervisedConcept], code: Floats) -> str
 
 
 def _write(path: Path, model: Model, dataset: Dataset, codes: Floats) -> None:
+    """Write the whole data, with guesses for its first rows, which have those codes."""
+
+    def relative(file: Path) -> str:
+        return os.path.join(".", os.path.relpath(file.absolute(), path.absolute().parent))
+
+    places = {"group": dataset.groups, "split": dataset.splits}
+    columns = {name: cells for name, cells in places.items() if any(cells)}
+    columns |= labels_and_further_columns(dataset)
+    for name in dataset.source.columns.get("masks", ()):
+        columns[name] = [relative(masks[0]) if masks else "" for masks in dataset.masks]
+
+    def taken_out(name: str) -> list[str]:
+        header = next((each for each in columns if fold(each) == fold(name)), name)
+        return columns.pop(header, [""] * len(dataset.files))
+
     by_column: dict[str, list[SupervisedConcept]] = {}
     for concept in model.concepts.vocabulary.concepts:
         by_column.setdefault(concept.column, []).append(concept)
-    header = ["file", "label", "group"]
-    header += [each for name in by_column for each in (name, name + GUESS)]
-    rows, turns = [], np.random.default_rng(0).permutation(len(codes))
-    for row, code in enumerate(codes):
-        labels = "|".join(compress(dataset.labels, dataset.targets[row] == 1))
-        has_none = dataset.labels and (dataset.targets[row] == 0).all()
-        cells = ["No Finding" if has_none else labels, dataset.groups[row]]
-        for concepts in by_column.values():
-            is_shown = (turns[row] + 1) % _ONE_WITHOUT_GUESSES_IN
-            cells += ["", _guess(model, concepts, code) if is_shown else ""]
-        file = os.path.relpath(dataset.files[row].absolute(), path.absolute().parent)
-        rows.append([os.path.join(".", file), *map(as_cell, cells)])
-    write_csv(path, list(map(as_cell, header)), rows)
+    is_shown = (np.random.default_rng(0).permutation(len(codes)) + 1) % _ONE_WITHOUT_GUESSES_IN
+    for name, concepts in by_column.items():
+        described, guessed = taken_out(name), taken_out(name + GUESS)
+        for row, code in enumerate(codes):
+            guessed[row] = _guess(model, concepts, code) if is_shown[row] else ""
+        columns |= {name: described, name + GUESS: guessed}
+    write_table(path, list(map(relative, dataset.files)), columns)
 
 
 def run_description(
@@ -98,15 +108,15 @@ def run_description(
     columns: Columns | None = None,
     progress: Progress | None = None,
 ) -> list[str]:
-    """Write a label table of at most that many images, the best first, and return notes."""
+    """Write the data as a table that begins with the images to describe, and return notes."""
     need_a_vocabulary(model)
     if count < 1:
         raise InvalidRequest("The count must be at least 1.")
     if out.suffix.lower() != ".csv" or out.exists():
         raise InvalidRequest(f"{out} must be a new file whose name ends in .csv.")
-    dataset = read_images_or_dataset(data, columns)
+    whole = read_images_or_dataset(data, columns)
     # A test split that is chosen by the model's own doubts would no longer be a fair test.
-    dataset = dataset.select([row for row, split in enumerate(dataset.splits) if split != "test"])
+    dataset = whole.select([row for row, split in enumerate(whole.splits) if split != "test"])
     if not dataset.files:
         raise InvalidData("All the images are in the test split, which describe leaves alone.")
     encoded = encode_dataset(model, dataset, progress)
@@ -115,6 +125,11 @@ def run_description(
     if described.all():
         raise InvalidData("Every image outside the test split is described already.")
     rows = most_worth_describing(model, encoded.images.codes, described, count)
-    _write(out, model, encoded.dataset.select(rows), encoded.images.codes[rows])
-    done = f"Wrote {counted(len(rows), 'image')} to {out}. Fill in the empty columns."
+    places = {encoded.dataset.files[row]: place for place, row in enumerate(rows)}
+    order = np.argsort([places.get(file, len(rows)) for file in whole.files], kind="stable")
+    _write(out, model, whole.select(order), encoded.images.codes[rows])
+    done = (
+        f"Wrote {out}, with all your images and descriptions. Describe its first"
+        f" {counted(len(rows), 'row')}, and then train on that table."
+    )
     return [*encoded.dataset.notes, *notes, done]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..bundle.splits import SplitRecord, digests_of
+from ..bundle.splits import SplitRecord, digests_in
 from ..concepts.continuous import ContinuousConcept
 from ..errors import InvalidData
 from ..images import Pixels
@@ -28,6 +28,8 @@ from .intended_use import objection_to
 from .scores import Outcomes
 
 _CODES_AT_ONCE = 256
+_ROLES = ("train", "val", "test", "")
+_TRAINED, _CALIBRATED, _TESTED, _UNKNOWN = range(len(_ROLES))
 
 
 @dataclass(frozen=True)
@@ -138,40 +140,50 @@ def estimates(model: Model, concept: ContinuousConcept, codes: Floats) -> Floats
     return np.array([concept.measured(each) for each in codes[:, column].tolist()])
 
 
+def _roles(model: Model, dataset: Dataset) -> Indexes:
+    """Return each image's place in `_ROLES`. One that trained or calibrated decides its group's."""
+    record = SplitRecord.read(model.bundle.splits)
+    stream = ImageStream(dataset, model.manifest.preprocessing)
+    digests = digests_in(stream)
+    own = np.array([_ROLES.index(split) for split in record.splits_of(digests)])
+    own[np.isin(digests, record.calibration) & (own != _TRAINED)] = _CALIBRATED
+    groups = stream.readable().group_numbers()  # which knows copies, and patients by their tags
+    for role in (_CALIBRATED, _TRAINED):
+        own[np.isin(groups, groups[own == role])] = role
+    roles = np.full(len(dataset.files), _UNKNOWN)
+    roles[stream.rows] = own
+    return roles
+
+
 def with_known_splits(
     models: Sequence[Model], dataset: Dataset, split: str | None, usual: str
 ) -> Dataset:
     """Return the data with its images in the splits that they had for those models.
 
-    An image that trained a model or one of its ancestors is never held out, and neither is the rest
-    of its group. Asking for the split `train` or `all` takes such images knowingly.
+    An image that trained a model or one of its ancestors is never held out, and one that calibrated
+    it is never a test image. The same goes for the rest of its group. Asking for the split `train`
+    or `all` takes such images knowingly.
     """
-    known = np.full(len(dataset.files), "", "U5")
+    roles = np.full(len(dataset.files), _UNKNOWN)
     for model in (each for each in models if each.bundle.splits):
-        stream = ImageStream(dataset, model.manifest.preprocessing)
-        digests = np.concatenate([digests_of(chunk) for chunk in stream])
-        own = SplitRecord.read(model.bundle.splits).splits_of(digests)
-        groups = stream.readable().group_numbers()  # which knows copies, and patients by their tags
-        own[np.isin(groups, groups[own == "train"])] = "train"
-        known[stream.rows] = np.where(
-            (own == "train") | (known[stream.rows] == ""), own, known[stream.rows]
-        )
-    groups = dataset.group_numbers()
-    trained = np.isin(groups, groups[known == "train"])
-    if split in ("all", "train") or not (known != "").any():
-        seen = f"{counted(int(trained.sum()), 'image')} trained the model, which flatters it."
-        return dataset.noting(seen) if trained.any() else dataset
-    if trained.all():
+        roles = np.minimum(roles, _roles(model, dataset))
+    wanted = SPLITS.get(fold(split), split) if split else usual
+    is_used = roles <= (_TRAINED if wanted == "val" else _CALIBRATED)
+    use = "trained" if wanted == "val" else "trained or calibrated"
+    if wanted in ("all", "train") or (roles == _UNKNOWN).all():
+        seen = f"{counted(int(is_used.sum()), 'image')} {use} the model, which flatters it."
+        return dataset.noting(seen) if is_used.any() else dataset
+    if is_used.all():
         raise InvalidData(
-            "All these images trained the model. To use them anyway, give --split all."
+            f"All these images {use} the model, so they would flatter it. To use them anyway, give"
+            " --split all."
         )
-    given = np.array(dataset.splits)
+    known, given = np.array(_ROLES)[roles], np.array(dataset.splits)
+    if count := int((is_used & np.isin(given, ("", wanted))).sum()):
+        dataset = dataset.noting(f"Left out, having {use} the model: {counted(count, 'image')}.")
     if not any(dataset.splits):  # so an image that the model doesn't know serves as any split
-        wanted = SPLITS.get(fold(split), split) if split else usual
-        dataset = replace(dataset, splits=np.where(known == "", wanted, known).tolist())
-    if count := int((trained & (given != "train")).sum()):
-        dataset = dataset.noting(f"Left out, having trained the model: {counted(count, 'image')}.")
-    return replace(dataset, splits=np.where(trained, "train", dataset.splits).tolist())
+        given = np.where(roles == _UNKNOWN, wanted, known)
+    return replace(dataset, splits=np.where(is_used, known, given).tolist())
 
 
 def read_for(

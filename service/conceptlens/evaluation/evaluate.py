@@ -31,7 +31,7 @@ from .encoding import (
 )
 from .pointing import Pointing, pointing
 from .scores import score
-from .selection import only_flagged_images, selective_labels
+from .selection import only_flagged_images, refuse_selective_labels
 
 _MOST_SUBGROUPS = 20
 
@@ -142,9 +142,9 @@ def run_evaluation(
     dataset = encoded.dataset
     if not any(dataset.groups):
         dataset = dataset.noting("No groups are known, so the intervals resample single images.")
-    if not dataset.weight_column:
-        doubt = selective_labels(model, encoded) or only_flagged_images(model, encoded)
-        dataset = dataset.noting(doubt) if doubt else dataset
+    refuse_selective_labels(model, encoded)
+    if doubt := only_flagged_images(model, encoded):
+        dataset = dataset.noting(doubt)
     images = encoded.images
     unfamiliar = int((~images.familiar).sum())
     if advice := advice_for_another_lab(unfamiliar, len(images.codes), images.differences(model)):

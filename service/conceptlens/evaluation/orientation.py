@@ -63,14 +63,31 @@ class LinearTests:
             raise InvalidData("The model can't tell the images of --decline from its own.")
         return replace(self._with(*test), counterexamples=len(others))
 
-    def with_counterexamples_of(self, bundle: Bundle, own: Floats) -> Self:
-        """Keep that bundle's test, if it has one. Its limit rises until images like `own` pass."""
+    def with_counterexamples_of(
+        self, bundle: Bundle, own: Floats, before: Floats | None = None
+    ) -> Self:
+        """Keep that bundle's test, if it has one. Its limit rises until images like `own` pass.
+
+        If the encoder has trained since, `before` are the bundle's features of the same images.
+        """
         if not (count := bundle.manifest.counterexamples):
             return self
         earlier = Familiarity.of(bundle.files["familiarity.onnx"])
         direction, offset = earlier.tests[:, -1], float(earlier.offsets[-1])
+        if before is not None:
+            correction, shift = _least_correction(own, (before - own) @ direction)
+            direction, offset = direction + correction, offset + shift
         excess = float(np.quantile(own @ direction + offset, 1 - _FALSE_ALARMS)) - 1
         return replace(self._with(direction, offset - max(0, excess)), counterexamples=count)
+
+
+def _least_correction(features: Floats, errors: Floats) -> tuple[Floats, float]:
+    """Return small weights and an offset that predict the errors, by ridge regression."""
+    centred = features.astype(np.float64) - features.mean(0)
+    covariance = centred.T @ centred / len(centred)
+    ridge = np.diag(0.01 * covariance.diagonal() + 1e-9)
+    weights = np.linalg.solve(covariance + ridge, centred.T @ errors / len(centred))
+    return weights, float(errors.mean() - features.mean(0) @ weights)
 
 
 def altered(pixels: Pixels, alteration: Transform) -> Pixels:

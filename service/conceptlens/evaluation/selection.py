@@ -31,8 +31,10 @@ def _fired_on_unlabelled(model: Model, dataset: Dataset) -> tuple[np.ndarray, fl
     return encoded.outcomes(model).decisions, len(files) / len(some)
 
 
-def selective_labels(model: Model, encoded: EncodedDataset) -> str | None:
-    """A warning, if whether a label is known depends strongly on the model's own answer."""
+def refuse_selective_labels(model: Model, encoded: EncodedDataset) -> None:
+    """Refuse data without weights in which the model's answer decides whether a label is known."""
+    if encoded.dataset.weight_column:
+        return
     from scipy.stats import fisher_exact  # slow to import
 
     outcomes = encoded.outcomes(model)
@@ -53,20 +55,21 @@ def selective_labels(model: Model, encoded: EncodedDataset) -> str | None:
             fisher_exact([seen, unseen], alternative="greater").pvalue * known.shape[1] < _CHANCE
         ):
             selective.append(f"{label} ({where_fired:.0%} against {elsewhere:.0%})")
-    if not selective:
-        return None
-    return (
-        f"These labels are known far more often where the model fired than where it didn't:"
-        f" {', '.join(selective)}. So what it misses goes unseen, and the figures are wrong. Label"
-        " a random share of the rest too, and give sampling weights with --weight-column. If a"
-        " blank means absent, give --blank absent."
-    )
+    if selective:
+        raise InvalidData(
+            "These labels are known far more often where the model fired than where it didn't:"
+            f" {', '.join(selective)}. So what it misses goes unseen, and figures would be wrong."
+            " Label a random share of the rest too, and give sampling weights with"
+            " --weight-column. If a blank means absent, give --blank absent."
+        )
 
 
 def only_flagged_images(model: Model, encoded: EncodedDataset) -> str | None:
     """A warning, if the data may be only what the model flagged. Nothing can prove it."""
     decisions = encoded.outcomes(model).decisions
     usual = model.manifest.metrics.scores
+    if encoded.dataset.weight_column:
+        return None
     if model.manifest.task != "multilabel" or len(decisions) < _LEAST_IMAGES:
         return None
     flags_nearly_all = usual is not None and (usual.normals_flagged or 0) > 0.75

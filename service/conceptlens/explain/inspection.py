@@ -1,18 +1,20 @@
 """`inspect`: what is understood of some data, and its images as a model sees them."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import compress
 
 import numpy as np
 from PIL import Image
 
 from ..bundle.manifest import IntendedUse, Task
+from ..concepts import Concepts
 from ..drawing.layout import Line, Pictured, Sheet, Strip, Tile
 from ..evaluation.encoding import read_for
 from ..evaluation.intended_use import objection_to
 from ..images import Preprocessing, open_image
 from ..labels import Columns, Dataset, read_dataset
+from ..labels.descriptions import concepts_from, in_words, read_descriptions
 from ..labels.loading import ImageStream, choose_preprocessing
 from ..labels.summary import describe, describe_preprocessing
 from ..runtime.model import Model
@@ -65,9 +67,16 @@ def inspect(
     columns: Columns,
     reporter: Reporter,
     say: Callable[[str], None],
+    concept_columns: Sequence[str] = (),
 ) -> Inspection:
     """Read all the images, for that model or for a new one. Each line is said once it is known."""
-    dataset = read_for(model, data, columns) if model else read_dataset(data, columns)
+    if model:
+        dataset = read_for(model, data, columns)
+    else:
+        dataset = read_dataset(data, columns, not_labels=concept_columns)
+    if concept_columns:
+        concepts = Concepts(concepts_from(dataset, concept_columns))
+        dataset = dataset.noting(*in_words(concepts, read_descriptions(dataset, concepts)[0]))
     summary = describe(dataset)
     for line in summary:
         say(line)

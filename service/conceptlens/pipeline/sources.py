@@ -155,6 +155,8 @@ class WebSource(Source):
             study, series, instance = (quote(uid, safe="") for uid in uids)
             name = f"studies/{study}/series/{series}/instances/{instance}"
             yield Item(name) if all(uids) else Item(name, "", "failed", "It lacks a UID.")
+        for search, reason in listing.missing.items():
+            yield Item(search, "", "failed", reason)
 
     def read(self, item: Item) -> bytes:
         return self._server.fetch(item.name)

@@ -9,10 +9,9 @@ from typing import Literal
 import numpy as np
 from PIL import Image, ImageDraw
 
+from conceptlens.labels.writing import label_cell
 from conceptlens.util.files import filling_folder, write_csv
 from conceptlens.util.progress import Progress
-
-from .writing import label_cell
 
 Variant = Literal["plain", "half-circle", "nospot", "spot"]
 

@@ -6,23 +6,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from conceptlens.bundle.manifest import IntendedUse
 from conceptlens.bundle.splits import SplitRecord, digests_of
 from conceptlens.evaluation.intended_use import objection_to
 from conceptlens.images import Preprocessing
 from conceptlens.labels import Dataset
-from conceptlens.labels.columns import further_columns
 from conceptlens.labels.loading import ImageStream, Skipped
 from conceptlens.labels.measurements import sampling_weights
+from conceptlens.labels.writing import labels_and_further_columns, write_table
 from conceptlens.util.files import as_cell, replacing, write_csv
 from conceptlens.util.progress import Progress
 
 from .augment import AugmentConfig
 from .cache import ANCESTORS_KEY, INDEX_FILE, PIXELS_FILE, WEIGHTS_KEY, TrainingData
 from .splitting import ADDED, SplitConfig, with_splits
-from .writing import label_cell
 
 
 def build_cache(
@@ -78,26 +76,8 @@ def _write_skipped(path: Path, skipped: Sequence[Skipped]) -> None:
         write_csv(path, ["file", "reason"], rows)
 
 
-def _label_names(labels: Sequence[str], targets: NDArray[np.float32]) -> str:
-    holds = dict(zip(labels, targets == 1, strict=True))
-    return "" if np.isnan(targets).all() else as_cell(label_cell(holds))
-
-
 def _write_split(path: Path, dataset: Dataset) -> None:
     """A label table that `evaluate` and `calibrate` read. Groups are numbers, not patient ids."""
-    header = dataset.labels
-    further = further_columns(dataset)
-    cells = [["" if np.isnan(y) else str(int(y)) for y in row] for row in dataset.targets]
-    if header and (dataset.exhaustive or dataset.task == "exclusive"):
-        # Beside a column of names, no further column can be taken for a label.
-        header = ["label"]
-        cells = [[_label_names(dataset.labels, row)] for row in dataset.targets]
-    for name in further:
-        for row, cell in zip(cells, dataset.columns[name], strict=True):
-            row.append(as_cell(cell))
-    rows = zip(dataset.files, dataset.group_numbers(), dataset.splits, cells, strict=True)
-    write_csv(
-        path,
-        ["file", "group", "split", *map(as_cell, header + further)],
-        ([str(file.absolute()), str(group), split, *row] for file, group, split, row in rows),
-    )
+    places = {"group": list(map(str, dataset.group_numbers())), "split": dataset.splits}
+    files = [str(file.absolute()) for file in dataset.files]
+    write_table(path, files, places | labels_and_further_columns(dataset))

@@ -1,7 +1,7 @@
 """Makes the splits that the data lacks, keeping each group whole."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,12 +12,13 @@ from pydantic import Field
 from conceptlens.bundle.splits import SPLITS
 from conceptlens.errors import InvalidData
 from conceptlens.labels import Dataset
-from conceptlens.util.arrays import Flags
+from conceptlens.util.arrays import Flags, Indexes
 from conceptlens.util.schema import Strict
 from conceptlens.util.text import counted
 
 ADDED = "+"
 """Before a split's name, marks an image that feedback adds. It has no say in the others' splits."""
+_RANK = {split: rank for rank, split in enumerate((*SPLITS, ""))}
 
 
 class SplitConfig(Strict):
@@ -40,7 +41,7 @@ def with_splits(
     Images that feedback has `taught` with are never held out, and neither are their groups.
     `known` has the split that each image had for the model's ancestors, if it had one.
     """
-    dataset = _with_copies_together(dataset)
+    dataset = _with_groups_together(dataset)
     given = {split for split in dataset.splits if not split.startswith(ADDED)}
     if not any(dataset.groups):
         dataset = dataset.noting(
@@ -59,26 +60,32 @@ def with_splits(
                 f"No images are left for the {split} split: the data has {len(dataset.files)}"
                 f" images in {dataset.group_numbers().max() + 1} groups. Add more, or give splits."
             )
-    spread = Counter(group for group, _ in {*zip(dataset.groups, dataset.splits, strict=True)})
-    if crossing := sum(count > 1 for group, count in spread.items() if group):
-        dataset = dataset.noting(
-            f"{crossing} groups have images in more than one split, which flatters the figures."
-        )
     return dataset
 
 
-def _with_copies_together(dataset: Dataset) -> Dataset:
-    """Move the copies of a picture to the first of their splits, from training to test."""
-    splits = list(dataset.splits)
-    for rows in dataset.copied():
-        rows = [row for row in rows if splits[row] in SPLITS]
-        first = min((splits[row] for row in rows), key=SPLITS.index, default="")
-        for row in rows:
-            splits[row] = first
+def _least_in_group(ranks: Indexes, groups: Indexes) -> Indexes:
+    """Return for each image the lowest rank in its group."""
+    least = np.full(groups.max() + 1, len(SPLITS))
+    np.minimum.at(least, groups, ranks)
+    return least[groups]
+
+
+def _with_groups_together(dataset: Dataset) -> Dataset:
+    """Move each group, with the copies of its pictures, to the first of its splits.
+
+    A patient who is in training and in test would flatter the figures.
+    """
+    groups = dataset.group_numbers()
+    ranks = np.array([_RANK.get(split, len(SPLITS)) for split in dataset.splits])
+    first = _least_in_group(ranks, groups)
+    splits = [
+        SPLITS[rank] if split in SPLITS else split
+        for split, rank in zip(dataset.splits, first, strict=True)
+    ]
     moved = sum(new != old for new, old in zip(splits, dataset.splits, strict=True))
     if not moved:
         return dataset
-    note = f"Moved to the split of their copies: {counted(moved, 'image')}."
+    note = f"Moved to the split of their group or their copies: {counted(moved, 'image')}."
     if "test" in dataset.splits and "test" not in splits and "val" not in splits:
         splits = [each if each.startswith(ADDED) else "" for each in splits]
         note += " That leaves none held out, so the splits are made anew."
@@ -92,13 +99,10 @@ def _with_inherited(dataset: Dataset, known: Sequence[str]) -> tuple[Dataset, Fl
     """
     if not any(known):
         return dataset, np.zeros(len(dataset.files), bool)
-    rank = {"": len(SPLITS), **{split: number for number, split in enumerate(SPLITS)}}
-    groups = dataset.group_numbers()
-    by_group = np.full(groups.max() + 1, len(SPLITS))
-    np.minimum.at(by_group, groups, [rank[split] for split in known])
+    before = _least_in_group(np.array([_RANK[split] for split in known]), dataset.group_numbers())
     splits, moved = list(dataset.splits), 0
-    for row, earlier in enumerate(by_group[groups].tolist()):
-        if earlier < rank.get(splits[row], -1):
+    for row, earlier in enumerate(before.tolist()):
+        if earlier < _RANK.get(splits[row], -1):
             moved += bool(splits[row])
             splits[row] = SPLITS[earlier]
     dataset = replace(dataset, splits=splits)
@@ -107,7 +111,7 @@ def _with_inherited(dataset: Dataset, known: Sequence[str]) -> tuple[Dataset, Fl
             f"{moved} images have another split than the data gives them, because they or their"
             " groups trained or validated an earlier model."
         )
-    return dataset, by_group[groups] < len(SPLITS)
+    return dataset, before < len(SPLITS)
 
 
 def _with_in_training(dataset: Dataset, files: Sequence[Path]) -> Dataset:

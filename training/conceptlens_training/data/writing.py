@@ -5,15 +5,12 @@ from pathlib import Path
 
 from PIL import Image
 
+from conceptlens.labels.writing import label_cell
 from conceptlens.util.files import filling_folder, write_csv
 from conceptlens.util.progress import Progress
 
 Example = tuple[Image.Image, Sequence[object], Mapping[str, object], str]
 """An image, its factors, whether each label holds, and its split."""
-
-
-def label_cell(labels: Mapping[str, object]) -> str:
-    return "|".join(name for name, holds in labels.items() if holds) or "No Finding"
 
 
 def write_examples(

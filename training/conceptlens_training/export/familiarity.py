@@ -89,12 +89,9 @@ def _linear_tests(
     if counterexamples is not None:
         return tests.with_counterexamples(own, encode_all(model, [counterexamples]).features)
     if run.has_inherited_bundle() and (parent := run.inherited_bundle()).manifest.counterexamples:
-        if run.record.lineage.mode != "adapt" and run.record.kind != "icsn":
-            return tests.with_counterexamples_of(parent, own)  # the features are the same
-        reporter.note(
-            "The parent learned to decline some images, and this model hasn't. Give them again"
-            " with --decline, unless it is now meant for them."
-        )
+        rows = cache.rows("train", most=_MOST_FOR_FAMILIARITY)
+        before = encode_all(Model(parent, "parent"), cache.chunks(rows)).features
+        return tests.with_counterexamples_of(parent, own, before)
     return tests
 
 
