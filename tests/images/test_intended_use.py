@@ -51,6 +51,8 @@ def test_a_frontal_chest_passes_however_it_is_written(tags):
         {"ViewCodeSequence": coded("R-10236", "")},
         {"AnatomicRegionSequence": coded("72696002", "Knee")},
         {"PatientBirthDate": "19600101", "AcquisitionDate": "20200101"},
+        {"PresentationIntentType": "FOR PROCESSING"},
+        {"SOPClassUID": pydicom.uid.DigitalXRayImageStorageForProcessing},
     ],
 )
 def test_a_known_contradiction_counts_wherever_it_stands(tags):
@@ -62,13 +64,17 @@ def test_a_known_contradiction_counts_wherever_it_stands(tags):
     [
         ({"ViewPosition": "BEDSIDE"}, "unknown_term"),
         ({"BodyPartExamined": "ROOM 4"}, "unknown_term"),
-        ({"PresentationIntentType": "FOR PROCESSING"}, "for_processing"),
-        ({"SOPClassUID": pydicom.uid.DigitalXRayImageStorageForProcessing}, "for_processing"),
         ({"PatientOrientation": ["R", "F"]}, "unusual_orientation"),
     ],
 )
 def test_a_doubt_gives_a_warning_and_no_refusal(tags, code):
     assert codes(**tags) == [code]
+
+
+def test_raw_pixels_are_taken_by_a_model_for_them_and_doubted_by_one_for_anything():
+    raw = {"PresentationIntentType": "FOR PROCESSING"}
+    assert codes(IntendedUse(modality=("DX",), for_processing=True), **raw) == []
+    assert codes(IntendedUse(), **raw) == ["for_processing"]
 
 
 def test_a_models_own_term_needs_no_vocabulary():

@@ -107,6 +107,8 @@ class IntendedUse(Strict):
     """DICOM View Position values."""
     ages: tuple[float, float] | None = None
     """The youngest and the oldest, in years."""
+    for_processing: bool = False
+    """Whether a model that names modalities also takes their raw, FOR PROCESSING files."""
 
 
 class Code(Strict):

@@ -37,11 +37,12 @@ def _compare(tag: str, statements: Sequence[Statement], allowed: Sequence[str]) 
 
 
 def _presentation(header: DicomHeader, use: IntendedUse) -> list[Notice]:
-    """These tags are too often wrong to refuse an image by."""
+    """Raw pixels can pass as familiar, and hide findings. The orientation tag is often wrong."""
     notices = []
-    if header.for_processing:
+    if header.for_processing and not use.for_processing:
         message = "The file is FOR PROCESSING: its raw values don't look as a viewer shows them."
-        notices.append(Notice(code="for_processing", message=message))
+        code = OUTSIDE_INTENDED_USE if use.modality else "for_processing"
+        notices.append(Notice(code=code, message=message))
     frontal = bool(use.view) and {each.upper() for each in use.view} <= {"AP", "PA"}
     directions = [each[:1] for each in header.orientation.split("\\")]
     if frontal and len(directions) == 2 and all(directions) and directions != ["L", "F"]:
