@@ -25,6 +25,7 @@ ROWS = {
     "Cat-VAE": (for_icsn.CatVae, NO_PAIR_TERMS),
     "Cat-VAE with swapping": (for_icsn.SwappingCatVae, NO_PAIR_TERMS),
     "iCSN with averaging": (for_icsn.AveragingCsn, {}),
+    "iCSN with apart": (for_icsn.Csn, NO_PAIR_TERMS | {"apart": 0.04}),
 }
 
 

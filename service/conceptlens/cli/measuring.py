@@ -244,7 +244,7 @@ def describe(
     columns: TableColumns,
     device: DeviceName = "auto",
 ) -> None:
-    """Write your table anew, with the images that are most worth describing in its first rows."""
+    """Copy your table, and put the images that are most worth describing into its first rows."""
     from ..evaluation.describe import run_description
     from ..labels import Columns
 
