@@ -11,7 +11,7 @@ def test_two_models_differ_in_paired_figures_and_in_cases(
 ):
     blunt = tmp_path / "blunt"
     conceptlens.calibrate(marks_model, marks_table, blunt, labels={"dark": "sensitivity:0.5"})
-    models = ("--model", marks_bundle, "--model", blunt)
+    models = ("--model", marks_bundle, "--model", blunt, "--split", "all")
     done = command("compare", marks_table, *models, "--json", "--report", tmp_path / "r.html")
     result = json.loads(done.stdout)
     by_name = {(each["measure"], each["label"]): each for each in result["differences"]}

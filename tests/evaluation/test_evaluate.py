@@ -100,7 +100,7 @@ def test_calibration_makes_a_sites_images_familiar_and_keeps_the_names(bundle, t
 
 def test_thresholds_can_be_set_for_a_sensitivity(marks_model, marks_table, tmp_path):
     new = conceptlens.calibrate(marks_model, marks_table, tmp_path / "new", sensitivity=0.9)
-    scores = conceptlens.evaluate(new, marks_table).scores
+    scores = conceptlens.evaluate(new, marks_table, split="all").scores
     assert scores.not_assessed > 0.01
     assert all(0.9 <= label.sensitivity < 0.92 for label in scores.labels[:2])
 

@@ -114,7 +114,9 @@ def test_verdicts_become_weighted_data(server, store, marks_bundle, tmp_path):
     again = json.loads(command("evaluate", tmp_path / "labels.csv", *weighted).stdout)
     assert again["scores"]["mean_auroc"] == pytest.approx(figures["scores"]["mean_auroc"], abs=1e-3)
     command("calibrate", store, "--model", marks_bundle, "--out", tmp_path / "local")
-    command("compare", store, "--model", marks_bundle, "--model", tmp_path / "local")
+    both = ("--model", marks_bundle, "--model", tmp_path / "local")
+    assert "would flatter" in command("compare", store, *both, succeeds=False).stderr
+    command("compare", store, *both, "--split", "all")
     small = {"steps": 5, "clap": {"width": 8}, "editor": {"steps_ratio": 0}}
     assert any("Images:" in note for note in trained("clap", store, tmp_path / "run", **small))
     assert "Deleted 1 case" in command("cases", "delete", store, "--name", drawn[0]["name"]).stdout

@@ -1,5 +1,6 @@
 """The manual's commands run, its links lead somewhere, and its reference is current."""
 
+import csv
 import os
 import re
 import runpy
@@ -102,5 +103,6 @@ def test_the_tutorials_commands_end_in_a_corrected_reason_and_a_bento(tmp_path):
         arguments += options_for_a_backbone() if name == "train" else []
         printed[name] = command(name, *arguments, cwd=tmp_path, env=environment).stdout
     assert "Benign: oval" in printed["predict"] and "Malignant: irregular" in printed["intervene"]
-    assert len((tmp_path / "next.csv").read_text().splitlines()) == 21
+    rows = list(csv.DictReader((tmp_path / "next.csv").read_text("utf-8-sig").splitlines()))
+    assert [bool(row["Shape"]) for row in rows] == [False] * 20 + [True] * 90 + [False] * 10
     assert any(tmp_path.glob("home/bentos/*/*/src/exported/my-model/encoder.onnx"))
