@@ -4,8 +4,8 @@ Image A is redrawn with all the concepts of an image B that has another predicte
 `/intervene?caption=false` delivers it. The test passes if a classifier then sees B's class. The
 judge is a plain CNN of another architecture, trained here on the labels. No loss ever sees it.
 
-    python benchmarks/swap_test.py RUN BUNDLE --split val
-    python benchmarks/swap_test.py RUN BUNDLE --split test --judge-seed 202 --record
+    python benchmarks/swap_test.py BUNDLE CONFIG DATA WORK --split val
+    python benchmarks/swap_test.py BUNDLE CONFIG DATA WORK --split test --judge-seed 202 --record
 """
 
 import argparse
@@ -32,6 +32,7 @@ from conceptlens_training.data.cache import Cache, to_pixels, to_tensor
 from conceptlens_training.data.shortcuts import partners, replace_region
 from conceptlens_training.methods import open_run
 from conceptlens_training.methods.clap.measure import swaps
+from trials import cached
 
 JUDGE_EPOCHS, JUDGE_BATCH = 14, 64
 SHEET_COLUMNS = 10
@@ -55,7 +56,7 @@ def new_judge(channels: int, classes: int) -> nn.Module:
 
 
 def trained_judge(run: Run, cache: Cache, seed: int) -> nn.Module:
-    """Kept in the run's folder, for the next measurement with that seed."""
+    """Kept in the work folder, for the next measurement with that seed."""
     torch.manual_seed(seed)
     judge = new_judge(run.record.preprocessing.channels, len(run.record.labels))
     path = run.folder / f"judge-{seed}.safetensors"
@@ -85,8 +86,10 @@ def verdicts(judge: nn.Module, pixels: Pixels) -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("run", type=Path, help="the run, for its images and splits")
     parser.add_argument("bundle", type=Path)
+    parser.add_argument("config", type=Path, help="the one that trained the model")
+    parser.add_argument("data", type=Path, help="with the splits that trained the model")
+    parser.add_argument("work", type=Path, help="keeps the images and the judges")
     parser.add_argument("--split", choices=["val", "test"], default="val")
     parser.add_argument("--judge-seed", type=int, default=101)
     parser.add_argument("--most", type=int, help="use only this many images")
@@ -94,9 +97,12 @@ def main() -> None:
     parser.add_argument("--record", action="store_true", help="put the result on the model card")
     options = parser.parse_args()
 
-    run, bundle = open_run(options.run), Bundle.read(options.bundle)
-    if run.record.task != "exclusive" or run.record.concept_space != bundle.manifest.concept_space:
-        parser.error("this needs a model of exclusive classes, and the run that it came from")
+    bundle = Bundle.read(options.bundle)
+    margins = bundle.manifest.preprocessing.margins
+    run = open_run(cached("clap", options.data, options.work, options.config, margins=margins))
+    labels = tuple(label.name for label in bundle.manifest.labels)
+    if run.record.task != "exclusive" or tuple(run.record.labels) != labels:
+        parser.error("this needs a model of exclusive classes, and the data that it learned from")
     cache, model = run.open_cache(), Model(bundle, "swap")
     judge, rows = (
         trained_judge(run, cache, options.judge_seed),

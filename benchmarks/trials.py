@@ -35,10 +35,10 @@ class Silent:
         return lambda done, total: None
 
 
-def cached(kind: Kind, data: Path, folder: Path) -> Path:
+def cached(kind: Kind, data: Path, folder: Path, file: Path | None = None, **flags: Any) -> Path:
     """A run that is never trained. It holds the images for the trials."""
     if not (folder / "cache/index.npz").exists():
-        config = read_config(kind, None, {})
+        config = read_config(kind, file, flags)
         images = METHODS[kind].read(data, config, None)
         with running(*new_run(folder, kind, images, config, None, Silent()), None, Silent()):
             pass
@@ -103,7 +103,7 @@ def plot(figure: str, names: Iterable[str], images: Path, options: Any) -> None:
             }
             label = name if seed == options.seeds[0] else None
             axes.plot(list(curve), list(curve.values()), ".-", color=f"C{number}", label=label)
-    axes.set(xlabel="Steps", ylabel=f"{figure}, on validation images", xlim=0)
+    axes.set(xlabel="Steps", ylabel=figure, xlim=0)
     axes.figure.legend(loc="outside right upper", frameon=False)
     axes.figure.savefig(options.plot)
 
