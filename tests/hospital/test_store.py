@@ -11,12 +11,13 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from conceptlens.cases import deleting, filing, tables
+from conceptlens.cases import deleting, filing, tables, worklist
 from conceptlens.cases.opening import plan_store
 from conceptlens.cases.records import CaseAnswer, CaseMetadata, GivenVerdict, NewCase
 from conceptlens.cases.sample import reviewed_sample
 from conceptlens.cases.worklist import Query
 from conceptlens.errors import InvalidRequest, NotFound, Stale
+from hospital import filled_store
 
 
 @pytest.fixture
@@ -156,3 +157,20 @@ def test_a_read_sees_one_moment(store):
         row = store._row(connection, 1)
         deleting._delete(store, tables.cases.c.id == 1)
         assert store._case(connection, row).name == "case 1"
+
+
+def test_a_page_takes_sqlite_no_more_work_among_twice_as_many_cases(tmp_path):
+    def instructions(count):
+        steps = []
+        with (
+            filled_store(tmp_path / "store", "chest", count, None) as store,
+            store.database.reading() as connection,
+        ):
+            sqlite = connection.connection.driver_connection
+            sqlite.set_progress_handler(lambda: steps.append(1), 1)
+            for query in (Query(state="open"), Query(sort="doubt"), Query(answer="none")):
+                assert len(worklist.page(connection, query).cases) == 50
+        return len(steps)
+
+    few = instructions(10_000)
+    assert 0 < instructions(20_000) < 1.1 * few

@@ -186,8 +186,9 @@ def page(connection: sa.Connection, query: Query) -> CaseList:
     places = [place for queue in queues for place in _head(connection, query, *queue)]
     places.sort(reverse=not query.ascending)
     shown = places[: query.limit]
-    listed = (entries.c.case_id == cases.c.id) & (entries.c.topic == query.topic())
-    select = sa.select(cases, entries.c.score.label("own_score")).join_from(cases, entries, listed)
+    # For a join, SQLite would read all the entries of the topic.
+    score = sa.select(entries.c.score).filter_by(case_id=cases.c.id, topic=query.topic())
+    select = sa.select(cases, score.label("own_score"))
     found = connection.execute(select.where(cases.c.id.in_([id for *_, id in shown]))).mappings()
     rows = {row["id"]: {**row, "score": row["own_score"]} for row in found}
     return CaseList(
