@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -258,13 +259,32 @@ def test_a_mask_of_another_size_is_refused_before_training(train, data, tmp_path
 
 
 def test_discovered_concepts_take_up_what_the_vocabulary_misses(train, tmp_path):
-    supervised = {"columns": ["Colour"], "discover": 2}
-    train(tmp_path / "run", supervised=supervised, backbone={"tuning_steps": 60}, steps=200)
+    """It misses the colour, which even a backbone with random weights sees from every seed."""
+    train(tmp_path / "run", supervised={"columns": ["Hole"], "discover": 2}, steps=400)
     model = conceptlens.load(exported(tmp_path / "run", tmp_path / "bundle"))
     assert [each.type for each in model.info().concepts][:2] == ["categorical", "parts"]
     assert len(model.info().concepts) <= 3 and 0 < model.info().metrics.discovered_share < 1
-    assert model.predict(lesion("brown", hole=True, seed=999)[0]).predicted == ["bad"]
+    assert [model.predict(each).predicted for each in (RED, GOOD)] == [["bad"], ["good"]]
     assert "Discovered concepts carry" in model.card()
+
+
+def test_a_model_whose_baselines_alone_decide_is_exported_without_a_share(train, tmp_path):
+    train(tmp_path / "run", supervised={"columns": ["Noise"], "discover": 2}, steps=400)
+    run = open_run(tmp_path / "run")
+    results = Results.load(run)
+    replace(results, head=replace(results.head, weights=0 * results.head.weights)).save(run)
+    model = conceptlens.load(exported(tmp_path / "run", tmp_path / "bundle"))
+    assert model.info().concepts[-1].type == "parts"
+    assert model.info().metrics.discovered_share is None
+
+
+def test_tuning_teaches_the_backbone_the_descriptions(train, tmp_path):
+    train(tmp_path / "run", supervised={"columns": ["Colour"]}, backbone={"tuning_steps": 60})
+    lines = (tmp_path / "run/log.jsonl").read_text().splitlines()
+    losses = [e["validation"]["loss"] for e in map(json.loads, lines) if e["stage"] == "backbone"]
+    assert losses[-1] < 0.9 * losses[0]
+    model = conceptlens.load(exported(tmp_path / "run", tmp_path / "bundle"))
+    assert by_id(model.predict(RED))["Colour"].value == "red"
 
 
 def test_folds_need_a_concept_column(train, tmp_path):

@@ -94,10 +94,13 @@ def _alternatives(model: Model, logits: Floats, targets: Floats) -> tuple[Altern
 
 
 def _discovered_share(model: Model, codes: Floats) -> float | None:
+    """There is no share without discovered concepts, or where the baselines alone decide."""
     is_discovered = ~np.isin(model.concepts.ids, model.concepts.vocabulary.ids)
     found = model.classifier.classify(codes)
     leading = np.abs(found.contributions[np.arange(len(codes)), found.logits.argmax(1)])
-    return float(leading[:, is_discovered].sum() / leading.sum()) if is_discovered.any() else None
+    if not (is_discovered.any() and leading.any()):
+        return None
+    return float(leading[:, is_discovered].sum() / leading.sum())
 
 
 def _labelled(cache: Cache, rows: Rows) -> Rows:
