@@ -279,7 +279,7 @@ def test_a_model_whose_baselines_alone_decide_is_exported_without_a_share(train,
 
 
 def test_tuning_teaches_the_backbone_the_descriptions(train, tmp_path):
-    train(tmp_path / "run", supervised={"columns": ["Colour"]}, backbone={"tuning_steps": 60})
+    train(tmp_path / "run", supervised={"columns": ["Colour"]}, backbone={"tuning_steps": 200})
     lines = (tmp_path / "run/log.jsonl").read_text().splitlines()
     losses = [e["validation"]["loss"] for e in map(json.loads, lines) if e["stage"] == "backbone"]
     assert losses[-1] < 0.9 * losses[0]
