@@ -122,7 +122,8 @@ def _fit(model: Model, fitted: EncodedDataset, points: OperatingPoints) -> Bundl
     tests = LinearTests.none(fitted.images.features.shape[1])
     if alterations := model.manifest.alterations:
         some = fitted.dataset.files[:: 1 + len(targets) // MOST_IMAGES]
-        tests = fit_tests(model, np.stack([model.read(file).pixels for file in some]), alterations)
+        pixels = np.stack([model.read(file).pixels for file in some])
+        tests = fit_tests(model, fitted.images.features, pixels, alterations)
     tests = tests.with_counterexamples_of(model.bundle, fitted.images.features)
     bundle = fit_familiarity(model, fitted.images.features, groups, None, tests)
     familiar, weights = (

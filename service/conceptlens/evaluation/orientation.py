@@ -69,14 +69,16 @@ class LinearTests:
         """Keep that bundle's test, if it has one. Its limit rises until images like `own` pass.
 
         If the encoder has trained since, `before` are the bundle's features of the same images.
+        The two encoders may differ in whether they have the last block of features.
         """
         if not (count := bundle.manifest.counterexamples):
             return self
         earlier = Familiarity.of(bundle.files["familiarity.onnx"])
         direction, offset = earlier.tests[:, -1], float(earlier.offsets[-1])
         if before is not None:
-            correction, shift = _least_correction(own, (before - own) @ direction)
-            direction, offset = direction + correction, offset + shift
+            carried = np.pad(direction, (0, own.shape[1]))[: own.shape[1]]
+            correction, shift = _least_correction(own, before @ direction - own @ carried)
+            direction, offset = carried + correction, offset + shift
         excess = float(np.quantile(own @ direction + offset, 1 - _FALSE_ALARMS)) - 1
         return replace(self._with(direction, offset - max(0, excess)), counterexamples=count)
 
@@ -124,11 +126,13 @@ def _fitted_test(own: Floats, others: Floats) -> tuple[Floats, float] | None:
     return direction, offset - limit + 1
 
 
-def fit_tests(model: Model, pixels: Pixels, wanted: Sequence[Transform]) -> LinearTests:
-    """Return those of the wanted tests that work on these images."""
-    own = encode_all(model, [pixels]).features
+def fit_tests(model: Model, own: Floats, some: Pixels, wanted: Sequence[Transform]) -> LinearTests:
+    """Return those of the wanted tests that work on the images with the `own` features.
+
+    Only `some` of them are altered. All of them set the limits, which the rarest few decide.
+    """
     tests = LinearTests.none(own.shape[1])
     for name in wanted if len(own) >= _LEAST_IMAGES else ():
-        if test := _fitted_test(own, encode_all(model, [altered(pixels, name)]).features):
+        if test := _fitted_test(own, encode_all(model, [altered(some, name)]).features):
             tests = replace(tests._with(*test), names=(*tests.names, name))
     return tests

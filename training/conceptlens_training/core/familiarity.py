@@ -40,7 +40,8 @@ def left_less_right(patches: Tensor) -> Tensor:
     """Return how the patches of each third of the rows differ between the image's two halves.
 
     Averages over the whole image hardly change when it is mirrored. These change their sign.
-    `patches` is (images, rows, columns, embedding), with the principal components last.
+    `patches` is (images, rows, columns, channels). Only the last channels are used, which are a
+    parts model's principal components.
     """
     half, strongest = patches.shape[2] // 2, patches[..., -_COMPONENTS:]
     difference = strongest[:, :, :half].mean(2) - strongest[:, :, -half:].mean(2)

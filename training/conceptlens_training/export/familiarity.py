@@ -80,7 +80,8 @@ def _linear_tests(
     """`own` are the training images' features."""
     tests, alterations = LinearTests.none(own.shape[1]), _foreign_alterations(run)
     if alterations and not model.encoder.features_are_errors:
-        tests = fit_tests(model, cache.pixels[cache.rows("train", most=MOST_IMAGES)], alterations)
+        some = cache.pixels[cache.rows("train", most=MOST_IMAGES)]
+        tests = fit_tests(model, own, some, alterations)
         if dropped := [name for name in alterations if name not in tests.names]:
             reporter.note(
                 f"The model can't tell its own images from those that are: {', '.join(dropped)}."

@@ -12,7 +12,7 @@ from conceptlens.bundle.manifest import Capability, MapGeometry
 from conceptlens.concepts.continuous import ContinuousConcept
 
 from ...core.exportable import Exportable, GraphSource
-from ...core.familiarity import appearance_blocks
+from ...core.familiarity import appearance_blocks, left_less_right
 from ...core.run import Run, load_weights
 from ...data.cache import Cache, from_pixels
 from .config import ClapTraining
@@ -24,14 +24,22 @@ _ENCODER_OUTPUTS = ("code", "deviation", "style", "style_deviation", "cells", "f
 
 
 class _Encoder(nn.Module):
-    def __init__(self, clap: StandardClap) -> None:
+    def __init__(self, clap: StandardClap, has_sides: bool) -> None:
+        """With `has_sides`, a mirrored image is another one, and familiarity should notice."""
         super().__init__()
-        self.clap = clap
+        self.clap, self._has_sides = clap, has_sides
         # Activations are linear in the mean of the feature map, so they are sums over its cells.
         cells = clap.mean_features[0].numel()
         weights = clap.select @ (clap.model.core.mean.weight / clap.spread[:, None]) / cells
         self.cell_weights = nn.Parameter(weights[:, :, None, None])
         self.cell_means = nn.Parameter(F.conv2d(clap.mean_features[None], self.cell_weights))
+
+    def blocks(self, images: Tensor, stages: Sequence[Tensor]) -> list[Tensor]:
+        """Return the blocks of the features by which familiarity is judged."""
+        blocks = appearance_blocks(images, stages)
+        if self._has_sides:
+            blocks.append(left_less_right(stages[-1].permute(0, 2, 3, 1)))
+        return blocks
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         clap = self.clap
@@ -45,7 +53,7 @@ class _Encoder(nn.Module):
             style.mean,
             (style.log_variance / 2).exp(),
             cells,
-            torch.cat(appearance_blocks(images, features.stages), 1),
+            torch.cat(self.blocks(images, features.stages), 1),
         )
 
 
@@ -99,7 +107,8 @@ def _head(clap: StandardClap) -> Head:
 
 def exportable_clap(run: Run[ClapTraining], cache: Cache, pixels: Tensor) -> Exportable:
     clap = trained_model(run, cache, torch.device("cpu"))
-    encoder = _Encoder(clap).eval()
+    is_grey = run.record.preprocessing.channels == 1
+    encoder = _Encoder(clap, has_sides=is_grey and run.config.augment.flips == "none").eval()
     code, _, style, *_ = encoder(pixels)
     graphs = {
         "encoder": GraphSource(encoder, {"pixels": pixels}, _ENCODER_OUTPUTS),
@@ -131,7 +140,7 @@ def exportable_clap(run: Run[ClapTraining], cache: Cache, pixels: Tensor) -> Exp
         logits=clap.model.classify(core.mean),
         concepts=_concepts(clap, run.config.clap.measured),
         capabilities=[*capabilities, "retire"],
-        feature_blocks=[block.shape[1] for block in appearance_blocks(images, features.stages)],
+        feature_blocks=[block.shape[1] for block in encoder.blocks(images, features.stages)],
         map=geometry,
         backbone=pretrained.description.name if pretrained else None,
         typical=lambda chosen: decoder_inputs[chosen].mean(0),
