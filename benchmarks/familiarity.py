@@ -64,6 +64,7 @@ def main() -> None:
                 [np.rot90(own, k, (1, 2)) for k in (1, 3)]
             )
             kinds["own X-rays, upside down"] = np.rot90(own, 2, (1, 2))
+            kinds["own X-rays, mirrored"] = own[:, :, ::-1]
         for kind, pixels in kinds.items():
             familiar = encode_all(model, [np.ascontiguousarray(pixels)]).familiar
             rates.setdefault(kind, {})[name] = f"{1 - familiar.mean():.1%}"

@@ -4,7 +4,7 @@ import csv
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import conceptlens
 from conceptlens_training.methods import read_config, stored_config
@@ -106,6 +106,12 @@ def originals(real_data, folder):
     with (real_data / "full_size" / folder / "labels.csv").open() as table:
         rows = list(csv.DictReader(table))
     return [(real_data / "full_size" / folder / row["file"], row["label"]) for row in rows]
+
+
+@pytest.mark.parametrize("name", ["pneumonia", "chestxray14"])
+def test_most_mirrored_x_rays_are_declined(real_data, name):
+    mirrored = (ImageOps.mirror(Image.open(path)) for path, _ in originals(real_data, name))
+    assert np.mean([each.familiar for each in conceptlens.load(name).predict_batch(mirrored)]) < 0.5
 
 
 @pytest.mark.parametrize("name", CLAP)
