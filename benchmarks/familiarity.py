@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from conceptlens.evaluation.encoding import encode_all
+from conceptlens.evaluation.orientation import altered
 from conceptlens.images import Pixels, Preprocessing
 from conceptlens.labels import read_dataset
 from conceptlens.labels.loading import ImageStream
@@ -59,14 +60,14 @@ def main() -> None:
         kinds |= generated(preprocessing)
         if name != "tomato":
             own = kinds[SETS[name]]
-            kinds["own X-rays, negative"] = 255 - own
+            kinds["own X-rays, negative"] = altered(own, "negative")
             kinds["own X-rays, on their side"] = np.vstack(
-                [np.rot90(own, k, (1, 2)) for k in (1, 3)]
+                [altered(own, "turned left"), altered(own, "turned right")]
             )
-            kinds["own X-rays, upside down"] = np.rot90(own, 2, (1, 2))
-            kinds["own X-rays, mirrored"] = own[:, :, ::-1]
+            kinds["own X-rays, upside down"] = altered(own, "upside down")
+            kinds["own X-rays, mirrored"] = altered(own, "mirrored")
         for kind, pixels in kinds.items():
-            familiar = encode_all(model, [np.ascontiguousarray(pixels)]).familiar
+            familiar = encode_all(model, [pixels]).familiar
             rates.setdefault(kind, {})[name] = f"{1 - familiar.mean():.1%}"
     show_table([["Input", *SETS]] + [[k, *(r.get(n, "-") for n in SETS)] for k, r in rates.items()])
 

@@ -18,6 +18,8 @@ from PIL import Image, ImageDraw
 from prometheus_client.parser import text_string_to_metric_families
 
 import forked
+from conceptlens.bundle.graphs import Familiarity
+from conceptlens.evaluation.encoding import encode_all
 from load import free_port, running
 
 ROOT = Path(__file__).parents[1]
@@ -190,3 +192,11 @@ def exported(run, out):
 
     export(run, out, None, False, Quiet())
     return out
+
+
+def declined(model, images):
+    """The share that the test for counterexamples declines. The distances may catch them too."""
+    inner = model._model
+    features = encode_all(inner, [np.stack([inner.read(each).pixels for each in images])]).features
+    stored = Familiarity.of(inner.bundle.files["familiarity.onnx"])
+    return np.mean(features @ stored.tests[:, -1] + stored.offsets[-1] > 1)

@@ -5,8 +5,7 @@ import pytest
 from PIL import Image, ImageOps
 
 import conceptlens
-from conceptlens.bundle.graphs import Familiarity
-from conceptlens.evaluation.encoding import encode_all
+from helpers import declined
 
 SHORT = {"steps": 30, "batch_size": 16, "clap": {"width": 8}, "editor": {"steps_ratio": 0}}
 SIDED = SHORT | {"augment": {"flips": "none"}}
@@ -57,14 +56,7 @@ def test_counterexamples_stay_declined_when_a_descendant_changes_its_flips(
     banded = write(tmp_path / "banded", range(2000, 2060), band=-20)
     parent = conceptlens.export(run, tmp_path / "parent", decline=banded)._model
     run = conceptlens.train("clap", films, tmp_path / "on", settings=second, start=parent.folder)
-    child = conceptlens.export(run, tmp_path / "child")._model
-    assert child.manifest.feature_blocks != parent.manifest.feature_blocks
-
-    def declined(band):
-        """By the last test alone, for the distances may catch these images too."""
-        pixels = np.stack([child.read(film(3000 + seed, band)).pixels for seed in range(100)])
-        stored = Familiarity.of(child.bundle.files["familiarity.onnx"])
-        scores = encode_all(child, [pixels]).features @ stored.tests[:, -1] + stored.offsets[-1]
-        return np.mean(scores > 1)
-
-    assert declined(-20) > 0.9 and declined(0) < 0.05
+    child = conceptlens.export(run, tmp_path / "child")
+    assert child._model.manifest.feature_blocks != parent.manifest.feature_blocks
+    others, own = ([film(3000 + seed, band) for seed in range(100)] for band in (-20, 0))
+    assert declined(child, others) > 0.9 and declined(child, own) < 0.05

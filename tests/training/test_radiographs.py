@@ -5,10 +5,8 @@ import pytest
 from PIL import Image, ImageOps
 
 import conceptlens
-from conceptlens.bundle.graphs import Familiarity
 from conceptlens.errors import InvalidData
-from conceptlens.evaluation.encoding import encode_all
-from helpers import Quiet, exported
+from helpers import Quiet, declined, exported
 
 SIDE = 96
 PLACES = {"apical": 8, "basal": 56}  # the same spot, named by its height
@@ -93,15 +91,6 @@ def test_counterexamples_are_declined_also_by_descendants(reader, films, tmp_pat
         pixels = np.array(film(["apical"] * (seed % 2), seed)[0])
         pixels[36:48, 60:] += 14
         return Image.fromarray(pixels)
-
-    def declined(model, images):
-        """By the last test alone, for the distances may catch these images too."""
-        inner = model._model
-        features = encode_all(
-            inner, [np.stack([inner.read(each).pixels for each in images])]
-        ).features
-        stored = Familiarity.of(inner.bundle.files["familiarity.onnx"])
-        return np.mean(features @ stored.tests[:, -1] + stored.offsets[-1] > 1)
 
     run, lined = reader._model.folder.with_name("run"), tmp_path / "lined"
     lined.mkdir()
